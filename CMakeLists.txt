@@ -1,0 +1,59 @@
+cmake_minimum_required(VERSION 3.22)
+project(minitrain VERSION 0.1.0 LANGUAGES C CXX)
+
+set(MINI_CUDA AUTO CACHE STRING "GPU support: ON, OFF, or AUTO for wherever nvcc and cuDNN are found")
+set(MINI_SANITIZE "" CACHE STRING "Sanitizers for the CPU code, such as address,undefined")
+option(MINI_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(MINI_WERROR "Treat warnings as errors" OFF)
+option(MINI_RELOCATABLE "Install the tests and the non-NVIDIA libraries too" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
+
+include(third_party/dependencies.cmake)
+include(cmake/flags.cmake)
+include(cmake/plugins.cmake)
+
+add_subdirectory(proto)
+
+# One shared library, so that tools and plugins see one registry and one CUDA runtime.
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS core/*.cpp)
+file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS layers/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX cpu_check.cpp)
+
+add_library(mini_cpu_check OBJECT core/check/cpu_check.cpp)
+target_compile_definitions(mini_cpu_check PRIVATE
+  MINI_CPU_ARCH="${MINI_CPU_ARCH}" MINI_CPU_FEATURES="${mini_cpu_features}")
+
+add_library(minitrain SHARED ${core_sources} ${layer_sources})
+add_library(minitrain::minitrain ALIAS minitrain)
+target_compile_features(minitrain PUBLIC cxx_std_20)
+target_include_directories(minitrain PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/layers>
+  $<INSTALL_INTERFACE:include/minitrain> $<INSTALL_INTERFACE:include/minitrain/layers>)
+target_compile_options(minitrain PUBLIC ${mini_code_flags} PRIVATE ${mini_warning_flags})
+target_link_options(minitrain PUBLIC ${mini_link_flags})
+target_link_libraries(minitrain PRIVATE mini_cpu_check mini_proto mini_dependencies ${CMAKE_DL_LIBS})
+set_target_properties(minitrain PROPERTIES MINI_HAS_CUDA ${mini_has_cuda} EXPORT_PROPERTIES MINI_HAS_CUDA)
+
+if(mini_has_cuda)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/*.cu)
+  target_sources(minitrain PRIVATE ${cuda_sources})
+  set_source_files_properties(${layer_sources} PROPERTIES LANGUAGE CUDA)
+  set_source_files_properties(cuda/cudnn.cpp PROPERTIES COMPILE_OPTIONS -O1)  # slow to compile, and cold
+  target_link_libraries(minitrain PRIVATE mini_cuda_dependencies)
+endif()
+
+add_subdirectory(tools)
+if(MINI_TESTS)
+  enable_testing()
+  add_subdirectory(models)
+  add_subdirectory(tests)
+endif()
+include(cmake/install.cmake)

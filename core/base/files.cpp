@@ -1,0 +1,226 @@
+#include "core/base/files.h"
+
+#include <fcntl.h>
+#include <iconv.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <system_error>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+
+namespace mini {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Descriptor {
+ public:
+  Descriptor(const std::string& path, int flags) : fd_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (fd_ >= 0) close(fd_);
+  }
+  operator int() const { return fd_; }
+
+ private:
+  int fd_;
+};
+
+std::string reason(int number) { return std::generic_category().message(number); }
+
+fs::path folder_of(const std::string& path) {
+  const fs::path folder = fs::path(path).parent_path();
+  return folder.empty() ? "." : folder;
+}
+
+[[noreturn]] void fail_write(const std::string& path, int number) {
+  const bool full = number == ENOSPC || number == EDQUOT || number == EFBIG;
+  throw Error({.code = Code::io_error,
+               .message = cat("cannot write ", path, ": ", reason(number)),
+               .help = full ? "free some space, or write to another disk"
+                            : "choose a folder that you may write to",
+               .where = {path}});
+}
+
+void create_folder_of(const std::string& path) {
+  std::error_code error;
+  const fs::path folder = folder_of(path);
+  fs::create_directories(folder, error);
+  if (!error) return;
+  require_writable_place(path);
+  fail_write(path, error.value());
+}
+
+std::string temporary_name(const std::string& path) { return cat(path, ".part", getpid()); }
+
+bool write_all(int fd, std::string_view content) {
+  while (!content.empty()) {
+    const ssize_t done = write(fd, content.data(), content.size());
+    if (done < 0 && errno != EINTR) return false;
+    if (done > 0) content.remove_prefix(static_cast<size_t>(done));
+  }
+  return true;
+}
+
+std::string from_utf16(std::string bytes, const char* encoding, const std::string& path) {
+  std::string text(bytes.size() * 2, '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  size_t in_left = bytes.size();
+  size_t out_left = text.size();
+  iconv_t converter = iconv_open("UTF-8", encoding);
+  const bool whole = iconv(converter, &in, &in_left, &out, &out_left) == 0;
+  iconv_close(converter);
+  if (!whole) {
+    throw Error({.code = Code::file_corrupt,
+                 .message = cat("the file starts as UTF-16 but breaks off at byte ", bytes.size() - in_left),
+                 .help = "save it again as UTF-8",
+                 .where = {path}});
+  }
+  text.resize(text.size() - out_left);
+  return text;
+}
+
+}  // namespace
+
+void require_exists(const std::string& path, std::string_view what) {
+  std::error_code error;
+  if (fs::exists(path, error)) return;
+  std::vector<std::string> siblings;
+  constexpr size_t kMostSiblings = 10000;
+  for (fs::directory_iterator it(folder_of(path), error), end;
+       !error && it != end && siblings.size() < kMostSiblings; it.increment(error)) {
+    siblings.push_back(it->path().filename().string());
+  }
+  const std::string close = nearest(fs::path(path).filename().string(), siblings);
+  std::string help = "check the path";
+  if (!close.empty()) {
+    help = cat("did you mean ", fs::path(path).replace_filename(close).string(), '?');
+  } else if (fs::path(path).is_relative()) {
+    help += ": a relative one counts from the working directory, or from the prototxt that names it";
+  }
+  throw Error({.code = Code::file_missing,
+               .message = cat("the ", what, ' ', path, " does not exist"),
+               .help = help,
+               .where = {path}});
+}
+
+std::string read_file(const std::string& path, std::string_view what) {
+  const Descriptor file(path, O_RDONLY);
+  const auto fail = [&](int number) {
+    require_exists(path, what);
+    throw Error({.code = number == EISDIR ? Code::file_corrupt : Code::io_error,
+                 .message = cat("cannot read the ", what, ' ', path, ": ", reason(number)),
+                 .help = "name a file that you may read",
+                 .where = {path}});
+  };
+  if (file < 0) fail(errno);
+  std::error_code unknown;
+  const uintmax_t size = fs::file_size(path, unknown);
+  constexpr uintmax_t kLargest = (uintmax_t{1} << 31) - 1;  // also protobuf's limit
+  std::string content(unknown || size > kLargest ? 1 << 16 : size + 1, '\0');
+  for (size_t filled = 0;;) {
+    if (filled > kLargest || (!unknown && size > kLargest)) {
+      throw Error({.code = Code::size_overflow,
+                   .message = cat("the ", what, ' ', path, " is larger than 2 GiB"),
+                   .help = "check that this is the file you meant",
+                   .where = {path}});
+    }
+    if (filled == content.size()) content.resize(2 * filled);
+    const ssize_t got = read(file, content.data() + filled, content.size() - filled);
+    if (got < 0 && errno != EINTR) fail(errno);
+    if (got > 0) filled += static_cast<size_t>(got);
+    if (got == 0) {
+      content.resize(filled);
+      return content;
+    }
+  }
+}
+
+std::string read_text(const std::string& path, std::string_view what) {
+  std::string text = read_file(path, what);
+  if (text.starts_with("\xff\xfe")) text = from_utf16(text, "UTF-16LE", path);
+  if (text.starts_with("\xfe\xff")) text = from_utf16(text, "UTF-16BE", path);
+  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  size_t kept = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\r' && text[i + 1] == '\n') continue;
+    text[kept++] = text[i] == '\r' ? '\n' : text[i];
+  }
+  text.resize(kept);
+  return text;
+}
+
+std::string advice_for_foreign_file(std::string_view content, const std::string& otherwise) {
+  if (content.empty()) return "the file is empty: copy or download it again";
+  if (content.starts_with("version https://git-lfs")) {
+    return "this is a Git LFS pointer, not the file itself: run `git lfs pull`";
+  }
+  if (content.starts_with("<!DOCTYPE") || content.starts_with("<!doctype") ||
+      content.starts_with("<html")) {
+    return "this is a web page: download the raw file instead";
+  }
+  if (content.starts_with("\x89HDF")) {
+    return "this is an HDF5 file: have Caffe save it with snapshot_format: BINARYPROTO";
+  }
+  if (content.starts_with("\x1f\x8b") || content.starts_with("PK\x03\x04")) {
+    return "this is a compressed archive: unpack it first";
+  }
+  return otherwise;
+}
+
+std::string resolve_path(const std::string& path, const std::string& anchor) {
+  std::error_code error;
+  if (fs::exists(path, error)) return path;
+  const fs::path beside = fs::path(anchor).parent_path() / path;
+  return fs::exists(beside, error) ? beside.string() : path;
+}
+
+void require_writable_place(const std::string& path) {
+  std::error_code ignored;
+  fs::path existing = folder_of(path);
+  while (!fs::exists(existing, ignored) && existing != folder_of(existing)) existing = folder_of(existing);
+  if (!fs::is_directory(existing, ignored)) {
+    throw Error({.code = Code::io_error,
+                 .message = cat("cannot write ", path, ": ", existing.string(), " is a file, not a folder"),
+                 .help = "rename that file, or choose another folder",
+                 .where = {existing.string()}});
+  }
+  if (access(existing.c_str(), W_OK | X_OK) != 0) fail_write(path, errno);
+}
+
+void require_writable(const std::string& path) {
+  create_folder_of(path);
+  const std::string probe = temporary_name(path);
+  const Descriptor file(probe, O_WRONLY | O_CREAT | O_TRUNC);
+  const bool written = file >= 0 && write_all(file, "probe");
+  const int number = errno;
+  unlink(probe.c_str());
+  if (!written) fail_write(path, number);
+}
+
+void write_file(const std::string& path, std::string_view content) {
+  std::error_code ignored;
+  if (fs::is_other(path, ignored)) {  // /dev/stdout or a pipe: renaming would replace it
+    const Descriptor stream(path, O_WRONLY);
+    if (stream < 0 || !write_all(stream, content)) fail_write(path, errno);
+    return;
+  }
+  create_folder_of(path);
+  const std::string part = temporary_name(path);
+  const Descriptor file(part, O_WRONLY | O_CREAT | O_TRUNC);
+  if (file < 0 || !write_all(file, content) || fsync(file) != 0 ||
+      rename(part.c_str(), path.c_str()) != 0) {
+    const int number = errno;
+    unlink(part.c_str());
+    fail_write(path, number);
+  }
+  const Descriptor folder(folder_of(path), O_RDONLY | O_DIRECTORY);
+  if (folder >= 0) fsync(folder);  // some network file systems refuse; the file itself is safe
+}
+
+}  // namespace mini

@@ -1,0 +1,32 @@
+// Reading files as people save them, and writing files that are either whole or absent.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace mini {
+
+// Throws file-missing unless the path exists. `what` is its role: "weights file".
+void require_exists(const std::string& path, std::string_view what);
+
+std::string read_file(const std::string& path, std::string_view what);
+
+// As UTF-8 with "\n" line ends, whether it was saved with a byte order mark, as UTF-16 or with CRLF.
+std::string read_text(const std::string& path, std::string_view what);
+
+// For a file that is not what it should be: what it is instead, if we can tell, and the fix.
+std::string advice_for_foreign_file(std::string_view content, const std::string& otherwise);
+
+// A relative path counts from the working directory and, failing that, from beside `anchor`.
+std::string resolve_path(const std::string& path, const std::string& anchor);
+
+// Throws io-error unless `path` could be made, folders and all. It changes nothing.
+void require_writable_place(const std::string& path);
+
+// Creates the folder that `path` would be in and proves that a file can be written there.
+void require_writable(const std::string& path);
+
+// Writes beside `path`, syncs, then renames: a failure leaves what was there before.
+void write_file(const std::string& path, std::string_view content);
+
+}  // namespace mini

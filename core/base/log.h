@@ -1,0 +1,16 @@
+// The log, on standard error, with the prefix that Caffe's log readers expect.
+#pragma once
+
+#include <string_view>
+
+namespace mini {
+
+void log_info(std::string_view line, const char* file = __builtin_FILE(),
+              int number = __builtin_LINE());
+void log_warning(std::string_view line, const char* file = __builtin_FILE(),
+                 int number = __builtin_LINE());
+
+// Drops info lines; warnings still show.
+void quieten_log(bool quiet);
+
+}  // namespace mini

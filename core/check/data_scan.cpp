@@ -1,0 +1,191 @@
+#include "core/check/data_scan.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "core/base/text.h"
+#include "core/data/source.h"
+#include "core/exec/runner.h"
+
+namespace mini {
+namespace {
+
+constexpr size_t kMostListed = 100;
+
+// Notes a record that cannot be read and gives zeros in its place, so that the scan goes on.
+class Forgiving : public Source {
+ public:
+  explicit Forgiving(std::shared_ptr<const Source> source) : source_(std::move(source)) {}
+
+  std::string name() const override { return source_->name(); }
+  int64_t size() const override { return source_->size(); }
+  int64_t row_bytes() const override { return source_->row_bytes(); }
+  std::string record_at(int64_t position) const override { return source_->record_at(position); }
+  bool is_costly() const override { return source_->is_costly(); }
+
+  void read(int64_t position, std::byte* row) const override {
+    const std::optional<Report> problem = read_row(*source_, position, row);
+    if (!problem) return;
+    std::fill_n(row, row_bytes(), std::byte{});
+    const std::lock_guard lock(mutex_);
+    problems_[position] = *problem;
+  }
+
+  std::optional<Report> take_problem(int64_t position) const {
+    const std::lock_guard lock(mutex_);
+    auto found = problems_.extract(position);
+    return found ? std::optional(found.mapped()) : std::nullopt;
+  }
+
+ private:
+  std::shared_ptr<const Source> source_;
+  mutable std::mutex mutex_;
+  mutable std::map<int64_t, Report> problems_;
+};
+
+// A contract, and the layer that declares it.
+struct Demand {
+  const Node* node;
+  Contract contract;
+};
+
+// Scans what one data layer gives: its tops, and what follows from them alone through layers that
+// have no weights. That part of the net is run; the contracts are then tested on the host.
+class Scanner {
+ public:
+  Scanner(const Net& net, const Node& data, int64_t iter_size)
+      : net_(net), data_(data), iter_size_(iter_size), source_(std::make_shared<Forgiving>(data.source)) {
+    choose_values();
+  }
+
+  void run(DataScan& scan) {
+    Session session({.device = DeviceChoice::cpu, .separate_buffers = false});
+    PlanRequest request = plan_request(session.settings(), "scan", {});
+    for (const auto& entry : demands_) request.kept_values.push_back(entry.first);
+    Runner runner(session, part_, request);
+    for (int64_t batch = 0; batch * data_.batch_size < source_->size(); ++batch) {
+      runner.run();
+      std::map<int, Array> arrays;
+      for (const auto& entry : demands_) arrays[entry.first] = runner.value(entry.first);
+      const int64_t rows = std::min(data_.batch_size, source_->size() - batch * data_.batch_size);
+      for (int64_t row = 0; row < rows; ++row) note(check_record(arrays, batch, row), batch, row, scan);
+    }
+    scan.lines.push_back(cat(source_->name(), ": ", counted(source_->size(), "record"), ", ", bad_, " bad"));
+    for (const auto& [id, counts] : histograms_) scan.lines.push_back(cat("  ", net_.values[id].name, ": ", histogram(counts)));
+  }
+
+ private:
+  void choose_values() {
+    std::set<int> derived;
+    for (const PortSpec& top : data_.tops) {
+      derived.insert(top.id);
+      demands_[top.id].push_back({&data_, Contract{}});
+    }
+    for (const Node& node : net_.nodes) {
+      bool follows = !node.bottoms.empty() && node.params.empty();
+      for (const PortSpec& bottom : node.bottoms) {
+        follows &= derived.contains(bottom.id);
+        if (!derived.contains(bottom.id) || net_.source_of(bottom.id) != &data_) continue;
+        for (const Contract& contract : bottom.contracts) demands_[bottom.id].push_back({&node, contract});
+      }
+      for (size_t i = 0; i < node.tops.size() && follows; ++i) derived.insert(node.tops[i].id);
+    }
+    cut_net();
+  }
+
+  // Keeps the layers that the demanded values need, with nothing in them that could raise a fault.
+  void cut_net() {
+    part_ = {.phase = net_.phase, .values = net_.values};
+    for (Value& value : part_.values) {
+      value.loss_weight = 0;
+      value.readers = 2;  // neither an output nor fused away
+    }
+    part_.nodes.resize(net_.nodes.size());
+    std::set<int> needed;
+    for (const auto& entry : demands_) needed.insert(entry.first);
+    for (auto n = std::ssize(net_.nodes) - 1; n >= 0; --n) {
+      const Node& node = net_.nodes[n];
+      part_.nodes[n].members = node.members;
+      if (std::none_of(node.tops.begin(), node.tops.end(), [&](const PortSpec& top) { return needed.contains(top.id); })) continue;
+      Node& kept = part_.nodes[n] = node;
+      if (kept.source) kept.source = source_;
+      for (PortSpec& bottom : kept.bottoms) {
+        needed.insert(bottom.id);
+        bottom.contracts.clear();
+      }
+    }
+  }
+
+  std::optional<Report> check_record(const std::map<int, Array>& arrays, int64_t batch, int64_t row) {
+    std::optional<Report> problem = source_->take_problem(batch * data_.batch_size + row);
+    if (problem) {
+      data_.spec.blame(*problem);
+      return problem;
+    }
+    for (const auto& [id, demands] : demands_) {
+      const Array& array = arrays.at(id);
+      const float* first = array.values.data() + row * array.shape.count(1);
+      const float* last = first + array.shape.count(1);
+      const auto labels = [](const Demand& d) { return d.contract.kind == Contract::Kind::labels; };
+      if (std::any_of(demands.begin(), demands.end(), labels)) count_labels(histograms_[id], first, last);
+      for (const Demand& demand : demands) {
+        const float* bad = std::find_if_not(first, last, [&](float x) { return demand.contract.domain.holds(x); });
+        if (bad == last || problem) continue;
+        problem = demand.contract.broken_by(*bad);
+        problem->blob = net_.values[id].name;
+        problem->index = Format{array.shape}.index_at(bad - array.values.data());
+        demand.node->spec.blame(*problem);
+      }
+    }
+    return problem;
+  }
+
+  static void count_labels(std::map<float, int64_t>& counts, const float* first, const float* last) {
+    while (first != last) {  // a mask is mostly runs
+      const float* end = std::find_if(first + 1, last, [&](float x) { return x != *first; });
+      if (is_finite(*first) && *first == std::trunc(*first)) counts[*first] += end - first;
+      first = end;
+    }
+  }
+
+  void note(std::optional<Report> problem, int64_t batch, int64_t row, DataScan& scan) {
+    if (!problem || ++bad_ > static_cast<int64_t>(kMostListed)) return;
+    problem->source = source_->name();
+    problem->record = source_->record_at(batch * data_.batch_size + row);
+    problem->phase = name_of(net_.phase);
+    if (net_.phase == Phase::train) problem->iteration = batch / iter_size_;
+    scan.problems.push_back(*problem);
+  }
+
+  // With many classes, the first and last are those that show a numbering mistake.
+  static std::string histogram(const std::map<float, int64_t>& counts) {
+    constexpr int64_t kShownAtEachEnd = 50;
+    std::vector<std::string> parts;
+    for (const auto& [label, count] : counts) parts.push_back(cat(static_cast<int64_t>(label), ": ", count));
+    if (std::ssize(parts) > 2 * kShownAtEachEnd) {
+      parts.insert(parts.erase(parts.begin() + kShownAtEachEnd, parts.end() - kShownAtEachEnd), "...");
+    }
+    return cat(counted(std::ssize(counts), "label"), " (", join(parts), ')');
+  }
+
+  const Net& net_;
+  const Node& data_;
+  int64_t iter_size_;
+  std::shared_ptr<Forgiving> source_;
+  Net part_;
+  std::map<int, std::vector<Demand>> demands_;  // by value
+  std::map<int, std::map<float, int64_t>> histograms_;
+  int64_t bad_ = 0;
+};
+
+}  // namespace
+
+DataScan scan_data(const Net& net, int64_t iter_size) {
+  DataScan scan;
+  for (const Node& node : net.nodes) {
+    if (node.source) Scanner(net, node, iter_size).run(scan);
+  }
+  return scan;
+}
+
+}  // namespace mini

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "core/base/error.h"
+
+namespace mini {
+
+// One JSON object with the keys in docs/errors.md.
+std::string to_json(const Error& error);
+
+}  // namespace mini

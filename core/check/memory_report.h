@@ -1,0 +1,19 @@
+// Whether a job's plans fit a device, and what to change if they do not.
+#pragma once
+
+#include "core/plan/plan.h"
+
+namespace mini {
+
+struct PlannedNet {
+  const Net* net;
+  const Plan* plan;
+};
+
+// The largest arena, and the lasting buffers once each. The libraries' workspace comes on top.
+int64_t memory_needed(const std::vector<PlannedNet>& nets);
+
+// Throws out-of-memory.
+void require_memory(const std::vector<PlannedNet>& nets, int64_t available, const std::string& device);
+
+}  // namespace mini

@@ -1,0 +1,27 @@
+// What debug mode's ops write and look for.
+#pragma once
+
+#include "core/base/portable.h"
+
+namespace mini {
+
+// In every 16 bits of an output before its step runs. As f32 and as bf16 it is a signalling NaN,
+// which no arithmetic produces.
+inline constexpr uint16_t kPoison = 0xffa5;
+inline constexpr uint8_t kRedZoneByte = 0xd7;
+
+// What one pass over a buffer found. Positions are in Caffe's order.
+struct Findings {
+  static constexpr int64_t kNone = INT64_MAX;
+
+  uint64_t hash = 0;
+  int64_t poison = kNone;
+  int64_t nan = kNone;
+  int64_t infinity = kNone;
+
+  MINI_KERNEL friend Findings operator+(const Findings& a, const Findings& b) {
+    return {a.hash + b.hash, lesser(a.poison, b.poison), lesser(a.nan, b.nan), lesser(a.infinity, b.infinity)};
+  }
+};
+
+}  // namespace mini

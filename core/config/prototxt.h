@@ -1,0 +1,17 @@
+// Parsing nets and solvers in protobuf's text form.
+#pragma once
+
+#include "core/config/options.h"
+
+namespace mini {
+
+enum class Prototxt { net, solver };
+
+Options read_prototxt(Prototxt kind, const std::string& path);
+Options parse_prototxt(Prototxt kind, const std::string& text, const std::string& file_name);
+
+// Lets `block { ... }` stand in a layer, with these fields. If the schema has such a block
+// already, the fields join it. Applies to files parsed from now on.
+void declare_options(const std::string& block, const std::vector<Field>& fields);
+
+}  // namespace mini

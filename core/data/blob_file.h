@@ -1,0 +1,36 @@
+// Caffe's BlobProto, and the binary files that are made of them.
+#pragma once
+
+#include <string>
+
+#include "core/tensor/array.h"
+
+namespace google::protobuf {
+class MessageLite;
+}
+
+namespace mini {
+
+namespace pb {
+class BlobProto;
+}
+
+struct StoredBlob {
+  Array array;
+  bool four_axes = false;  // in the old form: num, channels, height and width
+
+  // The old form matches a shape that is padded with ones on the left.
+  bool fits(const Shape& shape) const;
+};
+
+StoredBlob from_proto(const pb::BlobProto& blob, const std::string& file);  // throws file-corrupt
+void to_proto(const Array& array, pb::BlobProto& blob);
+
+// `what` is the file's role: "weights file".
+void read_message(const std::string& path, const std::string& what, google::protobuf::MessageLite& message);
+void write_message(const std::string& path, const google::protobuf::MessageLite& message);
+[[noreturn]] void refuse_file(const std::string& path, const std::string& message, const std::string& help);
+
+Array read_blob_file(const std::string& path, const std::string& what);
+
+}  // namespace mini

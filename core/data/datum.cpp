@@ -1,0 +1,80 @@
+#include "core/data/datum.h"
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "core/data/database.h"
+#include "core/data/image_source.h"
+#include "proto/blob.pb.h"
+
+namespace mini {
+namespace {
+
+[[noreturn]] void refuse(const std::string& message) {
+  throw Error({.code = Code::record_invalid, .message = message, .help = "remove the record, or make the dataset again"});
+}
+
+class DatumReader : public ImageReader {
+ public:
+  DatumReader(const std::string& path, Colour colour) : path_(path), database_(open_database(path)), colour_(colour) {}
+
+  std::string name() const override { return path_; }
+  int64_t size() const override { return database_->size(); }
+  std::string key(int64_t i) const override { return database_->key(i); }
+
+  Image read(int64_t i) const override {
+    thread_local pb::Datum datum;  // keeps its buffers from record to record
+    thread_local std::string storage;
+    const std::string_view value = database_->value(i, storage);
+    if (value.size() > INT32_MAX || !datum.ParseFromArray(value.data(), static_cast<int>(value.size()))) {
+      refuse("the record is not a Caffe Datum");
+    }
+    Image image = datum.encoded() ? decode_image(datum.data(), colour_) : raw_image(datum);
+    image.label = static_cast<float>(datum.label());
+    return image;
+  }
+
+ private:
+  Image raw_image(const pb::Datum& datum) const {
+    Image image{.channels = datum.channels(), .height = datum.height(), .width = datum.width(), .floats = datum.data().empty()};
+    image.pixels = image.floats ? static_cast<const void*>(datum.float_data().data()) : datum.data().data();
+    const int64_t held = image.floats ? datum.float_data_size() : std::ssize(datum.data());
+    if (std::min({image.channels, image.height, image.width}) < 1 || image.shape().count() != held) {
+      refuse(cat("the record claims the shape ", image.shape(), " and holds ", counted(held, "value")));
+    }
+    if (colour_ != Colour::as_stored && image.channels != (colour_ == Colour::grey ? 1 : 3)) {
+      throw Error({.code = Code::record_invalid,
+                   .message = cat("the record is raw, with ", counted(image.channels, "channel"), ", and only encoded images can be converted"),
+                   .help = "remove force_color or force_gray"});
+    }
+    return image;
+  }
+
+  std::string path_;
+  std::unique_ptr<Database> database_;
+  Colour colour_;
+};
+
+}  // namespace
+
+std::unique_ptr<ImageReader> read_datums(const std::string& database, Colour colour) {
+  return std::make_unique<DatumReader>(database, colour);
+}
+
+std::string to_datum(const Image& image) {
+  MINI_CHECK(!image.interleaved);
+  pb::Datum datum;
+  datum.set_channels(static_cast<int32_t>(image.channels));
+  datum.set_height(static_cast<int32_t>(image.height));
+  datum.set_width(static_cast<int32_t>(image.width));
+  datum.set_label(static_cast<int32_t>(image.label));
+  const int64_t count = image.shape().count();
+  if (image.floats) {
+    const auto* values = static_cast<const float*>(image.pixels);
+    datum.mutable_float_data()->Add(values, values + count);
+  } else {
+    datum.set_data(static_cast<const char*>(image.pixels), count);
+  }
+  return datum.SerializeAsString();
+}
+
+}  // namespace mini

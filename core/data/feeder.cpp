@@ -1,0 +1,102 @@
+#include "core/data/feeder.h"
+
+#include <omp.h>
+
+#include <algorithm>
+
+#include "core/base/text.h"
+
+namespace mini {
+
+std::optional<Report> read_row(const Source& source, int64_t position, std::byte* row) {
+  Report report;
+  try {
+    source.read(position, row);
+    return std::nullopt;
+  } catch (const Error& error) {
+    report = error;
+  } catch (const std::exception& error) {
+    report = {.code = Code::record_invalid, .message = cat("the record cannot be read: ", error.what()), .help = "remove or replace the record"};
+  }
+  report.source = source.name();
+  report.record = source.record_at(position);
+  return report;
+}
+
+Feeder::Feeder(Device& device, std::shared_ptr<const Source> source, int64_t batch_size, int64_t in_flight)
+    : device_(device),
+      source_(std::move(source)),
+      batch_size_(batch_size),
+      rows_per_part_(source_->is_costly() ? 4 : batch_size),
+      parts_(ceil_div(batch_size, rows_per_part_)),
+      slots_(source_->prefetch + in_flight) {}
+
+void Feeder::stop() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  room_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+  threads_.clear();
+  stopping_ = false;
+}
+
+void Feeder::seek(int64_t batch) {
+  stop();
+  std::fill(slots_.begin(), slots_.end(), Slot{});
+  oldest_held_ = batch;
+  next_task_ = batch * parts_;
+}
+
+std::byte* Feeder::rows_of(int64_t batch) const {
+  return ring_.get() + batch % std::ssize(slots_) * batch_size_ * source_->row_bytes();
+}
+
+const std::byte* Feeder::acquire(int64_t batch) {
+  if (threads_.empty()) {
+    const int64_t bytes = std::ssize(slots_) * batch_size_ * source_->row_bytes();
+    if (!ring_) ring_ = device_.allocate_pinned(bytes);
+    const int count = source_->is_costly() ? omp_get_num_procs() : device_.kind() == DeviceKind::gpu ? 2 : 1;
+    for (int i = 0; i < count; ++i) threads_.emplace_back([this] { work(); });
+  }
+  std::unique_lock lock(mutex_);
+  const Slot& slot = slot_of(batch);
+  ready_.wait(lock, [&] { return slot.parts_done == parts_; });
+  if (slot.problem) throw Error(*slot.problem);
+  return rows_of(batch);
+}
+
+void Feeder::release_before(int64_t batch) {
+  {
+    const std::lock_guard lock(mutex_);
+    for (; oldest_held_ < batch; ++oldest_held_) slot_of(oldest_held_) = {};
+  }
+  parts_ > 1 ? room_.notify_all() : room_.notify_one();
+}
+
+void Feeder::work() {
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    room_.wait(lock, [&] { return stopping_ || next_task_ / parts_ < oldest_held_ + std::ssize(slots_); });
+    if (stopping_) return;
+    const int64_t batch = next_task_ / parts_;
+    int64_t row = next_task_++ % parts_ * rows_per_part_;
+    lock.unlock();
+
+    std::optional<Report> problem;
+    for (const int64_t end = std::min(row + rows_per_part_, batch_size_); row < end && !problem; ++row) {
+      problem = read_row(*source_, batch * batch_size_ + row, rows_of(batch) + row * source_->row_bytes());
+    }
+
+    lock.lock();
+    Slot& slot = slot_of(batch);
+    if (problem && (!slot.problem || row < slot.bad_row)) {
+      slot.problem = std::move(problem);
+      slot.bad_row = row;
+    }
+    if (++slot.parts_done == parts_) ready_.notify_one();
+  }
+}
+
+}  // namespace mini

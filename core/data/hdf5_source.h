@@ -1,0 +1,48 @@
+// Rows of the same-named datasets in a list of HDF5 files, as floats side by side.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/data/record_order.h"
+#include "core/data/source.h"
+#include "core/tensor/shape.h"
+
+namespace mini {
+
+class Hdf5Source : public Source {
+ public:
+  // Every file is opened and its shapes checked. A shuffle reorders the files and, within each,
+  // the rows, as in Caffe.
+  Hdf5Source(std::string list, std::vector<std::string> datasets, bool shuffle, Random random);
+  ~Hdf5Source() override;
+
+  const std::vector<Shape>& shapes() const { return shapes_; }  // of one row of each dataset
+
+  std::string name() const override { return list_; }
+  int64_t size() const override { return rows_; }
+  int64_t row_bytes() const override;
+  std::string record_at(int64_t position) const override;
+  void read(int64_t position, std::byte* row) const override;
+  bool is_costly() const override { return false; }  // the library runs one thread at a time
+
+ private:
+  struct File {
+    std::string listed;
+    std::string path;
+    int64_t rows = 0;
+  };
+  struct Cache;
+
+  std::pair<int64_t, int64_t> locate(int64_t position) const;  // the file, and the row in it
+
+  std::string list_;
+  std::vector<std::string> datasets_;
+  RecordOrder order_;
+  std::vector<File> files_;
+  std::vector<Shape> shapes_;
+  int64_t rows_ = 0;
+  std::unique_ptr<Cache> cache_;
+};
+
+}  // namespace mini

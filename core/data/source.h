@@ -1,0 +1,29 @@
+// A dataset as an endless sequence of rows of one size.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace mini {
+
+// Row p is a pure function of p and the seed. That gives exact resume, replay, and an order that
+// does not depend on the threads that read.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  virtual std::string name() const = 0;
+  virtual int64_t size() const = 0;  // records in one epoch
+  virtual int64_t row_bytes() const = 0;
+  virtual std::string record_at(int64_t position) const = 0;
+
+  // Called from several threads at once. Throws an Error that says what is wrong with the record.
+  virtual void read(int64_t position, std::byte* row) const = 0;
+
+  virtual bool is_costly() const { return row_bytes() > (16 << 10); }  // worth all the cores
+
+  int64_t prefetch = 4;  // batches
+};
+
+}  // namespace mini

@@ -1,0 +1,47 @@
+// The layers of a prototxt that belong to one phase, in one form whichever form the file has.
+#pragma once
+
+#include <optional>
+
+#include "core/graph/setup.h"
+
+namespace mini {
+
+const char* name_of(Phase phase);  // "train" or "test"
+
+// What decides which layers take part.
+struct NetState {
+  Phase phase = Phase::test;
+  std::optional<int> level;
+  std::vector<std::string> stages;
+
+  // Lays a `state`, `train_state` or `test_state` block over this one. Stages add up.
+  NetState overlaid_with(const Options& block) const;
+};
+
+struct ParamSpec {
+  std::string shared_name;
+  bool permissive = false;  // sharers need only agree in count
+  std::optional<float> lr_mult;
+  std::optional<float> decay_mult;
+};
+
+struct LayerSpec {
+  std::string name;
+  std::string type;
+  std::vector<std::string> bottoms;
+  std::vector<std::string> tops;
+  std::vector<float> loss_weights;
+  std::vector<int64_t> propagate_down;
+  std::vector<ParamSpec> params;
+  Phase phase = Phase::test;
+  bool legacy = false;  // from `layers { ... }`
+  Options options;
+
+  // Names this layer in a report, unless the report has a layer or a place already.
+  void blame(Report& report) const;
+};
+
+std::vector<LayerSpec> select_layers(const Options& net, const NetState& state);
+
+}  // namespace mini

@@ -1,0 +1,65 @@
+// A net for one phase: layers, shapes, contracts and source lines. It has no memory and no device.
+#pragma once
+
+#include <map>
+
+#include "core/graph/node.h"
+
+namespace mini {
+
+// What one top holds. An in-place top is a new value with the name of its bottom.
+struct Value {
+  std::string name;
+  Shape shape;
+  AxisOrigins origins;
+  int producer = -1;
+  int readers = 0;
+  float loss_weight = 0;
+};
+
+// A blob of weights. Layers that share it by name have the same one.
+struct Param {
+  int node = -1;  // its first owner
+  int index = 0;
+  Format format;
+  Filler filler;
+  std::optional<float> lr_mult;
+  std::optional<float> decay_mult;
+
+  bool learns() const { return lr_mult.value_or(1) != 0; }
+};
+
+struct NetRequest {
+  NetState state;
+  uint64_t seed = 0;
+  std::map<std::string, Shape> input_shapes;  // in place of those that Input layers give
+};
+
+struct Net {
+  // Throws one Error that holds every problem it could find.
+  static Net build(const Options& prototxt, const NetRequest& request);
+
+  std::string name;
+  Phase phase = Phase::test;
+  bool force_backward = false;
+  std::vector<Node> nodes;
+  std::vector<Value> values;
+  std::vector<Param> params;
+  std::vector<int> outputs;           // the values that nothing reads, by name
+  std::map<std::string, int> blobs;   // the last value of each name
+  std::vector<std::string> warnings;  // options that have no effect
+
+  int value_named(const std::string& blob) const;  // throws unknown-blob
+  std::vector<int> inputs() const;
+
+  // The data layer whose records are the rows of this value, or null.
+  const Node* source_of(int value) const;
+};
+
+// Throws config-invalid if the net has an Input layer, for a caller who would not fill it.
+void require_no_inputs(const Net& net, const std::string& help);
+
+// Throws the first of the problems, if there is one, with the others attached.
+void throw_if_any(std::vector<Report> problems);
+
+}  // namespace mini

@@ -1,0 +1,132 @@
+// Lowers backward for every layer that a gradient reaches. Which gradients anyone needs is not
+// asked here: drop_unused_steps() removes the rest, and with it what frozen layers would keep.
+#include <algorithm>
+
+#include "core/base/text.h"
+#include "core/plan/passes.h"
+
+namespace mini {
+namespace {
+
+class Backward {
+ public:
+  explicit Backward(PlanBuilder& builder)
+      : b_(builder), value_terms_(builder.net.values.size()), param_terms_(builder.net.params.size()) {
+    for (const Node& node : b_.plan.nodes) {
+      for (const PortSpec& param : node.params) ++users_left_[param.id];
+    }
+    for (const int id : b_.request.given_diffs) {
+      const Operand given = b_.lasting(cat(b_.request.scope, "/diff/", id), b_.value(id, true), {b_.net.values[id].shape});
+      value_terms_[id].push_back(b_.plan.given_diffs[id] = given);
+    }
+  }
+
+  void add(const Node& node) {
+    for (const PortSpec& top : node.tops) {
+      const float weight = b_.net.values[top.id].loss_weight;
+      if (weight != 0) value_terms_[top.id].push_back(b_.filled(b_.value(top.id, true), {top.shape}, weight));
+    }
+    const auto reached = [&](const PortSpec& top) { return top.gradient && !value_terms_[top.id].empty(); };
+    if (node.is_input) {
+      if (!b_.request.keep_diffs || !b_.net.force_backward) return;
+      for (const PortSpec& top : node.tops) {
+        if (reached(top)) b_.plan.value_diffs[top.id] = b_.keep(total(value_terms_[top.id], b_.value(top.id, true), {top.shape}));
+      }
+    } else if (node.aliases()) {
+      for (const PortSpec& top : node.tops) {
+        for (const Operand& term : value_terms_[top.id]) pass_down(node, top.alias_of, term);
+      }
+    } else if (std::any_of(node.tops.begin(), node.tops.end(), reached)) {
+      for (const Stage& stage : node.stages) add_stage(node, stage);
+    }
+    for (const PortSpec& param : node.params) {
+      if (--users_left_[param.id] == 0) finish(param.id);
+    }
+  }
+
+  std::map<int, Operand> gradients;
+
+ private:
+  void add_stage(const Node& node, const Stage& stage) {
+    if (stage.writes.empty()) return;
+    Step step{.name = stage.name, .pass = Pass::backward, .node = b_.node, .flops = stage.flops};
+    for (const Slot slot : stage.reads) {
+      const Operand& forward = bound(slot);
+      const int id = node.port(slot).id;
+      step.arguments.push_back({slot, slot.role == Role::top_diff ? total(value_terms_[id], b_.value(id, true), forward.format) : forward});
+    }
+    for (const Slot slot : stage.writes) {
+      const PortSpec& port = node.port(slot);
+      Operand out = bound(slot);
+      if (slot.role == Role::bottom_diff) {
+        out = b_.buffer(b_.value(port.id, true), out.format);
+        pass_down(node, slot.index, out);
+      } else if (slot.role == Role::param_diff) {
+        if (port.f32_gradient) out.format.type = Type::f32;
+        out = b_.buffer(b_.param(port.id, true), out.format);
+        param_terms_[port.id].push_back(out);
+      }
+      step.arguments.push_back({slot, out, Access::write});
+    }
+    b_.plan.steps.push_back(std::move(step));
+  }
+
+  // The forward operand of a slot, or of the slot that it is the gradient of.
+  const Operand& bound(Slot slot) const {
+    for (const Argument& argument : b_.bound[b_.node]) {
+      const bool has_diff = argument.slot.role <= Role::param;
+      if (argument.slot == slot || (has_diff && argument.slot.diff() == slot)) return argument.operand;
+    }
+    fail_check("the slot is bound", __FILE__, __LINE__);
+  }
+
+  void pass_down(const Node& node, int bottom, const Operand& term) {
+    const std::vector<int64_t>& allowed = node.spec.propagate_down;
+    if (allowed.empty() || allowed[bottom] != 0 || b_.net.force_backward) {
+      value_terms_[node.bottoms[bottom].id].push_back(term);
+    }
+  }
+
+  // Leaves the sum in place of its terms, for the next who asks.
+  Operand total(std::vector<Operand>& terms, const Content& content, const Format& format) {
+    if (terms.empty()) terms = {b_.filled(content, format, 0)};
+    while (terms.size() > 1) {
+      constexpr int64_t kWidestSum = 4;
+      std::vector<Operand> some;
+      for (int64_t n = std::min(kWidestSum, std::ssize(terms)); n > 0; --n) {
+        some.push_back(b_.fetch(terms.back(), format));
+        terms.pop_back();
+      }
+      terms.push_back(b_.buffer(content, format));
+      b_.op("sum", some, {terms.back()});
+    }
+    return b_.fetch(terms[0], format);
+  }
+
+  void finish(int id) {
+    const Param& param = b_.net.params[id];
+    if (!param.learns() && (!b_.net.force_backward || b_.request.update)) return;
+    Operand gradient = total(param_terms_[id], b_.param(id, true), param.format);
+    if (b_.request.update && b_.request.update->iter_size > 1) {
+      gradient = b_.summed(gradient, b_.request.param_keys[id] + "/gradient", b_.request.update->iter_size);
+    }
+    if (b_.request.keep_diffs) b_.plan.param_diffs[id] = b_.keep(gradient);
+    gradients[id] = gradient;
+  }
+
+  PlanBuilder& b_;
+  std::vector<std::vector<Operand>> value_terms_;
+  std::vector<std::vector<Operand>> param_terms_;
+  std::map<int, int> users_left_;
+};
+
+}  // namespace
+
+std::map<int, Operand> add_backward(PlanBuilder& b) {
+  b.pass = Pass::backward;
+  Backward backward(b);
+  for (b.node = static_cast<int>(b.plan.nodes.size()) - 1; b.node >= 0; --b.node) backward.add(b.plan.nodes[b.node]);
+  return backward.gradients;
+}
+
+}  // namespace mini

@@ -1,0 +1,77 @@
+#include "core/base/text.h"
+#include "core/plan/passes.h"
+
+namespace mini {
+
+Content PlanBuilder::value(int id, bool diff) const {
+  return {diff ? Content::Kind::value_diff : Content::Kind::value, id, net.values[id].name};
+}
+
+Content PlanBuilder::param(int id, bool diff) const {
+  const Param& p = net.params[id];
+  return {diff ? Content::Kind::param_diff : Content::Kind::param, id, cat(net.nodes[p.node].spec.name, '.', p.index)};
+}
+
+Operand PlanBuilder::buffer(Content content, const Format& format) {
+  plan.buffers.push_back({.content = std::move(content), .format = format});
+  return {static_cast<int>(plan.buffers.size()) - 1, format};
+}
+
+Operand PlanBuilder::lasting(const std::string& key, Content content, const Format& format) {
+  const auto [place, fresh] = lasting_.try_emplace(key, static_cast<int>(plan.buffers.size()));
+  if (fresh) plan.buffers.push_back({.content = std::move(content), .format = format, .key = key});
+  return {place->second, format};
+}
+
+Operand PlanBuilder::weights(int param_id) {
+  return lasting(request.param_keys.at(param_id), param(param_id), net.params[param_id].format);
+}
+
+Operand PlanBuilder::keep(const Operand& operand) {
+  plan.buffers[operand.buffer].kept = true;
+  return operand;
+}
+
+Operand PlanBuilder::fetch(const Operand& from, const Format& format) {
+  const Format& has = from.format;
+  if (has.shape != format.shape) {  // shapes change only in the plain layout
+    const Type type = has.lies_as(Layout::plain) ? has.type : format.type;
+    const Operand plain = fetch(from, {has.shape, type, Layout::plain});
+    return fetch({plain.buffer, {format.shape, type, Layout::plain}}, format);
+  }
+  const auto fits = [&](const Format& f) {
+    return f.shape == format.shape && f.type == format.type && f.lies_as(format.layout);
+  };
+  if (fits(has)) return {from.buffer, format};
+  for (const Operand& made : conversions_[from.buffer]) {
+    if (fits(made.format)) return {made.buffer, format};
+  }
+  Operand converted = buffer(plan.buffers[from.buffer].content, format);
+  op("convert", {from}, {converted});
+  conversions_[from.buffer].push_back(converted);
+  return converted;
+}
+
+Step& PlanBuilder::op(const std::string& name, const std::vector<Operand>& reads, const std::vector<Operand>& writes,
+                      std::any constants, Access access) {
+  Step step{.name = name, .pass = pass, .node = node, .op = find_op(name), .constants = std::move(constants)};
+  for (int i = 0; i < std::ssize(reads); ++i) step.arguments.push_back({{Role::bottom, i}, reads[i]});
+  for (int i = 0; i < std::ssize(writes); ++i) step.arguments.push_back({{Role::top, i}, writes[i], access});
+  return plan.steps.emplace_back(std::move(step));
+}
+
+Operand PlanBuilder::filled(Content content, const Format& format, float value) {
+  Operand out = buffer(std::move(content), format);
+  op("fill", {}, {out}, value);
+  return out;
+}
+
+Operand PlanBuilder::summed(const Operand& term, const std::string& key, int64_t batches) {
+  Format format = term.format;
+  format.type = Type::f32;
+  Operand sum = lasting(key, plan.buffers[term.buffer].content, format);
+  op("accumulate", {term}, {sum}, batches, Access::update);
+  return sum;
+}
+
+}  // namespace mini

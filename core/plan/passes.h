@@ -1,0 +1,57 @@
+// The passes that make a plan, in order, and what they share.
+#pragma once
+
+#include "core/plan/plan.h"
+
+namespace mini {
+
+// Appends buffers and steps to a plan, converting operands to the formats that their readers want.
+class PlanBuilder {
+ public:
+  PlanBuilder(const Net& of_net, const PlanRequest& with_request) : net(of_net), request(with_request) {}
+
+  const Net& net;
+  const PlanRequest& request;
+  Plan plan;
+
+  // The steps that are added next belong to this pass and node.
+  Pass pass = Pass::forward;
+  int node = -1;
+
+  // For each node, the operands of its forward step.
+  std::vector<std::vector<Argument>> bound;
+
+  Content value(int id, bool diff = false) const;
+  Content param(int id, bool diff = false) const;
+
+  Operand buffer(Content content, const Format& format);
+  Operand lasting(const std::string& key, Content content, const Format& format);
+  Operand weights(int param_id);
+  Operand keep(const Operand& operand);
+
+  // The same elements in another format. A conversion is made once, however many ask for it.
+  Operand fetch(const Operand& from, const Format& format);
+
+  Step& op(const std::string& name, const std::vector<Operand>& reads, const std::vector<Operand>& writes,
+           std::any constants = {}, Access access = Access::write);
+  Operand filled(Content content, const Format& format, float value);
+  Operand summed(const Operand& term, const std::string& key, int64_t batches);
+
+ private:
+  std::map<int, std::vector<Operand>> conversions_;
+  std::map<std::string, int> lasting_;
+};
+
+std::vector<Node> fuse(const Net& net, const PlanRequest& request);
+
+// For each node, the type of its any_type() ports.
+std::vector<Type> choose_types(const Net& net, const std::vector<Node>& nodes, bool bf16);
+
+void add_forward(PlanBuilder& b, const std::vector<Type>& types);
+std::map<int, Operand> add_backward(PlanBuilder& b);  // returns the parameters' gradients
+void add_update(PlanBuilder& b, std::map<int, Operand> gradients);  // ends the pass too
+
+void drop_unused_steps(Plan& plan);
+void place_buffers(Plan& plan);
+
+}  // namespace mini

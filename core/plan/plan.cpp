@@ -1,0 +1,66 @@
+#include "core/plan/plan.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/base/fault.h"
+#include "core/base/text.h"
+#include "core/plan/passes.h"
+
+namespace mini {
+
+const char* name_of(Pass pass) {
+  return pass == Pass::forward ? "forward" : pass == Pass::backward ? "backward" : "update";
+}
+
+Plan make_plan(const Net& net, const PlanRequest& request) {
+  PlanBuilder b(net, request);
+  Plan& plan = b.plan;
+  plan.red_zone = request.red_zone;
+  plan.nodes = fuse(net, request);
+  add_forward(b, choose_types(net, plan.nodes, request.bf16));
+  add_update(b, request.backward ? add_backward(b) : std::map<int, Operand>{});
+  drop_unused_steps(plan);
+  if (std::ssize(plan.steps) > kMaxSteps) {
+    throw Error({.code = Code::size_overflow,
+                 .message = cat("the net needs ", plan.steps.size(), " steps, and a plan holds ", kMaxSteps),
+                 .help = "use fewer layers"});
+  }
+  const auto in_pass = [](const Step& step) { return step.pass != Pass::update; };
+  plan.pass_end = static_cast<int>(std::count_if(plan.steps.begin(), plan.steps.end(), in_pass));
+  place_buffers(plan);
+  return std::move(plan);
+}
+
+std::string Plan::title(const Step& step) const {
+  if (step.node < 0) return step.name;
+  const std::string layer = cat(nodes[step.node].spec.name, ' ', name_of(step.pass));
+  return step.name.empty() ? layer : step.op != nullptr ? cat(layer, " (", step.name, ')') : cat(layer, ' ', step.name);
+}
+
+std::string Plan::str() const {
+  constexpr size_t kMostShown = 6;
+  const auto list = [&](const Step& step, bool written) {
+    std::vector<std::string> names;
+    for (const Argument& argument : step.arguments) {
+      if ((argument.access != Access::read) != written) continue;
+      const Content& content = buffers[argument.operand.buffer].content;
+      names.push_back(cat(content.is_diff() ? "d " : "", content.name, ' ', argument.operand.format.str()));
+    }
+    return names.size() > kMostShown ? counted(std::ssize(names), "tensor") : join(names);
+  };
+  std::string out;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    out += fmt::format("{:4} {}: {} -> {}\n", i, title(steps[i]), list(steps[i], false), list(steps[i], true));
+  }
+  return out;
+}
+
+int64_t Plan::lasting_bytes() const {
+  int64_t bytes = 0;
+  for (const Buffer& buffer : buffers) bytes += buffer.key.empty() ? 0 : buffer.format.bytes();
+  return bytes;
+}
+
+}  // namespace mini

@@ -1,0 +1,116 @@
+// A plan is a net lowered to a flat list of steps over buffers. Making one needs no device.
+#pragma once
+
+#include <any>
+#include <set>
+
+#include "core/graph/net.h"
+#include "core/graph/registry.h"
+#include "core/plan/update_rule.h"
+
+namespace mini {
+
+// Alignment changes which kernels the libraries pick, and so their sums: it never varies.
+inline constexpr int64_t kAlignment = 256;
+
+// Batches that may be on their way to the device, which also bounds how far the host runs ahead.
+inline constexpr int64_t kBatchSlots = 3;
+
+enum class Pass : uint8_t { forward, backward, update };
+enum class Access : uint8_t { read, write, update };
+
+const char* name_of(Pass pass);
+
+// What a buffer holds, in the user's terms.
+struct Content {
+  enum class Kind : uint8_t { value, value_diff, param, param_diff, other };
+
+  Kind kind = Kind::other;
+  int id = -1;  // of the value or parameter
+  std::string name;
+
+  bool is_value() const { return kind == Kind::value || kind == Kind::value_diff; }
+  bool is_diff() const { return kind == Kind::value_diff || kind == Kind::param_diff; }
+  std::string str() const { return is_diff() ? "the gradient of " + name : name; }
+};
+
+struct Buffer {
+  Content content;
+  Format format;    // as first written
+  std::string key;  // names memory that outlasts a pass; empty for a buffer in the arena
+  bool kept = false;  // the host reads it after the pass
+
+  // Set by the memory pass. A buffer that no step uses has last < 0.
+  int first = 0;
+  int last = -1;
+  int64_t offset = 0;
+
+  bool in_arena() const { return key.empty() && last >= 0; }
+};
+
+struct Operand {
+  int buffer = -1;
+  Format format;
+
+  explicit operator bool() const { return buffer >= 0; }
+};
+
+struct Argument {
+  Slot slot;
+  Operand operand;
+  Access access = Access::read;
+  bool wanted = true;
+};
+
+struct Step {
+  std::string name;  // the op's, or the backward stage's
+  Pass pass = Pass::forward;
+  int node = -1;    // in Plan::nodes: the layer that it runs or serves
+  Op op = nullptr;  // null for a layer's own forward or backward
+  std::vector<Argument> arguments;
+  std::any constants;
+  std::optional<Contract> contract;  // the one that a validator enforces
+  double flops = 0;                  // where arithmetic bounds it, and not memory
+  bool barrier = false;              // runs alone
+};
+
+struct PlanRequest {
+  std::string scope;                    // tells this net's lasting buffers from another's
+  std::vector<std::string> param_keys;  // where each parameter lives
+  bool bf16 = false;
+  bool fuse = true;
+  std::set<int> unfused;  // nodes that stay alone
+  int64_t red_zone = 0;
+
+  bool backward = false;
+  std::optional<UpdateRule> update;
+  std::vector<int> kept_values;    // besides the outputs
+  std::vector<int> given_diffs;    // values whose gradient the caller supplies
+  bool keep_diffs = false;         // of inputs and parameters
+  int64_t summed_batches = 0;      // outputs are summed over runs of this many batches
+};
+
+struct Plan {
+  std::vector<Node> nodes;
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;
+  int pass_end = 0;  // the update's steps start here
+  int64_t arena_bytes = 0;
+  int64_t red_zone = 0;
+
+  // What the host may write or read, by value or parameter.
+  std::map<int, Operand> inputs, given_diffs, values, value_diffs, param_diffs, sums;
+  std::map<int, Operand> batches;  // by node
+  Operand losses;                  // of the latest passes, as a ring
+  Operand clock;
+
+  std::string title(const Step& step) const;  // "conv1+relu1 backward weights"
+  std::string str() const;
+  int64_t lasting_bytes() const;
+};
+
+Plan make_plan(const Net& net, const PlanRequest& request);
+
+std::string history_key(const std::string& param_key, int list);
+
+}  // namespace mini

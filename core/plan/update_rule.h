@@ -1,0 +1,80 @@
+// What the solver tells the ops that end an iteration.
+#pragma once
+
+#include <cmath>
+#include <vector>
+
+#include "core/base/portable.h"
+
+namespace mini {
+
+// The solver's lasting counters, and the gate. It lives in device memory.
+struct Clock {
+  int64_t iteration = 0;
+  int32_t rate_step = 0;  // Caffe's current_step
+  int32_t open = 0;       // whether this iteration may commit
+  float rate = 0;
+  float gradient_scale = 1;  // clipping, and the mean over iter_size
+  float correction = 1;      // Adam's
+};
+
+struct RateSchedule {
+  enum class Policy : uint8_t { fixed, step, exp, inv, poly, sigmoid, multistep };
+
+  Policy policy = Policy::fixed;
+  float base = 0;
+  float gamma = 0;
+  float power = 0;
+  int64_t stepsize = 1;
+  int64_t max_iter = 1;
+
+  MINI_KERNEL float at(int64_t iteration, int32_t rate_step) const {
+    const auto i = static_cast<float>(iteration);
+    switch (policy) {
+      case Policy::step:
+      case Policy::multistep: return base * powf(gamma, static_cast<float>(rate_step));
+      case Policy::exp: return base * powf(gamma, i);
+      case Policy::inv: return base * powf(1 + gamma * i, -power);
+      case Policy::poly: return base * powf(1 - i / static_cast<float>(max_iter), power);
+      case Policy::sigmoid: return base / (1 + expf(-gamma * static_cast<float>(iteration - stepsize)));
+      case Policy::fixed: break;
+    }
+    return base;
+  }
+};
+
+struct Optimizer {
+  enum class Kind : uint8_t { sgd, nesterov, adagrad, rmsprop, adadelta, adam };
+
+  Kind kind = Kind::sgd;
+  float momentum = 0;
+  float momentum2 = 0;  // Adam's beta, or RMSProp's decay
+  float delta = 0;
+  float weight_decay = 0;
+  bool l1 = false;
+
+  MINI_KERNEL int histories() const { return kind == Kind::adam || kind == Kind::adadelta ? 2 : 1; }
+};
+
+struct UpdateRule {
+  Optimizer optimizer;
+  RateSchedule schedule;
+  std::vector<int64_t> stepvalues;
+  float clip = -1;
+  int64_t iter_size = 1;
+  int64_t average_loss = 1;
+};
+
+// The update op's bottoms are the clock and the gradients; its tops are the weights, then each
+// list of histories.
+struct UpdateConstants {
+  Optimizer optimizer;
+  std::vector<float> lr_mults;
+  std::vector<float> decay_mults;
+};
+
+// Ops over many tensors cut each into chunks of this size. A bad gradient's index is its chunk's
+// number, counted over all of the tensors, times this, plus its place in the chunk.
+inline constexpr int64_t kChunk = 1024;
+
+}  // namespace mini

@@ -1,0 +1,36 @@
+// One net with its weights on a device, without a solver.
+#pragma once
+
+#include "core/exec/runner.h"
+#include "core/train/model_file.h"
+
+namespace mini {
+
+class Model {
+ public:
+  // Reads and checks the net and its weights. Nothing touches a device until start().
+  Model(const Options& prototxt, NetRequest request, const std::vector<std::string>& weights, const Settings& settings);
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+
+  // Opens the device, plans and puts the weights there.
+  Runner& start();
+
+  Session& session() { return *session_; }
+  const Net& net() const { return net_; }
+  const KeyedNet& keyed() const { return keyed_; }
+  const Loading& loading() const { return loading_; }
+
+  PlanRequest request;  // what start() will plan; the caller adds what it wants computed
+
+ private:
+  Settings settings_;
+  Net net_;
+  Parameters parameters_;
+  KeyedNet keyed_;
+  Loading loading_;
+  std::unique_ptr<Session> session_;
+  std::unique_ptr<Runner> runner_;
+};
+
+}  // namespace mini

@@ -1,0 +1,43 @@
+// A solver file, read and checked.
+#pragma once
+
+#include "core/exec/settings.h"
+#include "core/graph/layer_spec.h"
+#include "core/plan/update_rule.h"
+
+namespace mini {
+
+struct SolverSpec {
+  struct NetSource {
+    Options prototxt;
+    NetState state;
+    int64_t batches = 0;  // in one test pass
+  };
+
+  // Adds what is wrong to `problems`, and fills in what it can.
+  static SolverSpec read(const Options& solver, std::vector<Report>& problems);
+
+  // The settings, with what they leave open taken from solver_mode and device_id.
+  Settings completed(Settings settings) const;
+
+  std::string type;
+  UpdateRule rule;
+  std::optional<NetSource> train;
+  std::vector<NetSource> tests;
+  std::vector<std::string> weights;
+  std::optional<uint64_t> seed;
+  bool on_gpu = true;
+  int device_id = 0;
+
+  int64_t max_iter = 0;
+  int64_t display = 0;
+  int64_t test_interval = 0;
+  bool test_initialization = true;
+  bool test_compute_loss = false;
+  int64_t snapshot_interval = 0;
+  bool snapshot_after_train = true;
+  std::string snapshot_prefix;
+  std::vector<std::string> warnings;
+};
+
+}  // namespace mini

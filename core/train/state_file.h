@@ -1,0 +1,32 @@
+// .solverstate files: Caffe's, with one field of ours that Caffe skips.
+#pragma once
+
+#include "core/data/blob_file.h"
+#include "core/train/model_file.h"
+
+namespace mini {
+
+// Where a run stands, apart from its weights and histories.
+struct Progress {
+  int64_t iteration = 0;
+  int32_t rate_step = 0;
+  std::optional<uint64_t> seed;       // absent from a state that Caffe wrote
+  std::vector<int64_t> test_batches;  // likewise
+  std::string solver_type;            // likewise
+};
+
+struct StateFile {
+  static StateFile read(const std::string& path);
+
+  // Throws state-mismatch unless the histories fit this net and solver.
+  void load_histories(const KeyedNet& net, const std::string& solver_type, int lists, Parameters& parameters);
+
+  std::string path;
+  std::string weights;
+  Progress progress;
+  std::vector<StoredBlob> histories;
+};
+
+void save_state(const std::string& path, const std::string& weights, const Progress& progress, const KeyedNet& net, int lists, Session& session);
+
+}  // namespace mini

@@ -1,0 +1,137 @@
+// The only file that includes cuDNN's frontend, which is slow to compile.
+#define CUDNN_FRONTEND_SKIP_JSON_LIB
+#include <cudnn_frontend.h>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "cuda/libraries.h"
+#include "cuda/machine.h"
+
+namespace mini::cuda {
+namespace {
+
+namespace fe = cudnn_frontend;
+using Result = Convolution::Result;
+
+enum Uid : int64_t { kFirst = 1, kSecond, kOut, kBias };
+
+[[noreturn]] void fail(const std::string& explanation) {
+  check(cudaPeekAtLastError());
+  throw Error({.code = Code::device_fault,
+               .message = "cuDNN failed: " + explanation,
+               .help = "check the GPU's free memory and run mini_check; then try --mode debug",
+               .because = describe(read_versions())});
+}
+
+class GraphMaker {
+ public:
+  explicit GraphMaker(const Convolution& c)
+      : c_(c), s_(c.shape), flat_(s_.in[0] == 1 && s_.kernel[0] == 1 && s_.pad[0] == 0) {}
+
+  std::shared_ptr<fe::graph::Graph> make(bool fused) const {
+    auto graph = std::make_shared<fe::graph::Graph>();
+    graph->set_io_data_type(c_.x.type() == Type::bf16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::FLOAT)
+        .set_intermediate_data_type(fe::DataType_t::FLOAT)
+        .set_compute_data_type(fe::DataType_t::FLOAT);
+    const Format x = format(s_.batch, s_.in_channels, s_.in);
+    const Format w = format(s_.out_channels, s_.in_channels / s_.groups, s_.kernel);
+    const Format y = format(s_.batch, s_.out_channels, s_.out);
+    const auto input = [&](const Format& f, Uid uid) {
+      return graph->tensor(fe::graph::Tensor_attributes().set_dim(f.shape.dims()).set_stride(strides(f)).set_uid(uid));
+    };
+
+    std::shared_ptr<fe::graph::Tensor_attributes> out;
+    if (c_.result == Result::y) out = graph->conv_fprop(input(x, kFirst), input(w, kSecond), attributes<fe::graph::Conv_fprop_attributes>());
+    if (c_.result == Result::x) out = graph->conv_dgrad(input(y, kFirst), input(w, kSecond), attributes<fe::graph::Conv_dgrad_attributes>());
+    if (c_.result == Result::w) out = graph->conv_wgrad(input(y, kFirst), input(x, kSecond), attributes<fe::graph::Conv_wgrad_attributes>());
+    const Format& result = c_.result == Result::y ? y : c_.result == Result::x ? x : w;
+    out->set_dim(result.shape.dims()).set_stride(strides(result));
+    if (fused) {
+      const auto pointwise = [](fe::PointwiseMode_t mode) { return fe::graph::Pointwise_attributes().set_mode(mode); };
+      out = graph->pointwise(out, input(format(1, s_.out_channels, {1, 1, 1}), kBias), pointwise(fe::PointwiseMode_t::ADD));
+      if (c_.relu) out = graph->pointwise(out, pointwise(fe::PointwiseMode_t::RELU_FWD));
+    }
+    out->set_output(true).set_dim(result.shape.dims()).set_stride(strides(result)).set_uid(kOut);
+    return graph;
+  }
+
+ private:
+  std::vector<int64_t> spatial(const ConvShape::Axes& axes) const { return {axes.begin() + (flat_ ? 1 : 0), axes.end()}; }
+
+  Format format(int64_t outer, int64_t channels, const ConvShape::Axes& axes) const {
+    return {Shape{outer, channels} + Shape(spatial(axes))};
+  }
+
+  // cuDNN tells the layout from the strides, even those of an axis of size 1.
+  static std::vector<int64_t> strides(const Format& f) {
+    std::vector<int64_t> all = {f.shape.count(1), 1};
+    for (int axis = 2; axis < f.shape.rank(); ++axis) all.push_back(f.shape.count(axis + 1) * f.shape[1]);
+    return all;
+  }
+
+  template <class Attributes>
+  Attributes attributes() const {
+    return Attributes().set_padding(spatial(s_.pad)).set_stride(spatial(s_.stride)).set_dilation(spatial(s_.dilation));
+  }
+
+  const Convolution& c_;
+  const ConvShape& s_;
+  bool flat_;
+};
+
+bool accepted(fe::error_t status, std::string& refusals) {
+  if (status.is_bad()) refusals = "cuDNN says: " + status.get_message();
+  return status.is_good();
+}
+
+Candidates suggest(cudnnHandle_t handle, const std::shared_ptr<fe::graph::Graph>& graph, const Numerics& numerics, bool exact_f32,
+                   const std::shared_ptr<std::string>& refusals) {
+  if (!accepted(graph->validate(), *refusals) || !accepted(graph->build_operation_graph(handle), *refusals) ||
+      !accepted(graph->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}), *refusals)) {
+    return {};
+  }
+  std::vector<fe::NumericalNote_t> barred = {fe::NumericalNote_t::DOWN_CONVERT_INPUTS};
+  if (exact_f32) barred.push_back(fe::NumericalNote_t::TENSOR_CORE);
+  if (numerics.deterministic) barred.push_back(fe::NumericalNote_t::NONDETERMINISTIC);
+  graph->deselect_numeric_notes(barred);
+
+  const auto build = [=](int i) -> std::optional<Algorithm> {
+    if (!accepted(graph->build_plan_at_index(i), *refusals)) return std::nullopt;
+    Algorithm algorithm{.workspace = graph->get_workspace_size_plan_at_index(i)};
+    if (!accepted(graph->get_plan_name_at_index(i, algorithm.name), *refusals)) return std::nullopt;
+    algorithm.launch = [=](const Operands& operands, void* workspace) {
+      std::unordered_map<int64_t, void*> pointers = {{kFirst, operands.a}, {kSecond, operands.b}, {kOut, operands.out}, {kBias, operands.bias}};
+      fe::error_t status = graph->execute_plan_at_index(handle, pointers, workspace, i);
+      if (status.is_bad()) fail(status.get_message());
+    };
+    return algorithm;
+  };
+  return {static_cast<int>(graph->get_execution_plan_count()), build};
+}
+
+}  // namespace
+
+Problem Cudnn::problem(const Convolution& c) {
+  if (!handle_) {
+    cudnnHandle_t handle = nullptr;
+    cudnnStatus_t status = cudnnCreate(&handle);
+    if (status == CUDNN_STATUS_SUCCESS) {
+      handle_.reset(handle, cudnnDestroy);
+      status = cudnnSetStream(handle, stream_);
+    }
+    if (status != CUDNN_STATUS_SUCCESS) fail(cudnnGetErrorString(status));
+  }
+  const bool exact_f32 = c.x.type() == Type::f32 && !numerics_.tf32;
+  const char* type = c.x.type() == Type::bf16 ? "bf16" : exact_f32 ? "fp32" : "tf32";
+  const char* what = c.result == Result::y ? "convolution" : c.result == Result::x ? "data gradient" : "weight gradient";
+  return {.key = cat(type, ' ', what, c.bias ? " + bias" : "", c.relu ? " + ReLU" : "", ": ", c.shape.str()),
+          .operands = {(c.result == Result::y ? c.x : c.y).raw(), (c.result == Result::w ? c.x : c.w).raw(), c.output().raw(), c.bias.raw()},
+          .out = c.output().as_stored({-1, c.result == Result::y ? c.shape.out_channels : 1}),
+          .bias = c.bias,
+          .relu = c.relu,
+          .candidates = [this, &c, exact_f32](bool fused, const std::shared_ptr<std::string>& refusals) {
+            return suggest(handle_.get(), GraphMaker(c).make(fused), numerics_, exact_f32, refusals);
+          }};
+}
+
+}  // namespace mini::cuda

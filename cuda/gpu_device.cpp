@@ -1,0 +1,125 @@
+#include <nvtx3/nvToolsExt.h>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "cuda/graph.h"
+#include "cuda/kernels.h"
+#include "cuda/libraries.h"
+#include "cuda/machine.h"
+
+namespace mini::cuda {
+namespace {
+
+class GpuEvent : public Event {
+ public:
+  explicit GpuEvent(cudaStream_t stream) : stream_(stream) {}
+  void record() override { check(cudaEventRecord(event_.get(), stream_)); }
+  void wait() override { check(cudaEventSynchronize(event_.get())); }
+
+ private:
+  cudaStream_t stream_;
+  OwnedEvent event_ = make_event(cudaEventDisableTiming);
+};
+
+cudaDeviceProp select_card(int ordinal) {
+  check(cudaSetDevice(ordinal));
+  check_architectures(ordinal);
+  cudaDeviceProp card{};
+  check(cudaGetDeviceProperties(&card, ordinal));
+  return card;
+}
+
+class GpuDevice : public Device {
+ public:
+  explicit GpuDevice(int ordinal) : ordinal_(ordinal), card_(select_card(ordinal)) {}
+
+  DeviceKind kind() const override { return DeviceKind::gpu; }
+  std::string name() const override { return cat("GPU ", ordinal_, " (", card_.name, ')'); }
+  std::string versions() const override { return describe(read_versions()); }
+  bool has_tf32() const override { return card_.major >= 8; }
+  void* stream() const override { return stream_.get(); }
+
+  int64_t free_bytes() const override {
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total));
+    return static_cast<int64_t>(free);
+  }
+
+  Memory allocate_pinned(int64_t bytes) override {
+    void* data = nullptr;
+    check(cudaHostAlloc(&data, bytes, cudaHostAllocMapped));
+    return {static_cast<std::byte*>(data), [](std::byte* old) { cudaFreeHost(old); }};
+  }
+
+  std::string foreign_home(const void* pointer) const override {
+    cudaPointerAttributes found{};
+    check(cudaPointerGetAttributes(&found, pointer));
+    const std::optional<int> gpu = found.type == cudaMemoryTypeDevice ? std::optional(found.device) : std::nullopt;
+    return foreign_place({.pageable = found.type == cudaMemoryTypeUnregistered, .gpu = gpu}, ordinal_);
+  }
+
+  void copy(void* to, const void* from, int64_t bytes) override {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()));
+    wait();
+  }
+
+  void send(void* to, const void* from, int64_t bytes) override {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, side_stream_.get()));
+    check(cudaEventRecord(sent_.get(), side_stream_.get()));
+    check(cudaStreamWaitEvent(stream_.get(), sent_.get()));
+  }
+
+  // Waits, since send() may be the next to write there.
+  void zero(void* data, int64_t bytes) override {
+    check(cudaMemsetAsync(data, 0, bytes, stream_.get()));
+    wait();
+  }
+
+  // The last error is where a raw launch that was refused leaves its trace.
+  void wait() override {
+    check(cudaStreamSynchronize(stream_.get()));
+    check(cudaGetLastError());
+  }
+
+  std::unique_ptr<Event> make_event() override { return std::make_unique<GpuEvent>(stream_.get()); }
+
+  std::unique_ptr<Graph> capture(const std::vector<std::vector<int>>& after, const std::function<void(int)>& enqueue) override {
+    return cuda::capture(stream_.get(), after, enqueue);
+  }
+
+  void begin_range(const std::string& name) override { nvtxRangePushA(name.c_str()); }
+  void end_range() override { nvtxRangePop(); }
+
+  void convolve(const Convolution& convolution, Run& run) override { tuner_.run(cudnn_.problem(convolution), run); }
+  void multiply(const Product& product, Run& run) override { tuner_.run(cublas_.problem(product), run); }
+  void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows, Run& run) override {
+    cuda::scatter_add(out, indices, rows, numerics.deterministic, run);
+  }
+
+ private:
+  std::byte* obtain(int64_t bytes) override {
+    void* data = nullptr;
+    const cudaError_t status = cudaMalloc(&data, bytes);
+    if (status != cudaErrorMemoryAllocation) check(status);
+    cudaGetLastError();
+    return static_cast<std::byte*>(data);
+  }
+
+  void release(std::byte* data) override { cudaFree(data); }
+
+  int ordinal_;
+  cudaDeviceProp card_;
+  OwnedStream stream_ = make_stream();
+  OwnedStream side_stream_ = make_stream();
+  OwnedEvent sent_ = cuda::make_event(cudaEventDisableTiming);
+  Cudnn cudnn_{stream_.get(), numerics};
+  Cublas cublas_{stream_.get(), numerics};
+  Tuner tuner_{stream_.get(), numerics, cat(card_.name, ", ", describe(read_versions()))};
+};
+
+[[maybe_unused]] const GpuBackend& kRegistered = gpu_backend() = {
+    count_devices, [](int ordinal) -> std::unique_ptr<Device> { return std::make_unique<GpuDevice>(ordinal); }};
+
+}  // namespace
+}  // namespace mini::cuda

@@ -1,0 +1,68 @@
+#include "cuda/kernels.h"
+#include "cuda/launchers.cuh"
+
+namespace mini::cuda {
+namespace {
+
+template <class T, int N>
+struct FinishRows {
+  View<T, 2> rows;
+  View<const T, 1> bias;
+  bool has_bias;
+  bool relu;
+
+  __device__ void operator()(int64_t row, int64_t pack) const {
+    Pack<N> x = rows.template load<N>(row, pack * N);
+    if (has_bias) x = x + bias.template load<N>(pack * N);
+    for (int k = 0; k < N; ++k) x[k] = relu ? rectify(x[k]) : x[k];
+    rows.store(x, row, pack * N);
+  }
+};
+
+struct ScatterAtomically {
+  View<float, 2> out;
+  View<const float, 1> indices;
+  View<const float, 2> rows;
+
+  __device__ void operator()(int64_t i, int64_t column) const {
+    if (float* place = out(indices(i), column).address()) atomicAdd(place, rows(i, column));
+  }
+};
+
+// Each warp owns the rows whose number is its own modulo the warps. It looks through the indices 32
+// at a time, and adds the rows that are its own in order.
+__global__ void scatter_in_order(View<float, 2> out, View<const float, 1> indices, View<const float, 2> rows) {
+  const int lane = threadIdx.x % kWarp;
+  const unsigned warp = (blockIdx.x * blockDim.x + threadIdx.x) / kWarp;
+  const unsigned warps = gridDim.x * blockDim.x / kWarp;
+  for (int64_t first = 0; first < indices.dim(0); first += kWarp) {
+    const bool present = first + lane < indices.dim(0);
+    const float index = present ? indices(first + lane) : 0;
+    unsigned mine = __ballot_sync(~0U, present && __float2uint_rz(index) % warps == warp);
+    for (; mine != 0; mine &= mine - 1) {
+      const int source = __ffs(mine) - 1;
+      const float row = __shfl_sync(~0U, index, source);
+      for (int64_t column = lane; column < out.dim(1); column += kWarp) out(row, column) += rows(first + source, column);
+    }
+  }
+}
+
+}  // namespace
+
+void finish_rows(const Tensor& rows, const Tensor& bias, bool relu, Run& run) {
+  with_packs(rows.type(), rows.dim(1), [&]<class T, int N>() {
+    const FinishRows<T, N> kernel{rows, bias ? View<const T, 1>(bias) : View<const T, 1>(), static_cast<bool>(bias), relu};
+    for_each<2>({rows.dim(0), rows.dim(1) / N}, kernel, run);
+  });
+}
+
+void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows, bool ordered, Run& run) {
+  const auto stream = static_cast<cudaStream_t>(run.stream());
+  check(cudaMemsetAsync(out.raw(), 0, out.format().bytes(), stream));
+  if (!ordered) return for_each<2>(rows.shape(), ScatterAtomically{out, indices, rows}, run);
+  const auto blocks = static_cast<unsigned>(std::min<int64_t>(ceil_div(out.dim(0) * kWarp, kBlock), 512));
+  scatter_in_order<<<blocks, kBlock, 0, stream>>>(out, indices, rows);
+  check(cudaGetLastError());
+}
+
+}  // namespace mini::cuda

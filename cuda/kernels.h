@@ -1,0 +1,13 @@
+// The device's own kernels.
+#pragma once
+
+#include "core/graph/run.h"
+
+namespace mini::cuda {
+
+// Adds bias, if given, to each row, and then takes the ReLU if asked.
+void finish_rows(const Tensor& rows, const Tensor& bias, bool relu, Run& run);
+
+void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows, bool ordered, Run& run);
+
+}  // namespace mini::cuda

@@ -1,0 +1,134 @@
+#include "cuda/tuner.h"
+
+#include <chrono>
+#include <cmath>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "cuda/graph.h"
+#include "cuda/kernels.h"
+
+namespace mini::cuda {
+namespace {
+
+// The best of the first six guesses is mostly within a fifth of the first, and sometimes twice as
+// fast. Engines that are compiled on the spot take half a second each, hence the time limit.
+constexpr int kMostTimed = 12;
+constexpr int kLeastTimed = 2;
+constexpr std::chrono::milliseconds kTimeForOneList{350};
+
+// Lives only while choosing, outside the device's own accounts.
+class Spare {
+ public:
+  void* at_least(int64_t bytes) {
+    if (bytes <= bytes_ && data_) return data_.get();
+    data_.reset();
+    void* data = nullptr;
+    check(cudaMalloc(&data, bytes_ = std::max<int64_t>(bytes, 256)));
+    data_.reset(data);
+    return data;
+  }
+
+ private:
+  Owned<void*, cudaFree> data_;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace
+
+void Tuner::run(const Problem& problem, Run& run) {
+  auto found = chosen_.find(problem.key);
+  if (found == chosen_.end()) found = chosen_.emplace(problem.key, choose(problem, run)).first;
+  const int64_t bytes = found->second.algorithm.workspace;
+  launch(found->second, problem, bytes > 0 ? run.temporary({bytes}, Type::u8).raw() : nullptr, run);
+}
+
+void Tuner::launch(const Choice& choice, const Problem& problem, void* workspace, Run& run) const {
+  choice.algorithm.launch(problem.operands, workspace);
+  if (!choice.fused && (problem.bias || problem.relu)) finish_rows(problem.out, problem.bias, problem.relu, run);
+}
+
+std::optional<Tuner::Choice> Tuner::recall(const Problem& problem) {
+  const std::optional<TuningCache::Entry> entry = cache_.find(problem.key);
+  if (!entry) return std::nullopt;
+  const Candidates list = problem.candidates(entry->fused, std::make_shared<std::string>());
+  std::optional<Algorithm> algorithm = entry->number < list.count ? list.build(entry->number) : std::nullopt;
+  if (!algorithm || algorithm->name != entry->name) return std::nullopt;
+  return Choice{std::move(*algorithm), entry->fused, entry->number};
+}
+
+Tuner::Choice Tuner::choose(const Problem& problem, Run& run) {
+  if (std::optional<Choice> known = numerics_.tune ? recall(problem) : std::nullopt) return *known;
+  const auto refusals = std::make_shared<std::string>();
+  std::optional<Choice> best;
+  std::optional<Choice> oversized;
+  float least = INFINITY;
+  Spare spare;
+  for (const bool fused : {true, false}) {
+    if (fused && !problem.bias) continue;
+    const auto deadline = std::chrono::steady_clock::now() + kTimeForOneList;
+    const Candidates list = problem.candidates(fused, refusals);
+    for (int i = 0, timed = 0; i < list.count && timed < kMostTimed; ++i) {
+      if (timed >= kLeastTimed && std::chrono::steady_clock::now() > deadline) break;
+      std::optional<Algorithm> algorithm = list.build(i);
+      if (!algorithm) continue;
+      Choice choice{std::move(*algorithm), fused, i};
+      const int64_t bytes = choice.algorithm.workspace;
+      if (bytes > kWorkspaceCap) {
+        if (!fused && (!oversized || bytes < oversized->algorithm.workspace)) oversized = choice;
+        continue;
+      }
+      ++timed;
+      if (fused && problem.relu && !passes_nan(choice.algorithm, problem, spare.at_least(bytes))) continue;
+      if (!numerics_.tune) return choice;
+      if (const float time = milliseconds(choice, problem, spare.at_least(bytes), run); time < least) {
+        least = time;
+        best = std::move(choice);
+      }
+    }
+  }
+  if (!best && !oversized) {
+    throw Error({.code = problem.out.count() > INT32_MAX ? Code::size_overflow : Code::config_invalid,
+                 .message = "the library has no algorithm for this " + problem.key,
+                 .help = "try a smaller batch, another --precision, or --device cpu",
+                 .because = refusals->empty() ? "it suggested none" : *refusals});
+  }
+  if (!best) return *oversized;
+  cache_.store(problem.key, {best->fused, best->number, best->algorithm.name});
+  return *best;
+}
+
+// A fused max(x, 0) may turn NaN into 0 and hide a diverging run. Neither library says what its
+// own does, so each algorithm is shown a NaN.
+bool Tuner::passes_nan(const Algorithm& algorithm, const Problem& problem, void* workspace) const {
+  Spare nans;
+  Operands operands = problem.operands;
+  const int64_t bytes = problem.bias.format().bytes();
+  operands.bias = nans.at_least(bytes);
+  check(cudaMemsetAsync(operands.bias, 0xff, bytes, stream_));
+  algorithm.launch(operands, workspace);
+  uint32_t bits = 0;
+  const int size = size_of(problem.out.type());
+  check(cudaMemcpyAsync(&bits, operands.out, size, cudaMemcpyDeviceToHost, stream_));
+  check(cudaStreamSynchronize(stream_));
+  return is_nan(bits_as<float>(bits << (32 - 8 * size)));
+}
+
+// Timed inside a graph, as it will run: launches from the host would swamp a small kernel.
+float Tuner::milliseconds(const Choice& choice, const Problem& problem, void* workspace, Run& run) const {
+  const std::vector<std::vector<int>> chain = {{}, {0}, {1}};
+  launch(choice, problem, workspace, run);
+  const std::unique_ptr<Graph> graph = capture(stream_, chain, [&](int) { launch(choice, problem, workspace, run); });
+  const OwnedEvent start = make_event(cudaEventDefault);
+  const OwnedEvent stop = make_event(cudaEventDefault);
+  graph->launch();
+  check(cudaEventRecord(start.get(), stream_));
+  graph->launch();
+  check(cudaEventRecord(stop.get(), stream_));
+  check(cudaEventSynchronize(stop.get()));
+  float time = 0;
+  check(cudaEventElapsedTime(&time, start.get(), stop.get()));
+  return time;
+}
+
+}  // namespace mini::cuda

@@ -1,0 +1,72 @@
+// Chooses among a library's algorithms for a convolution or a product, and remembers the choice.
+#pragma once
+
+#include <optional>
+
+#include "core/exec/device.h"
+#include "cuda/status.h"
+#include "cuda/tuning_cache.h"
+
+namespace mini::cuda {
+
+// The same whatever memory is free, so that --deterministic picks the same algorithm.
+inline constexpr int64_t kWorkspaceCap = int64_t{256} << 20;
+
+struct Operands {
+  void* a;
+  void* b;
+  void* out;
+  void* bias;
+};
+
+struct Algorithm {
+  std::string name;
+  int64_t workspace = 0;
+  std::function<void(const Operands&, void* workspace)> launch;
+};
+
+// A library's suggestions, best guess first. Building one may fail, and may take a while.
+struct Candidates {
+  int count = 0;
+  std::function<std::optional<Algorithm>(int)> build;
+};
+
+struct Problem {
+  std::string key;  // says all that an algorithm depends on
+  Operands operands;
+  Tensor out;  // with a row for each pixel
+  Tensor bias;
+  bool relu = false;
+
+  // With `fused`, algorithms that also add the bias and take the ReLU. What the library says in
+  // refusing is added to `refusals`.
+  std::function<Candidates(bool fused, std::shared_ptr<std::string> refusals)> candidates;
+};
+
+class Tuner {
+ public:
+  Tuner(cudaStream_t stream, const Numerics& numerics, const std::string& machine)
+      : stream_(stream), numerics_(numerics), cache_(machine) {}
+
+  void run(const Problem& problem, Run& run);
+
+ private:
+  struct Choice {
+    Algorithm algorithm;
+    bool fused = false;
+    int number = 0;
+  };
+
+  Choice choose(const Problem& problem, Run& run);
+  std::optional<Choice> recall(const Problem& problem);
+  void launch(const Choice& choice, const Problem& problem, void* workspace, Run& run) const;
+  bool passes_nan(const Algorithm& algorithm, const Problem& problem, void* workspace) const;
+  float milliseconds(const Choice& choice, const Problem& problem, void* workspace, Run& run) const;
+
+  cudaStream_t stream_;
+  const Numerics& numerics_;
+  TuningCache cache_;
+  std::map<std::string, Choice> chosen_;
+};
+
+}  // namespace mini::cuda

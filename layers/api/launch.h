@@ -1,0 +1,110 @@
+// The launchers that Run declares: each picks the device's loop for a kernel written once.
+#pragma once
+
+#include "core/cpu/loops.h"
+#include "core/graph/kernel.h"
+
+#ifdef __CUDACC__
+#include "cuda/launchers.cuh"
+#endif
+
+namespace mini {
+namespace detail {
+
+// A flat f32 or bf16 tensor whose type is tested at run time. All threads branch the same way, so
+// one kernel serves every mix of types at the speed of memory.
+struct AnyReals {
+  static constexpr int kWidth = 8;
+
+  void* data = nullptr;
+  bool narrow = false;
+
+  AnyReals() = default;
+  explicit AnyReals(const Tensor& tensor) : data(tensor.raw()), narrow(tensor.type() == Type::bf16) {
+    if (!narrow) tensor.require_type(Type::f32);
+  }
+
+  template <int N>
+  MINI_KERNEL Pack<N> load(int64_t i) const {
+    return narrow ? load_pack<N>(static_cast<const Bf16*>(data) + i) : load_pack<N>(static_cast<const float*>(data) + i);
+  }
+
+  template <int N>
+  MINI_KERNEL void store(const Pack<N>& pack, int64_t i) const {
+    narrow ? store_pack(static_cast<Bf16*>(data) + i, pack) : store_pack(static_cast<float*>(data) + i, pack);
+  }
+
+  // Calls body.at<N>(i) over the run of kWidth elements with this number, or what is left of it.
+  template <class Body>
+  MINI_KERNEL static void cover(const Body& body, int64_t run, int64_t count) {
+    if ((run + 1) * kWidth <= count) return body.template at<kWidth>(run * kWidth);
+    for (int64_t i = run * kWidth; i < count; ++i) body.template at<1>(i);
+  }
+};
+
+template <class Function, size_t... I>
+struct MapKernel {
+  Function f;
+  int64_t count;
+  AnyReals out;
+  AnyReals in[sizeof...(I) + 1];
+
+  MINI_KERNEL void operator()(int64_t run) const { AnyReals::cover(*this, run, count); }
+
+  template <int N>
+  MINI_KERNEL void at(int64_t first) const {
+    [[maybe_unused]] const Pack<N> x[] = {in[I].template load<N>(first)..., {}};
+    Pack<N> y;
+    MINI_UNROLL
+    for (int k = 0; k < N; ++k) {
+      if constexpr (std::is_invocable_v<Function, Offset, decltype(x[I][0])...>) {
+        y[k] = f(Offset{first + k}, x[I][k]...);
+      } else {
+        y[k] = f(x[I][k]...);
+      }
+    }
+    out.store(y, first);
+  }
+};
+
+template <class Function, size_t... I>
+MapKernel<Function, I...> map_kernel_for(std::index_sequence<I...>);
+
+}  // namespace detail
+
+template <class Kernel>
+void Run::for_each(const Shape& shape, Kernel kernel) {
+  constexpr int kRank = detail::rank_of<Kernel>();
+  require_rank(shape, kRank);
+  if (shape.count() <= 0) return;
+#ifdef __CUDACC__
+  if (on_gpu()) {
+    detail::require_reachable(*this, kernel);
+    return cuda::for_each<kRank>(shape, kernel, *this);
+  }
+#endif
+  cpu::for_each<kRank>(shape, kernel, miss_slot());
+}
+
+template <class Kernel>
+void Run::reduce(int64_t outputs, int64_t terms, Kernel kernel, Adjacent adjacent) {
+  if (outputs <= 0) return;
+#ifdef __CUDACC__
+  if (on_gpu()) {
+    detail::require_reachable(*this, kernel);
+    return cuda::reduce(outputs, terms, kernel, adjacent, *this);
+  }
+#endif
+  cpu::reduce(outputs, terms, kernel, adjacent, miss_slot());
+}
+
+template <class Function, class... Tensors>
+void Run::map(const Tensor& out, Function f, const Tensors&... in) {
+  using detail::AnyReals;
+  using Kernel = decltype(detail::map_kernel_for<Function>(std::index_sequence_for<Tensors...>{}));
+  (out.require_like(in), ...);
+  (require_reachable(out.raw()), ..., require_reachable(in.raw()));
+  for_each({ceil_div(out.count(), AnyReals::kWidth)}, Kernel{f, out.count(), AnyReals(out), {AnyReals(in)...}});
+}
+
+}  // namespace mini

@@ -1,0 +1,40 @@
+// The public API, and the little more that built-in layers and ops need.
+#pragma once
+
+#include "core/exec/context.h"
+#include "core/graph/registry.h"
+#include "layers/mini.h"
+
+namespace mini {
+
+using detail::AnyReals;
+
+// Turns an offset in memory into a position in Caffe's order, for reports.
+struct CaffeOrder {
+  int64_t channels = 1;
+  int64_t pixels = 1;
+
+  CaffeOrder() = default;
+  explicit CaffeOrder(const Format& format) {
+    if (format.lies_as(Layout::plain)) return;
+    channels = format.shape[1];
+    pixels = format.shape.count(2);
+  }
+
+  MINI_KERNEL int64_t operator()(int64_t offset) const {
+    if (channels == 1) return offset;
+    const int64_t pixel = offset / channels;
+    return (pixel / pixels * channels + offset % channels) * pixels + pixel % pixels;
+  }
+};
+
+struct Identity {
+  MINI_KERNEL float operator()(float x) const { return x; }
+};
+
+struct Constant {
+  float value;
+  MINI_KERNEL float operator()() const { return value; }
+};
+
+}  // namespace mini

@@ -1,0 +1,48 @@
+// Embed: each index picks a row of a table, to which a bias is added.
+#include "layers/dense/bias_gradient.h"
+
+namespace mini {
+namespace {
+
+struct LookUp {
+  View<const float, 1> ids;
+  View<const float, 2> table;
+  View<const float, 1> bias;
+  View<float, 2> out;
+  bool has_bias;
+
+  MINI_KERNEL void operator()(int64_t i, int64_t column) const {
+    out(i, column) = table(ids(i), column) + (has_bias ? bias(column) : 0);
+  }
+};
+
+class Embed : public Layer {
+  void setup(Setup& s) override {
+    const Options o = s.options("embed_param");
+    const Extent rows = o.extent("input_dim");
+    const Extent width = o.extent("num_output");
+    has_bias_ = o.flag("bias_term");
+    const Port ids = s.bottom(0).indices_below(rows);
+    s.top(0, ids.shape() + Shape{width}).sized_by(-1, width);
+    s.param({rows, width}, o.child("weight_filler"));
+    if (has_bias_) s.param({width}, o.child("bias_filler"));
+    s.backward_reads({ids});
+  }
+
+  void forward(Run& r) const override {
+    const Tensor out = r.top(0).reshaped({r.bottom(0).count(), -1});
+    r.for_each(out.shape(), LookUp{r.bottom(0), r.param(0), r.param(has_bias_ ? 1 : 0), out, has_bias_});
+  }
+
+  void backward(Run& r) const override {
+    r.scatter_add(r.param_diff(0), r.bottom(0), r.top_diff(0));
+    if (has_bias_) sum_rows(r, r.top_diff(0).reshaped({r.bottom(0).count(), -1}), r.param_diff(1));
+  }
+
+  bool has_bias_ = true;
+};
+
+MINI_REGISTER_LAYER("Embed", Embed);
+
+}  // namespace
+}  // namespace mini

@@ -1,0 +1,59 @@
+// InnerProduct: y = x w' + b, with the axes of x from `axis` on flattened.
+#include "layers/dense/bias_gradient.h"
+
+namespace mini {
+namespace {
+
+class InnerProduct : public Layer {
+ public:
+  explicit InnerProduct(bool relu = false) : relu_(relu) {}
+
+  void setup(Setup& s) override {
+    const Options o = s.options("inner_product_param");
+    const Extent outputs = o.extent("num_output");
+    transposed_ = o.flag("transpose");
+    has_bias_ = o.flag("bias_term");
+    const Port x = s.bottom(0).any_type();
+    const int axis = x.axis(o, "axis");
+    const int64_t rows = x.shape().count(0, axis);
+    const int64_t inputs = x.shape().count(axis);
+    x.seen_as({rows, inputs});
+    const Port y = s.top(0, x.shape().slice(0, axis) + Shape{outputs}).sized_by(axis, outputs).any_type().seen_as({rows, outputs});
+    const Shape weights = transposed_ ? Shape{inputs, outputs} : Shape{outputs, inputs};
+    const Port w = s.param(weights, o.child("weight_filler")).any_type().f32_gradient();
+    std::optional<Port> bias;
+    std::optional<Port> masked;
+    if (has_bias_) bias = s.param({outputs}, o.child("bias_filler")).any_type().f32_gradient();
+    if (relu_) masked = s.scratch({rows, outputs}).any_type();
+    declare_linear_stages(s, x, w, bias, y, masked, 2.0 * static_cast<double>(rows) * static_cast<double>(weights.count()));
+  }
+
+  void forward(Run& r) const override {
+    r.multiply({.c = r.top(0), .a = r.bottom(0), .b = r.param(0), .transpose_b = !transposed_,
+                .bias = has_bias_ ? r.param(1) : Tensor(), .relu = relu_});
+  }
+
+  void backward(Run& r) const override {
+    if (r.stage() == "bias") return bias_stage(r, r.top_diff(0).dim(1), has_bias_, relu_);
+    const Tensor dy = relu_ ? r.scratch(0) : r.top_diff(0);
+    if (r.stage() == "bottom") {
+      r.multiply({.c = r.bottom_diff(0), .a = dy, .b = r.param(0), .transpose_b = transposed_});
+    } else {
+      const Tensor x = r.bottom(0);
+      r.multiply({.c = r.param_diff(0), .a = transposed_ ? x : dy, .b = transposed_ ? dy : x, .transpose_a = true});
+    }
+  }
+
+ private:
+  bool relu_;
+  bool transposed_ = false;
+  bool has_bias_ = true;
+};
+
+MINI_REGISTER_LAYER("InnerProduct", InnerProduct);
+MINI_REGISTER_FUSION({"InnerProduct", "ReLU"}, [](const auto& chain) {
+  return ends_in_plain_relu(chain) ? std::make_unique<InnerProduct>(true) : nullptr;
+});
+
+}  // namespace
+}  // namespace mini

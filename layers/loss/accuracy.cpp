@@ -1,0 +1,70 @@
+// Accuracy: the share of labels whose score is among the top k, and optionally that for each class.
+#include "layers/loss/classes.h"
+
+namespace mini {
+namespace {
+
+// Counts the classes that beat the label's. As in Caffe 1.0, a tie goes to the higher class.
+struct CountRivals {
+  View<const float, 3> x;
+  View<const float, 1> labels;
+  View<float, 1> hits;
+  IgnoredLabel ignored;
+  float top_k;
+
+  MINI_KERNEL float operator()(int64_t position, int64_t c) const {
+    const float label = labels(position);
+    if (ignored(label)) return 0;
+    const float score = at_position(x, position, c);
+    const float own = at_position(x, position, label);
+    return score > own || (score == own && static_cast<float>(c) > label) ? 1 : 0;
+  }
+  MINI_KERNEL void finish(int64_t position, float rivals) const { hits(position) = rivals < top_k ? 1 : 0; }
+};
+
+struct ShareOfHits {
+  View<const float, 1> hits, labels;
+  View<float, 1> share;
+  IgnoredLabel ignored;
+  bool by_class;
+
+  MINI_KERNEL Tally operator()(int64_t c, int64_t position) const {
+    const float label = labels(position);
+    return ignored(label) || (by_class && label != static_cast<float>(c)) ? Tally{} : Tally{hits(position), 1};
+  }
+  MINI_KERNEL void finish(int64_t c, const Tally& tally) const {
+    share(c) = tally.count > 0 ? static_cast<float>(tally.sum / tally.count) : 0;
+  }
+};
+
+class Accuracy : public Layer {
+  void setup(Setup& s) override {
+    const Options o = s.options("accuracy_param");
+    const Port x = s.bottom(0).finite().no_gradient();
+    const int axis = x.axis(o, "axis");
+    axis_ = ClassAxis(x.shape(), axis);
+    x.seen_as(axis_.shape());
+    declare_labels(s, x, axis, "accuracy_param");
+    ignored_ = ignored_label(o);
+    top_k_ = o.extent("top_k");
+    if (top_k_ > axis_.classes) o.refuse("top_k", cat("top_k is ", top_k_, ", and there are only ", axis_.classes, " classes"), "lower it");
+    s.top(0, {});
+    if (s.top_count() > 1) s.top(1, {axis_.classes});
+  }
+
+  void forward(Run& r) const override {
+    const Tensor hits = r.temporary({axis_.positions()});
+    r.reduce(axis_.positions(), axis_.classes, CountRivals{r.bottom(0), r.bottom(1), hits, ignored_, static_cast<float>(top_k_)}, axis_.adjacent());
+    for (int i = 0; i < r.count(Role::top); ++i) {
+      r.reduce(r.top(i).count(), axis_.positions(), ShareOfHits{hits, r.bottom(1), r.top(i), ignored_, i == 1});
+    }
+  }
+
+  ClassAxis axis_;
+  IgnoredLabel ignored_;
+  int64_t top_k_ = 1;
+};
+MINI_REGISTER_LAYER("Accuracy", Accuracy);
+
+}  // namespace
+}  // namespace mini

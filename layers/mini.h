@@ -1,0 +1,21 @@
+// minitrain's public API. docs/custom-layers.md shows how to write a layer with it.
+#pragma once
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "core/graph/layer.h"
+#include "layers/api/launch.h"
+
+#ifdef __CUDACC__
+#define MINI_TEXT_NOW(...) #__VA_ARGS__
+#define MINI_TEXT(...) MINI_TEXT_NOW(__VA_ARGS__)
+#define MINI_GPU_CODE (::mini::GpuCode{MINI_TEXT(__CUDA_ARCH_LIST__), ::mini::cuda::try_launch})
+#else
+#define MINI_GPU_CODE std::nullopt
+#endif
+
+// MINI_REGISTER_LAYER("Type", Class); and optionally .options(...) before the semicolon.
+#define MINI_REGISTER_LAYER(name, ...)                                                          \
+  MINI_AT_START_UP ::mini::register_layer(                                                      \
+      name, []() -> std::unique_ptr<::mini::Layer> { return std::make_unique<__VA_ARGS__>(); }, \
+      MINI_GPU_CODE)

@@ -1,0 +1,227 @@
+// Pooling: the maximum or the mean of each window. A thread takes a pack of channels of one pixel.
+// Backward gathers from the windows that cover its pixel, so it needs no atomics.
+#include "layers/built_in.h"
+#include "layers/vision/window.h"
+
+namespace mini {
+namespace {
+
+struct Range {
+  int first;
+  int end;
+};
+
+// One spatial axis of the windows.
+struct Axis {
+  int in, out, kernel, stride, pad;
+
+  MINI_KERNEL int start(int o) const { return o * stride - pad; }
+  MINI_KERNEL Range inputs(int o) const { return {greater(start(o), 0), lesser(start(o) + kernel, in)}; }
+
+  // The mean counts padding, but not what hangs over it after rounding up.
+  MINI_KERNEL int counted(int o) const { return greater(lesser(kernel, in + pad - start(o)), 1); }
+
+  MINI_KERNEL Range windows(int i) const {
+    return {i + pad < kernel ? 0 : divide(i + pad - kernel) + 1, lesser(divide(i + pad) + 1, out)};
+  }
+  MINI_KERNEL int divide(int x) const { return stride <= 2 ? x >> (stride - 1) : x / stride; }
+};
+
+// The winner is kept as its place in the window, which for all but huge windows fits a byte.
+template <class T, int N, class Place>
+struct MaxForward {
+  View<const T, 4> x;
+  View<T, 4> y;
+  View<Place, 4> winner;
+  Axis v, h;
+
+  MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t pack) const {
+    const auto oy = static_cast<int>(row);
+    const auto ox = static_cast<int>(column);
+    const Range rows = v.inputs(oy);
+    const Range columns = h.inputs(ox);
+    Pack<N> best;  // a window beyond the image gives 0, where Caffe gives -FLT_MAX
+    Pack<N> place;
+    bool first = true;
+    for (int iy = rows.first; iy < rows.end; ++iy) {
+      for (int ix = columns.first; ix < columns.end; ++ix, first = false) {
+        const Pack<N> value = x.template load<N>(n, iy, ix, pack * N);
+        const auto here = static_cast<float>((iy - v.start(oy)) * h.kernel + ix - h.start(ox));
+        MINI_UNROLL
+        for (int k = 0; k < N; ++k) {
+          const bool wins = first | (value[k] > best[k]) | (value[k] != value[k]);  // NaN wins
+          best[k] = wins ? value[k] : best[k];
+          place[k] = wins ? here : place[k];
+        }
+      }
+    }
+    y.store(best, n, row, column, pack * N);
+    winner.store(place, n, row, column, pack * N);
+  }
+};
+
+template <class T, int N, class Place>
+struct MaxBackward {
+  View<const T, 4> dy;
+  View<const Place, 4> winner;
+  View<T, 4> dx;
+  Axis v, h;
+
+  MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t pack) const {
+    const auto iy = static_cast<int>(row);
+    const auto ix = static_cast<int>(column);
+    const Range rows = v.windows(iy);
+    const Range columns = h.windows(ix);
+    Pack<N> sum;
+    for (int oy = rows.first; oy < rows.end; ++oy) {
+      for (int ox = columns.first; ox < columns.end; ++ox) {
+        const Pack<N> place = winner.template load<N>(n, oy, ox, pack * N);
+        const Pack<N> g = dy.template load<N>(n, oy, ox, pack * N);
+        const auto here = static_cast<float>((iy - v.start(oy)) * h.kernel + ix - h.start(ox));
+        MINI_UNROLL
+        for (int k = 0; k < N; ++k) sum[k] += place[k] == here ? g[k] : 0;
+      }
+    }
+    dx.store(sum, n, row, column, pack * N);
+  }
+};
+
+// Caffe's second top: the winner's position in its image.
+template <class Place>
+struct WriteMask {
+  View<const Place, 4> winner;
+  View<float, 4> mask;
+  Axis v, h;
+
+  MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t row, int64_t column) const {
+    const auto place = static_cast<int>(winner(n, c, row, column));
+    const int64_t iy = v.start(static_cast<int>(row)) + place / h.kernel;
+    const int64_t ix = h.start(static_cast<int>(column)) + place % h.kernel;
+    mask(n, c, row, column) = iy < v.in && ix < h.in ? static_cast<float>(iy * h.in + ix) : -1;
+  }
+};
+
+template <class T, int N>
+struct MeanForward {
+  View<const T, 4> x;
+  View<T, 4> y;
+  Axis v, h;
+
+  MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t pack) const {
+    const auto oy = static_cast<int>(row);
+    const auto ox = static_cast<int>(column);
+    const Range rows = v.inputs(oy);
+    const Range columns = h.inputs(ox);
+    Pack<N> sum;
+    for (int iy = rows.first; iy < rows.end; ++iy) {
+      Pack<N> line;
+      for (int ix = columns.first; ix < columns.end; ++ix) line = line + x.template load<N>(n, iy, ix, pack * N);
+      sum = sum + line;
+    }
+    y.store(sum * (1 / static_cast<float>(v.counted(oy) * h.counted(ox))), n, row, column, pack * N);
+  }
+};
+
+template <class T, int N>
+struct MeanBackward {
+  View<const T, 4> dy;
+  View<T, 4> dx;
+  Axis v, h;
+
+  MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t pack) const {
+    const Range rows = v.windows(static_cast<int>(row));
+    const Range columns = h.windows(static_cast<int>(column));
+    Pack<N> sum;
+    for (int oy = rows.first; oy < rows.end; ++oy) {
+      for (int ox = columns.first; ox < columns.end; ++ox) {
+        sum = sum + dy.template load<N>(n, oy, ox, pack * N) * (1 / static_cast<float>(v.counted(oy) * h.counted(ox)));
+      }
+    }
+    dx.store(sum, n, row, column, pack * N);
+  }
+};
+
+Tensor pixels(const Tensor& t) { return t.as_stored({t.dim(0), t.dim(2), t.dim(3), t.dim(1)}); }
+
+class Pooling : public Layer {
+  void setup(Setup& s) override {
+    const Options o = s.options("pooling_param");
+    o.hint("engine");
+    const std::string method = o.text("pool");
+    if (method == "STOCHASTIC") o.refuse("pool", "stochastic pooling is not supported", "use MAX or AVE");
+    is_max_ = method == "MAX";
+    const Port x = s.bottom(0).rank(4).any_type().channels_last();
+    read_window(o, x);
+    const Shape out = {x.dim(0), x.dim(1), v_.out, h_.out};
+    s.top(0, out).any_type().channels_last();
+    if (!is_max_) return s.backward_reads({});
+    if (s.top_count() > 1) s.top(1, out).no_gradient();
+    s.backward_reads({s.scratch(out).typed(small_window() ? Type::u8 : Type::f32).channels_last()});
+  }
+
+  void read_window(const Options& o, const Port& x) {
+    const bool global = o.flag("global_pooling");
+    const std::vector<int64_t> stride = window_option(o, "stride", "stride", false, 2, 1, 1);
+    const std::vector<int64_t> pad = window_option(o, "pad", "pad", false, 2, 0, 0);
+    if (global && (o.has("kernel_size") || o.has("kernel_h") || stride[0] * stride[1] != 1 || pad[0] + pad[1] != 0)) {
+      o.refuse("global_pooling", "global_pooling is set together with a kernel, stride or pad", "remove one or the other");
+    }
+    const std::vector<int64_t> kernel = global ? x.shape().slice(2).dims() : window_option(o, "kernel_size", "kernel", false, 2, 1, std::nullopt);
+    if (std::max(x.shape()[2], x.shape()[3]) > (1 << 30) || kernel[0] * kernel[1] > (1 << 24)) {
+      throw Error({.code = Code::size_overflow,
+                   .message = cat("pooling takes sides up to 2^30 and windows up to 2^24 pixels, and the bottom is ", x.shape()),
+                   .help = "pool in two layers"});
+    }
+    const bool rounds_up = o.text("round_mode") == "CEIL";
+    for (int a = 0; a < 2; ++a) {
+      if (pad[a] >= kernel[a]) o.refuse("pad", cat("pad is ", pad[a], ", and the kernel ", kernel[a]), "pad must be smaller than the kernel");
+      const int64_t in = x.dim(2 + a);
+      const int64_t reach = in + 2 * pad[a] - kernel[a] + (rounds_up ? stride[a] - 1 : 0);
+      if (reach < 0) {
+        x.mismatch(cat("the kernel spans ", kernel[a], ", and the bottom ", x.shape(), " only ", in + 2 * pad[a], " with its padding"),
+                   "use a smaller kernel_size, global_pooling, or larger inputs");
+      }
+      int64_t out = reach / stride[a] + 1;
+      if (pad[0] + pad[1] > 0 && (out - 1) * stride[a] >= in + pad[a]) --out;
+      const auto narrow = [](int64_t size) { return static_cast<int>(size); };
+      (a == 0 ? v_ : h_) = {narrow(in), narrow(out), narrow(kernel[a]), narrow(stride[a]), narrow(pad[a])};
+    }
+  }
+
+  bool small_window() const { return v_.kernel * h_.kernel <= 256; }
+
+  void forward(Run& r) const override {
+    const Tensor x = pixels(r.bottom(0));
+    const Tensor y = pixels(r.top(0));
+    with_packs(x.type(), x.dim(3), [&]<class T, int N>() {
+      const Shape grid = y.shape().with(3, y.dim(3) / N);
+      if (!is_max_) return r.for_each(grid, MeanForward<T, N>{x, y, v_, h_});
+      const Tensor winner = pixels(r.scratch(0));
+      small_window() ? r.for_each(grid, MaxForward<T, N, uint8_t>{x, y, winner, v_, h_})
+                     : r.for_each(grid, MaxForward<T, N, float>{x, y, winner, v_, h_});
+    });
+    if (r.count(Role::top) == 1) return;
+    small_window() ? r.for_each(r.top(1).shape(), WriteMask<uint8_t>{r.scratch(0), r.top(1), v_, h_})
+                   : r.for_each(r.top(1).shape(), WriteMask<float>{r.scratch(0), r.top(1), v_, h_});
+  }
+
+  void backward(Run& r) const override {
+    const Tensor dy = pixels(r.top_diff(0));
+    const Tensor dx = pixels(r.bottom_diff(0));
+    with_packs(dx.type(), dx.dim(3), [&]<class T, int N>() {
+      const Shape grid = dx.shape().with(3, dx.dim(3) / N);
+      if (!is_max_) return r.for_each(grid, MeanBackward<T, N>{dy, dx, v_, h_});
+      const Tensor winner = pixels(r.scratch(0));
+      small_window() ? r.for_each(grid, MaxBackward<T, N, uint8_t>{dy, winner, dx, v_, h_})
+                     : r.for_each(grid, MaxBackward<T, N, float>{dy, winner, dx, v_, h_});
+    });
+  }
+
+  bool is_max_ = true;
+  Axis v_{}, h_{};
+};
+
+MINI_REGISTER_LAYER("Pooling", Pooling);
+
+}  // namespace
+}  // namespace mini

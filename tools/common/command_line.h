@@ -1,0 +1,51 @@
+// A thin front on CLI11, which is slow to compile, that also takes Caffe's spellings.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace CLI {  // NOLINT(*-identifier-naming)
+class App;
+}
+
+namespace mini {
+
+class CommandLine {
+ public:
+  CommandLine(const std::string& tool, const std::string& purpose, const std::string& examples);
+
+  CommandLine verb(const std::string& name, const std::string& purpose);
+  bool chosen() const;  // of a verb
+  void group(const std::string& title) { group_ = title; }
+
+  // A name without dashes is positional.
+  void flag(const std::string& name, bool& target, const std::string& help);
+  void text(const std::string& name, std::string& target, const std::string& kind, const std::string& help, bool required = false);
+  void texts(const std::string& name, std::vector<std::string>& target, const std::string& kind, const std::string& help, bool required = false);
+  void comma_list(const std::string& name, std::vector<std::string>& target, const std::string& kind, const std::string& help, bool required = false);
+  void choice(const std::string& name, std::string& target, const std::vector<std::string>& choices, const std::string& help);
+  void integer(const std::string& name, std::optional<int64_t>& target, int64_t least, const std::string& help);
+  void real(const std::string& name, std::optional<double>& target, double least, double most, const std::string& help);
+
+  // Throws usage. Returns false if it has answered --help or --version.
+  bool parse(std::vector<std::string> words);
+
+ private:
+  CommandLine(std::shared_ptr<CLI::App> root, CLI::App* app) : root_(std::move(root)), app_(app) {}
+
+  std::shared_ptr<CLI::App> root_;
+  CLI::App* app_;
+  std::string group_ = "Options";
+};
+
+[[noreturn]] void usage_error(const std::string& message, const std::string& help);
+
+using Words = std::vector<std::string>;
+
+// A tool's main(): whatever goes wrong becomes one message, the --error-json file and a status.
+int run_tool(int argc, char** argv, const std::function<int(const Words&)>& body);
+
+}  // namespace mini

@@ -1,0 +1,42 @@
+// The flags that every tool that runs a net shares.
+#pragma once
+
+#include "core/train/job.h"
+#include "core/train/model.h"
+#include "core/train/trace.h"
+#include "tools/common/command_line.h"
+
+namespace mini {
+
+class NetFlags {
+ public:
+  // Call it after the tool's own flags. `phase` is the default of --phase, or "" for no such flag.
+  void add_to(CommandLine& line, const std::string& phase);
+  void add_trace_to(CommandLine& line);
+
+  // These load the plugins first.
+  Settings settings() const;
+  JobRequest job(const std::string& solver, const Words& weights, const std::string& snapshot) const;
+  std::unique_ptr<Model> model(const std::string& prototxt, const Words& weights, std::map<std::string, Shape> input_shapes = {},
+                               bool tune = true) const;
+
+  std::unique_ptr<Trace> trace() const;  // null without --trace
+
+ private:
+  std::string device_ = "auto";
+  std::string gpu_;
+  std::string mode_ = "release";
+  std::string precision_;
+  std::string phase_;
+  bool deterministic_ = false;
+  bool no_fuse_ = false;
+  bool separate_buffers_ = false;
+  std::optional<int64_t> seed_;
+  std::optional<int64_t> level_;
+  Words stages_;
+  Words plugins_;
+  std::string trace_;
+  std::optional<int64_t> trace_iterations_;
+};
+
+}  // namespace mini

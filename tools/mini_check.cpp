@@ -1,0 +1,129 @@
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "core/base/files.h"
+#include "core/base/text.h"
+#include "core/check/data_scan.h"
+#include "core/check/memory_report.h"
+#include "core/train/summary.h"
+#include "tools/common/net_flags.h"
+
+namespace mini {
+namespace {
+
+struct Wishes {
+  std::string shapes;
+  bool scan_data = false;
+  bool show_plan = false;
+};
+
+void print(const std::vector<std::string>& lines, const char* prefix = "") {
+  for (const std::string& line : lines) fmt::print("{}{}\n", prefix, line);
+}
+
+void write_shapes(const std::string& path, const Net& net) {
+  nlohmann::json json = nlohmann::json::object();
+  for (const auto& [name, id] : net.blobs) json[name] = net.values[id].shape.dims();
+  write_file(path, json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n');
+}
+
+// The memory is held against a device only when the command line names one.
+void check_nets(const std::vector<const Net*>& nets, const std::vector<PlanRequest>& requests, const Settings& settings, const Wishes& wishes) {
+  std::deque<Plan> plans;
+  std::vector<PlannedNet> planned;
+  for (size_t i = 0; i < nets.size(); ++i) {
+    const Plan& plan = plans.emplace_back(make_plan(*nets[i], requests[i]));
+    planned.push_back({nets[i], &plan});
+    fmt::print("{}\n", headline(*nets[i], plan));
+    print(layer_table(*nets[i]));
+    fmt::print("{}\n", wishes.show_plan ? plan.str() : "");
+  }
+  fmt::print("Memory: {}, and the libraries' workspace\n", byte_size(static_cast<double>(memory_needed(planned))));
+  if (!wishes.shapes.empty()) write_shapes(wishes.shapes, *nets[0]);
+  if (settings.device != DeviceChoice::automatic) {
+    const Session session(settings);
+    require_memory(planned, session.device().free_bytes(), session.device().name());
+  }
+  std::vector<Report> problems;
+  for (size_t i = 0; i < nets.size() && wishes.scan_data; ++i) {
+    const DataScan scan = scan_data(*nets[i], requests[i].update ? requests[i].update->iter_size : 1);
+    print(scan.lines);
+    problems.insert(problems.end(), scan.problems.begin(), scan.problems.end());
+  }
+  throw_if_any(problems);
+}
+
+void check_machine(Settings settings) {
+  const Session host({.device = DeviceChoice::cpu});
+  fmt::print("CPU: fits this build ({}), {} free\n", MINI_CPU_ARCH, byte_size(static_cast<double>(host.device().free_bytes())));
+  if (settings.device == DeviceChoice::cpu) return;
+  int count = 0;
+  try {
+    count = gpu_backend().count();
+  } catch (const Error& error) {
+    if (error.code != Code::no_device || settings.device == DeviceChoice::gpu) throw;
+    fmt::print("GPU: none, since {}\n", error.message);
+  }
+  const std::optional<int> only = settings.gpu;
+  for (int i = 0; i < (only ? 1 : count); ++i) {
+    settings.device = DeviceChoice::gpu;
+    settings.gpu = only.value_or(i);
+    const Session session(settings);
+    const Device& gpu = session.device();
+    fmt::print("{}: fits this build, {} free; {}\n", gpu.name(), byte_size(static_cast<double>(gpu.free_bytes())), gpu.versions());
+  }
+}
+
+int check(const Words& words) {
+  CommandLine line("mini_check", "Finds every problem that it can without training. With no file, it checks the machine.",
+                   "  mini_check --solver solver.prototxt --scan-data\n"
+                   "  mini_check --model deploy.prototxt --weights net.caffemodel\n"
+                   "  mini_check --device gpu\n");
+  std::string solver_file;
+  std::string prototxt;
+  Words weights;
+  std::string snapshot;
+  Wishes wishes;
+  NetFlags flags;
+  line.text("--solver", solver_file, "FILE", "Check a solver and its nets");
+  line.text("--model", prototxt, "FILE", "Or one phase of a net");
+  line.comma_list("--weights", weights, "A,B", "Check that these .caffemodel files fit");
+  line.text("--snapshot", snapshot, "FILE", "Check that this .solverstate fits");
+  line.flag("--scan-data", wishes.scan_data, "Read whole datasets: list bad records, and count the labels");
+  line.text("--shapes", wishes.shapes, "FILE", "Write the shape of each blob as JSON");
+  line.flag("--plan", wishes.show_plan, "Print the steps that would run");
+  flags.add_to(line, "TEST");
+  if (!line.parse(words)) return 0;
+  if (!solver_file.empty() && !prototxt.empty()) usage_error("both --solver and --model are given", "give one of the two");
+  if (solver_file.empty() && !snapshot.empty()) usage_error("--snapshot is given without --solver", "add the solver that wrote it");
+
+  if (!solver_file.empty()) {
+    const Job job(flags.job(solver_file, weights, snapshot));
+    std::vector<const Net*> nets;
+    std::vector<PlanRequest> requests;
+    for (const Net& net : job.nets) {
+      requests.push_back(job.plan_request(static_cast<int>(nets.size())));
+      nets.push_back(&net);
+    }
+    print(job.notes);
+    print(job.warnings, "Warning: ");
+    check_nets(nets, requests, flags.settings(), wishes);
+  } else if (!prototxt.empty()) {
+    const std::unique_ptr<Model> model = flags.model(prototxt, weights);
+    model->request.backward = model->request.keep_diffs = model->net().phase == Phase::train;
+    if (!weights.empty()) print(model->loading().describe());
+    check_nets({&model->net()}, {model->request}, flags.settings(), wishes);
+  } else if (wishes.scan_data || wishes.show_plan || !wishes.shapes.empty() || !weights.empty()) {
+    usage_error("there is no net to check", "add --solver or --model");
+  } else {
+    check_machine(flags.settings());
+  }
+  fmt::print("No problem found\n");
+  return 0;
+}
+
+}  // namespace
+}  // namespace mini
+
+int main(int argc, char** argv) { return mini::run_tool(argc, argv, mini::check); }
