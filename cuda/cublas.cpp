@@ -1,5 +1,7 @@
 #include <cublasLt.h>
 
+#include <algorithm>
+
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "cuda/libraries.h"
@@ -13,10 +15,12 @@ using cuda::check;
 void check(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   check(cudaPeekAtLastError());
-  throw Error({.code = status == CUBLAS_STATUS_ALLOC_FAILED ? Code::out_of_memory : Code::device_fault,
-               .message = cat("cuBLAS failed: ", cublasLtGetStatusString(status), " (", cublasLtGetStatusName(status), ')'),
-               .help = "check the GPU's free memory and run mini_check; then try --mode debug",
-               .because = describe(read_versions())});
+  throw Error(
+      {.code = status == CUBLAS_STATUS_ALLOC_FAILED ? Code::out_of_memory : Code::device_fault,
+       .message = cat("cuBLAS failed: ", cublasLtGetStatusString(status), " (",
+                      cublasLtGetStatusName(status), ')'),
+       .help = "check the GPU's free memory and run mini_check; then try --mode debug",
+       .because = describe(read_versions())});
 }
 
 using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
@@ -24,19 +28,23 @@ using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 // cuBLAS is column-major, so it sees each of our matrices transposed, and computes c' = b' a'.
 Layout layout_of(const Tensor& matrix) {
   cublasLtMatrixLayout_t layout = nullptr;
-  check(cublasLtMatrixLayoutCreate(&layout, matrix.type() == Type::bf16 ? CUDA_R_16BF : CUDA_R_32F, matrix.dim(1), matrix.dim(0), matrix.dim(1)));
+  check(cublasLtMatrixLayoutCreate(&layout, matrix.type() == Type::bf16 ? CUDA_R_16BF : CUDA_R_32F,
+                                   matrix.dim(1), matrix.dim(0), matrix.dim(1)));
   return Layout(layout);
 }
 
 struct Description {
-  Description(const Product& p, bool fused, bool tf32) : a(layout_of(p.a)), b(layout_of(p.b)), c(layout_of(p.c)) {
+  Description(const Product& p, bool fused, bool tf32)
+      : a(layout_of(p.a)), b(layout_of(p.b)), c(layout_of(p.c)) {
     cublasLtMatmulDesc_t made = nullptr;
-    check(cublasLtMatmulDescCreate(&made, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    check(cublasLtMatmulDescCreate(&made, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+                                   CUDA_R_32F));
     operation.reset(made);
     set(CUBLASLT_MATMUL_DESC_TRANSA, p.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_TRANSB, p.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (!fused) return;
-    set(CUBLASLT_MATMUL_DESC_EPILOGUE, p.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS);
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE,
+        p.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS);
     set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, p.bias.raw());
   }
 
@@ -49,35 +57,43 @@ struct Description {
   Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
 };
 
-std::vector<cublasLtMatmulHeuristicResult_t> ask(cublasLtHandle_t handle, const Description& d, std::string& refusals) {
+std::vector<cublasLtMatmulHeuristicResult_t> ask(cublasLtHandle_t handle, const Description& d,
+                                                 std::string& refusals) {
   cublasLtMatmulPreference_t made = nullptr;
   check(cublasLtMatmulPreferenceCreate(&made));
   const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> preference(made);
   const uint64_t workspace = 32 << 20;  // what NVIDIA advises for Hopper
-  check(cublasLtMatmulPreferenceSetAttribute(made, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace, sizeof(workspace)));
+  check(cublasLtMatmulPreferenceSetAttribute(made, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                                             &workspace, sizeof(workspace)));
   // Split sums are then added in f32 and in a fixed order.
   const uint32_t reduction = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
-  check(cublasLtMatmulPreferenceSetAttribute(made, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reduction, sizeof(reduction)));
+  check(cublasLtMatmulPreferenceSetAttribute(made, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                                             &reduction, sizeof(reduction)));
   std::vector<cublasLtMatmulHeuristicResult_t> found(12);
   int count = 0;
-  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(handle, d.operation.get(), d.b.get(), d.a.get(), d.c.get(), d.c.get(), made,
-                                                               static_cast<int>(found.size()), found.data(), &count);
-  if (status != CUBLAS_STATUS_SUCCESS) refusals = cat("cuBLAS says: ", cublasLtGetStatusString(status));
+  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+      handle, d.operation.get(), d.b.get(), d.a.get(), d.c.get(), d.c.get(), made,
+      static_cast<int>(found.size()), found.data(), &count);
+  if (status != CUBLAS_STATUS_SUCCESS)
+    refusals = cat("cuBLAS says: ", cublasLtGetStatusString(status));
   found.resize(status == CUBLAS_STATUS_SUCCESS ? count : 0);
   return found;
 }
 
 std::string name_of(const cublasLtMatmulAlgo_t& algorithm) {
   std::string name = "algorithm";
-  for (const auto attribute : {CUBLASLT_ALGO_CONFIG_ID, CUBLASLT_ALGO_CONFIG_TILE_ID, CUBLASLT_ALGO_CONFIG_SPLITK_NUM}) {
+  for (const auto attribute :
+       {CUBLASLT_ALGO_CONFIG_ID, CUBLASLT_ALGO_CONFIG_TILE_ID, CUBLASLT_ALGO_CONFIG_SPLITK_NUM}) {
     int32_t value = 0;
-    check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, attribute, &value, sizeof(value), nullptr));
+    check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, attribute, &value, sizeof(value),
+                                               nullptr));
     name += cat(' ', value);
   }
   return name;
 }
 
-Candidates suggest(cublasLtHandle_t handle, cudaStream_t stream, const std::shared_ptr<Description>& d, bool fused, std::string& refusals) {
+Candidates suggest(cublasLtHandle_t handle, cudaStream_t stream,
+                   const std::shared_ptr<Description>& d, bool fused, std::string& refusals) {
   const std::vector<cublasLtMatmulHeuristicResult_t> found = ask(handle, *d, refusals);
   const auto build = [=](int i) -> std::optional<Algorithm> {
     const cublasLtMatmulHeuristicResult_t guess = found[i];
@@ -85,8 +101,9 @@ Candidates suggest(cublasLtHandle_t handle, cudaStream_t stream, const std::shar
       const float one = 1;
       const float zero = 0;
       if (fused) d->set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias);
-      check(cublasLtMatmul(handle, d->operation.get(), &one, operands.b, d->b.get(), operands.a, d->a.get(), &zero, operands.out, d->c.get(),
-                           operands.out, d->c.get(), &guess.algo, workspace, guess.workspaceSize, stream));
+      check(cublasLtMatmul(handle, d->operation.get(), &one, operands.b, d->b.get(), operands.a,
+                           d->a.get(), &zero, operands.out, d->c.get(), operands.out, d->c.get(),
+                           &guess.algo, workspace, guess.workspaceSize, stream));
     };
     return Algorithm{name_of(guess.algo), static_cast<int64_t>(guess.workspaceSize), launch};
   };
@@ -102,14 +119,18 @@ Problem Cublas::problem(const Product& p) {
     handle_.reset(handle, cublasLtDestroy);
   }
   const bool tf32 = p.a.type() == Type::f32 && numerics_.tf32;
-  return {.key = cat(tf32 ? "tf32 " : "", "product", p.bias ? " + bias" : "", p.relu ? " + ReLU" : "", ": ", p.a.format().str(),
-                     p.transpose_a ? " transposed" : "", " times ", p.b.format().str(), p.transpose_b ? " transposed" : "", " to ", p.c.format().str()),
+  return {.key = cat(tf32 ? "tf32 " : "", "product", p.bias ? " + bias" : "",
+                     p.relu ? " + ReLU" : "", ": ", p.a.format().str(),
+                     p.transpose_a ? " transposed" : "", " times ", p.b.format().str(),
+                     p.transpose_b ? " transposed" : "", " to ", p.c.format().str()),
           .operands = {p.a.raw(), p.b.raw(), p.c.raw(), p.bias.raw()},
           .out = p.c,
           .bias = p.bias,
           .relu = p.relu,
+          .largest = std::max({p.a.count(), p.b.count(), p.c.count()}),
           .candidates = [this, &p, tf32](bool fused, const std::shared_ptr<std::string>& refusals) {
-            return suggest(handle_.get(), stream_, std::make_shared<Description>(p, fused, tf32), fused, *refusals);
+            return suggest(handle_.get(), stream_, std::make_shared<Description>(p, fused, tf32),
+                           fused, *refusals);
           }};
 }
 

@@ -30,25 +30,39 @@ class GraphMaker {
 
   std::shared_ptr<fe::graph::Graph> make(bool fused) const {
     auto graph = std::make_shared<fe::graph::Graph>();
-    graph->set_io_data_type(c_.x.type() == Type::bf16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::FLOAT)
+    graph
+        ->set_io_data_type(c_.x.type() == Type::bf16 ? fe::DataType_t::BFLOAT16
+                                                     : fe::DataType_t::FLOAT)
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
     const Format x = format(s_.batch, s_.in_channels, s_.in);
     const Format w = format(s_.out_channels, s_.in_channels / s_.groups, s_.kernel);
     const Format y = format(s_.batch, s_.out_channels, s_.out);
     const auto input = [&](const Format& f, Uid uid) {
-      return graph->tensor(fe::graph::Tensor_attributes().set_dim(f.shape.dims()).set_stride(strides(f)).set_uid(uid));
+      return graph->tensor(fe::graph::Tensor_attributes()
+                               .set_dim(f.shape.dims())
+                               .set_stride(strides(f))
+                               .set_uid(uid));
     };
 
     std::shared_ptr<fe::graph::Tensor_attributes> out;
-    if (c_.result == Result::y) out = graph->conv_fprop(input(x, kFirst), input(w, kSecond), attributes<fe::graph::Conv_fprop_attributes>());
-    if (c_.result == Result::x) out = graph->conv_dgrad(input(y, kFirst), input(w, kSecond), attributes<fe::graph::Conv_dgrad_attributes>());
-    if (c_.result == Result::w) out = graph->conv_wgrad(input(y, kFirst), input(x, kSecond), attributes<fe::graph::Conv_wgrad_attributes>());
+    if (c_.result == Result::y)
+      out = graph->conv_fprop(input(x, kFirst), input(w, kSecond),
+                              attributes<fe::graph::Conv_fprop_attributes>());
+    if (c_.result == Result::x)
+      out = graph->conv_dgrad(input(y, kFirst), input(w, kSecond),
+                              attributes<fe::graph::Conv_dgrad_attributes>());
+    if (c_.result == Result::w)
+      out = graph->conv_wgrad(input(y, kFirst), input(x, kSecond),
+                              attributes<fe::graph::Conv_wgrad_attributes>());
     const Format& result = c_.result == Result::y ? y : c_.result == Result::x ? x : w;
     out->set_dim(result.shape.dims()).set_stride(strides(result));
     if (fused) {
-      const auto pointwise = [](fe::PointwiseMode_t mode) { return fe::graph::Pointwise_attributes().set_mode(mode); };
-      out = graph->pointwise(out, input(format(1, s_.out_channels, {1, 1, 1}), kBias), pointwise(fe::PointwiseMode_t::ADD));
+      const auto pointwise = [](fe::PointwiseMode_t mode) {
+        return fe::graph::Pointwise_attributes().set_mode(mode);
+      };
+      out = graph->pointwise(out, input(format(1, s_.out_channels, {1, 1, 1}), kBias),
+                             pointwise(fe::PointwiseMode_t::ADD));
       if (c_.relu) out = graph->pointwise(out, pointwise(fe::PointwiseMode_t::RELU_FWD));
     }
     out->set_output(true).set_dim(result.shape.dims()).set_stride(strides(result)).set_uid(kOut);
@@ -56,7 +70,9 @@ class GraphMaker {
   }
 
  private:
-  std::vector<int64_t> spatial(const ConvShape::Axes& axes) const { return {axes.begin() + (flat_ ? 1 : 0), axes.end()}; }
+  std::vector<int64_t> spatial(const ConvShape::Axes& axes) const {
+    return {axes.begin() + (flat_ ? 1 : 0), axes.end()};
+  }
 
   Format format(int64_t outer, int64_t channels, const ConvShape::Axes& axes) const {
     return {Shape{outer, channels} + Shape(spatial(axes))};
@@ -65,13 +81,17 @@ class GraphMaker {
   // cuDNN tells the layout from the strides, even those of an axis of size 1.
   static std::vector<int64_t> strides(const Format& f) {
     std::vector<int64_t> all = {f.shape.count(1), 1};
-    for (int axis = 2; axis < f.shape.rank(); ++axis) all.push_back(f.shape.count(axis + 1) * f.shape[1]);
+    for (int axis = 2; axis < f.shape.rank(); ++axis)
+      all.push_back(f.shape.count(axis + 1) * f.shape[1]);
     return all;
   }
 
   template <class Attributes>
   Attributes attributes() const {
-    return Attributes().set_padding(spatial(s_.pad)).set_stride(spatial(s_.stride)).set_dilation(spatial(s_.dilation));
+    return Attributes()
+        .set_padding(spatial(s_.pad))
+        .set_stride(spatial(s_.stride))
+        .set_dilation(spatial(s_.dilation));
   }
 
   const Convolution& c_;
@@ -84,10 +104,13 @@ bool accepted(fe::error_t status, std::string& refusals) {
   return status.is_good();
 }
 
-Candidates suggest(cudnnHandle_t handle, const std::shared_ptr<fe::graph::Graph>& graph, const Numerics& numerics, bool exact_f32,
+Candidates suggest(cudnnHandle_t handle, const std::shared_ptr<fe::graph::Graph>& graph,
+                   const Numerics& numerics, bool exact_f32,
                    const std::shared_ptr<std::string>& refusals) {
-  if (!accepted(graph->validate(), *refusals) || !accepted(graph->build_operation_graph(handle), *refusals) ||
-      !accepted(graph->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}), *refusals)) {
+  if (!accepted(graph->validate(), *refusals) ||
+      !accepted(graph->build_operation_graph(handle), *refusals) ||
+      !accepted(graph->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}),
+                *refusals)) {
     return {};
   }
   std::vector<fe::NumericalNote_t> barred = {fe::NumericalNote_t::DOWN_CONVERT_INPUTS};
@@ -100,7 +123,10 @@ Candidates suggest(cudnnHandle_t handle, const std::shared_ptr<fe::graph::Graph>
     Algorithm algorithm{.workspace = graph->get_workspace_size_plan_at_index(i)};
     if (!accepted(graph->get_plan_name_at_index(i, algorithm.name), *refusals)) return std::nullopt;
     algorithm.launch = [=](const Operands& operands, void* workspace) {
-      std::unordered_map<int64_t, void*> pointers = {{kFirst, operands.a}, {kSecond, operands.b}, {kOut, operands.out}, {kBias, operands.bias}};
+      std::unordered_map<int64_t, void*> pointers = {{kFirst, operands.a},
+                                                     {kSecond, operands.b},
+                                                     {kOut, operands.out},
+                                                     {kBias, operands.bias}};
       fe::error_t status = graph->execute_plan_at_index(handle, pointers, workspace, i);
       if (status.is_bad()) fail(status.get_message());
     };
@@ -123,14 +149,21 @@ Problem Cudnn::problem(const Convolution& c) {
   }
   const bool exact_f32 = c.x.type() == Type::f32 && !numerics_.tf32;
   const char* type = c.x.type() == Type::bf16 ? "bf16" : exact_f32 ? "fp32" : "tf32";
-  const char* what = c.result == Result::y ? "convolution" : c.result == Result::x ? "data gradient" : "weight gradient";
-  return {.key = cat(type, ' ', what, c.bias ? " + bias" : "", c.relu ? " + ReLU" : "", ": ", c.shape.str()),
-          .operands = {(c.result == Result::y ? c.x : c.y).raw(), (c.result == Result::w ? c.x : c.w).raw(), c.output().raw(), c.bias.raw()},
+  const char* what = c.result == Result::y   ? "convolution"
+                     : c.result == Result::x ? "data gradient"
+                                             : "weight gradient";
+  return {.key = cat(type, ' ', what, c.bias ? " + bias" : "", c.relu ? " + ReLU" : "", ": ",
+                     c.shape.str()),
+          .operands = {(c.result == Result::y ? c.x : c.y).raw(),
+                       (c.result == Result::w ? c.x : c.w).raw(), c.output().raw(), c.bias.raw()},
           .out = c.output().as_stored({-1, c.result == Result::y ? c.shape.out_channels : 1}),
           .bias = c.bias,
           .relu = c.relu,
-          .candidates = [this, &c, exact_f32](bool fused, const std::shared_ptr<std::string>& refusals) {
-            return suggest(handle_.get(), GraphMaker(c).make(fused), numerics_, exact_f32, refusals);
+          .largest = std::max({c.x.count(), c.w.count(), c.y.count()}),
+          .candidates = [this, &c, exact_f32](bool fused,
+                                              const std::shared_ptr<std::string>& refusals) {
+            return suggest(handle_.get(), GraphMaker(c).make(fused), numerics_, exact_f32,
+                           refusals);
           }};
 }
 

@@ -55,8 +55,10 @@ class GpuDevice : public Device {
   std::string foreign_home(const void* pointer) const override {
     cudaPointerAttributes found{};
     check(cudaPointerGetAttributes(&found, pointer));
-    const std::optional<int> gpu = found.type == cudaMemoryTypeDevice ? std::optional(found.device) : std::nullopt;
-    return foreign_place({.pageable = found.type == cudaMemoryTypeUnregistered, .gpu = gpu}, ordinal_);
+    const std::optional<int> gpu =
+        found.type == cudaMemoryTypeDevice ? std::optional(found.device) : std::nullopt;
+    return foreign_place({.pageable = found.type == cudaMemoryTypeUnregistered, .gpu = gpu},
+                         ordinal_);
   }
 
   void copy(void* to, const void* from, int64_t bytes) override {
@@ -84,16 +86,22 @@ class GpuDevice : public Device {
 
   std::unique_ptr<Event> make_event() override { return std::make_unique<GpuEvent>(stream_.get()); }
 
-  std::unique_ptr<Graph> capture(const std::vector<std::vector<int>>& after, const std::function<void(int)>& enqueue) override {
+  std::unique_ptr<Graph> capture(const std::vector<std::vector<int>>& after,
+                                 const std::function<void(int)>& enqueue) override {
     return cuda::capture(stream_.get(), after, enqueue);
   }
 
   void begin_range(const std::string& name) override { nvtxRangePushA(name.c_str()); }
   void end_range() override { nvtxRangePop(); }
 
-  void convolve(const Convolution& convolution, Run& run) override { tuner_.run(cudnn_.problem(convolution), run); }
-  void multiply(const Product& product, Run& run) override { tuner_.run(cublas_.problem(product), run); }
-  void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows, Run& run) override {
+  void convolve(const Convolution& convolution, Run& run) override {
+    tuner_.run(cudnn_.problem(convolution), run);
+  }
+  void multiply(const Product& product, Run& run) override {
+    tuner_.run(cublas_.problem(product), run);
+  }
+  void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows,
+                   Run& run) override {
     cuda::scatter_add(out, indices, rows, numerics.deterministic, run);
   }
 
@@ -119,7 +127,8 @@ class GpuDevice : public Device {
 };
 
 [[maybe_unused]] const GpuBackend& kRegistered = gpu_backend() = {
-    count_devices, [](int ordinal) -> std::unique_ptr<Device> { return std::make_unique<GpuDevice>(ordinal); }};
+    count_devices,
+    [](int ordinal) -> std::unique_ptr<Device> { return std::make_unique<GpuDevice>(ordinal); }};
 
 }  // namespace
 }  // namespace mini::cuda

@@ -20,7 +20,8 @@ class Capture {
   Capture& operator=(const Capture&) = delete;
   ~Capture() {
     cudaGraph_t abandoned = nullptr;
-    if (stream_ != nullptr && cudaStreamEndCapture(stream_, &abandoned) == cudaSuccess) cudaGraphDestroy(abandoned);
+    if (stream_ != nullptr && cudaStreamEndCapture(stream_, &abandoned) == cudaSuccess)
+      cudaGraphDestroy(abandoned);
     cudaGetLastError();
   }
 
@@ -28,9 +29,11 @@ class Capture {
     std::sort(nodes.begin(), nodes.end());
     nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
 #if CUDART_VERSION >= 13000
-    check(cudaStreamUpdateCaptureDependencies(stream_, nodes.data(), nullptr, nodes.size(), cudaStreamSetCaptureDependencies));
+    check(cudaStreamUpdateCaptureDependencies(stream_, nodes.data(), nullptr, nodes.size(),
+                                              cudaStreamSetCaptureDependencies));
 #else
-    check(cudaStreamUpdateCaptureDependencies(stream_, nodes.data(), nodes.size(), cudaStreamSetCaptureDependencies));
+    check(cudaStreamUpdateCaptureDependencies(stream_, nodes.data(), nodes.size(),
+                                              cudaStreamSetCaptureDependencies));
 #endif
   }
 
@@ -83,7 +86,8 @@ std::unique_ptr<Graph> capture(cudaStream_t stream, const std::vector<std::vecto
   Nodes all;
   for (const std::vector<int>& earlier : after) {
     Nodes start;
-    for (const int step : earlier) start.insert(start.end(), tails[step].begin(), tails[step].end());
+    for (const int step : earlier)
+      start.insert(start.end(), tails[step].begin(), tails[step].end());
     capture.continue_from(start);
     enqueue(static_cast<int>(tails.size()));
     tails.push_back(capture.tails());

@@ -31,7 +31,8 @@ struct ScatterAtomically {
 
 // Each warp owns the rows whose number is its own modulo the warps. It looks through the indices 32
 // at a time, and adds the rows that are its own in order.
-__global__ void scatter_in_order(View<float, 2> out, View<const float, 1> indices, View<const float, 2> rows) {
+__global__ void scatter_in_order(View<float, 2> out, View<const float, 1> indices,
+                                 View<const float, 2> rows) {
   const int lane = threadIdx.x % kWarp;
   const unsigned warp = (blockIdx.x * blockDim.x + threadIdx.x) / kWarp;
   const unsigned warps = gridDim.x * blockDim.x / kWarp;
@@ -42,7 +43,8 @@ __global__ void scatter_in_order(View<float, 2> out, View<const float, 1> indice
     for (; mine != 0; mine &= mine - 1) {
       const int source = __ffs(mine) - 1;
       const float row = __shfl_sync(~0U, index, source);
-      for (int64_t column = lane; column < out.dim(1); column += kWarp) out(row, column) += rows(first + source, column);
+      for (int64_t column = lane; column < out.dim(1); column += kWarp)
+        out(row, column) += rows(first + source, column);
     }
   }
 }
@@ -51,16 +53,19 @@ __global__ void scatter_in_order(View<float, 2> out, View<const float, 1> indice
 
 void finish_rows(const Tensor& rows, const Tensor& bias, bool relu, Run& run) {
   with_packs(rows.type(), rows.dim(1), [&]<class T, int N>() {
-    const FinishRows<T, N> kernel{rows, bias ? View<const T, 1>(bias) : View<const T, 1>(), static_cast<bool>(bias), relu};
+    const FinishRows<T, N> kernel{rows, bias ? View<const T, 1>(bias) : View<const T, 1>(),
+                                  static_cast<bool>(bias), relu};
     for_each<2>({rows.dim(0), rows.dim(1) / N}, kernel, run);
   });
 }
 
-void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows, bool ordered, Run& run) {
+void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows, bool ordered,
+                 Run& run) {
   const auto stream = static_cast<cudaStream_t>(run.stream());
   check(cudaMemsetAsync(out.raw(), 0, out.format().bytes(), stream));
   if (!ordered) return for_each<2>(rows.shape(), ScatterAtomically{out, indices, rows}, run);
-  const auto blocks = static_cast<unsigned>(std::min<int64_t>(ceil_div(out.dim(0) * kWarp, kBlock), 512));
+  const auto blocks =
+      static_cast<unsigned>(std::min<int64_t>(ceil_div(out.dim(0) * kWarp, kBlock), 512));
   scatter_in_order<<<blocks, kBlock, 0, stream>>>(out, indices, rows);
   check(cudaGetLastError());
 }

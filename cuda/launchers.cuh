@@ -57,7 +57,8 @@ struct Grid {
 // A miss is noted in a register and reported when the thread ends. Reporting on the spot costs
 // memory-bound kernels 5 to 15%.
 template <class Kernel, int Rank>
-__global__ void __launch_bounds__(kBlock) for_each_kernel(Kernel kernel, Grid<Rank> grid, uint64_t* miss_slot) {
+__global__ void __launch_bounds__(kBlock)
+    for_each_kernel(Kernel kernel, Grid<Rank> grid, uint64_t* miss_slot) {
   const int64_t i = int64_t{blockIdx.x} * kBlock + threadIdx.x;
   if (i >= grid.total) return;
   uint64_t miss = kNoFault;
@@ -71,7 +72,8 @@ __global__ void __launch_bounds__(kBlock) for_each_kernel(Kernel kernel, Grid<Ra
 template <int Rank, class Kernel>
 void for_each(const Shape& shape, const Kernel& kernel, Run& run) {
   const auto blocks = static_cast<unsigned>(ceil_div(shape.count(), kBlock));
-  for_each_kernel<<<blocks, kBlock, 0, static_cast<cudaStream_t>(run.stream())>>>(kernel, Grid<Rank>(shape), run.miss_slot());
+  for_each_kernel<<<blocks, kBlock, 0, static_cast<cudaStream_t>(run.stream())>>>(
+      kernel, Grid<Rank>(shape), run.miss_slot());
   check(cudaGetLastError());
 }
 
@@ -90,22 +92,28 @@ struct Tree {
     constexpr int64_t kTermsForAThread = 8;
     const int64_t useful = std::clamp<int64_t>(ceil_div(terms, 2), 1, kBlock);
     if (outputs_adjacent) {
-      across = static_cast<int>(ceil_div(outputs, ceil_div(outputs, std::max<int64_t>(widest, kBlock / useful))));
+      across = static_cast<int>(
+          ceil_div(outputs, ceil_div(outputs, std::max<int64_t>(widest, kBlock / useful))));
       along = kBlock / across;
     } else {
       for (along = 1; along < useful;) along *= 2;
       across = kBlock / along;
     }
-    const int64_t wanted = terms <= 4 * kTermsForAThread * along ? 1 : ceil_div(terms, along * kTermsForAThread);
-    splits = static_cast<int>(std::clamp<int64_t>(most_blocks / ceil_div(outputs, across), 1, wanted));
+    const int64_t wanted =
+        terms <= 4 * kTermsForAThread * along ? 1 : ceil_div(terms, along * kTermsForAThread);
+    splits =
+        static_cast<int>(std::clamp<int64_t>(most_blocks / ceil_div(outputs, across), 1, wanted));
   }
 
-  dim3 grid() const { return {static_cast<unsigned>(ceil_div(outputs, across)), static_cast<unsigned>(splits)}; }
+  dim3 grid() const {
+    return {static_cast<unsigned>(ceil_div(outputs, across)), static_cast<unsigned>(splits)};
+  }
 };
 
 // With several splits this runs twice: first over the terms, then `Gathering` the splits' totals.
 template <bool Gathering, class Kernel, class Total>
-__global__ void __launch_bounds__(kBlock) reduce_kernel(Kernel kernel, Tree tree, Total* partials, uint64_t* miss_slot) {
+__global__ void __launch_bounds__(kBlock)
+    reduce_kernel(Kernel kernel, Tree tree, Total* partials, uint64_t* miss_slot) {
   __shared__ __align__(16) unsigned char storage[kBlock * sizeof(Total)];
   Total* totals = reinterpret_cast<Total*>(storage);
   uint64_t miss = kNoFault;
@@ -114,7 +122,8 @@ __global__ void __launch_bounds__(kBlock) reduce_kernel(Kernel kernel, Tree tree
   const int t = threadIdx.x;
   const int lane = tree.outputs_adjacent ? t / tree.across : t % tree.along;
   const int gap = tree.outputs_adjacent ? tree.across : 1;
-  const int64_t output = int64_t{blockIdx.x} * tree.across + (tree.outputs_adjacent ? t % tree.across : t / tree.along);
+  const int64_t output = int64_t{blockIdx.x} * tree.across +
+                         (tree.outputs_adjacent ? t % tree.across : t / tree.along);
   const bool active = output < tree.outputs && lane < tree.along;
 
   Total total{};
@@ -152,7 +161,9 @@ void reduce(int64_t outputs, int64_t terms, const Kernel& kernel, Adjacent adjac
   const auto stream = static_cast<cudaStream_t>(run.stream());
   const Tree tree(outputs, terms, adjacent, kWarp, 1056);
   Total* partials = nullptr;
-  if (tree.splits > 1) partials = static_cast<Total*>(run.temporary({tree.splits, outputs, sizeof(Total)}, Type::u8).raw());
+  if (tree.splits > 1)
+    partials =
+        static_cast<Total*>(run.temporary({tree.splits, outputs, sizeof(Total)}, Type::u8).raw());
   reduce_kernel<false><<<tree.grid(), kBlock, 0, stream>>>(kernel, tree, partials, run.miss_slot());
   if (tree.splits > 1) {
     const Tree top(outputs, tree.splits, Adjacent::outputs, 2, 1);

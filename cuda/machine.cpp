@@ -27,7 +27,9 @@ Versions read_versions() {
   return {.driver = cuda_version(driver),
           .libraries = {{"CUDA", cuda_version(CUDART_VERSION), cuda_version(runtime)},
                         {"cuDNN", {CUDNN_MAJOR, CUDNN_MINOR}, {cudnn / 10000, cudnn % 10000 / 100}},
-                        {"cuBLAS", {CUBLAS_VER_MAJOR, CUBLAS_VER_MINOR}, {cublas / 10000, cublas % 10000 / 100}}}};
+                        {"cuBLAS",
+                         {CUBLAS_VER_MAJOR, CUBLAS_VER_MINOR},
+                         {cublas / 10000, cublas % 10000 / 100}}}};
 }
 
 int count_devices() {
@@ -40,11 +42,14 @@ int count_devices() {
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess && count > 0) return count;
   cudaGetLastError();
-  const bool absent = status == cudaSuccess || status == cudaErrorNoDevice || status == cudaErrorStubLibrary;
+  const bool absent =
+      status == cudaSuccess || status == cudaErrorNoDevice || status == cudaErrorStubLibrary;
   throw Error({.code = absent ? Code::no_device : Code::version_mismatch,
-               .message = absent ? "the driver shows no GPU" : cat("the driver does not start: ", cudaGetErrorString(status)),
-               .help = absent ? "check nvidia-smi and CUDA_VISIBLE_DEVICES, or pass --device cpu"
-                              : "check nvidia-smi; after an update of the driver, restart the machine",
+               .message = absent ? "the driver shows no GPU"
+                                 : cat("the driver does not start: ", cudaGetErrorString(status)),
+               .help = absent
+                           ? "check nvidia-smi and CUDA_VISIBLE_DEVICES, or pass --device cpu"
+                           : "check nvidia-smi; after an update of the driver, restart the machine",
                .because = describe(read_versions())});
 }
 
@@ -55,8 +60,10 @@ void check_architectures(int ordinal) {
   for (const auto& [name, type] : layer_types()) {
     if (!type.gpu_code || !tried.insert(type.plugin).second) continue;
     const auto status = static_cast<cudaError_t>(type.gpu_code->try_launch());
-    if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion || status == cudaErrorInvalidDeviceFunction) {
-      throw Error(arch_mismatch(type.plugin, type.gpu_code->architectures, card.name, 10 * card.major + card.minor));
+    if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion ||
+        status == cudaErrorInvalidDeviceFunction) {
+      throw Error(arch_mismatch(type.plugin, type.gpu_code->architectures, card.name,
+                                10 * card.major + card.minor));
     }
     check(status);
   }

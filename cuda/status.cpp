@@ -9,18 +9,25 @@ namespace mini::cuda {
 void fail(cudaError_t status) {
   cudaGetLastError();  // so that a later call is not blamed, if the context has survived
   Report report{.code = Code::device_fault,
-                .message = cat("CUDA reports ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ')'),
-                .help = "run again with --mode debug, which names the step; a raw kernel's wild access is the usual cause",
+                .message = cat("CUDA reports ", cudaGetErrorString(status), " (",
+                               cudaGetErrorName(status), ')'),
+                .help =
+                    "run again with --mode debug, which names the step; a raw kernel's wild access "
+                    "is the usual cause",
                 .because = describe(read_versions())};
   if (status == cudaErrorMemoryAllocation) {
     report.code = Code::out_of_memory;
     report.help = "lower batch_size and raise iter_size, or stop other programs that use the GPU";
-  } else if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion) {
+  } else if (status == cudaErrorNoKernelImageForDevice ||
+             status == cudaErrorUnsupportedPtxVersion) {
     report.code = Code::arch_mismatch;
     report.help = "build this code again on this machine with -DCMAKE_CUDA_ARCHITECTURES=native";
-  } else if (status == cudaErrorStreamCaptureUnsupported || status == cudaErrorStreamCaptureInvalidated ||
+  } else if (status == cudaErrorStreamCaptureUnsupported ||
+             status == cudaErrorStreamCaptureInvalidated ||
              status == cudaErrorStreamCaptureImplicit) {
-    report.help = "forward and backward may only enqueue work on Run::stream(): no allocation, and no waiting";
+    report.help =
+        "forward and backward may only enqueue work on Run::stream(): no allocation, and no "
+        "waiting";
   }
   throw Error(report);
 }

@@ -45,14 +45,16 @@ void Tuner::run(const Problem& problem, Run& run) {
 
 void Tuner::launch(const Choice& choice, const Problem& problem, void* workspace, Run& run) const {
   choice.algorithm.launch(problem.operands, workspace);
-  if (!choice.fused && (problem.bias || problem.relu)) finish_rows(problem.out, problem.bias, problem.relu, run);
+  if (!choice.fused && (problem.bias || problem.relu))
+    finish_rows(problem.out, problem.bias, problem.relu, run);
 }
 
 std::optional<Tuner::Choice> Tuner::recall(const Problem& problem) {
   const std::optional<TuningCache::Entry> entry = cache_.find(problem.key);
   if (!entry) return std::nullopt;
   const Candidates list = problem.candidates(entry->fused, std::make_shared<std::string>());
-  std::optional<Algorithm> algorithm = entry->number < list.count ? list.build(entry->number) : std::nullopt;
+  std::optional<Algorithm> algorithm =
+      entry->number < list.count ? list.build(entry->number) : std::nullopt;
   if (!algorithm || algorithm->name != entry->name) return std::nullopt;
   return Choice{std::move(*algorithm), entry->fused, entry->number};
 }
@@ -79,16 +81,18 @@ Tuner::Choice Tuner::choose(const Problem& problem, Run& run) {
         continue;
       }
       ++timed;
-      if (fused && problem.relu && !passes_nan(choice.algorithm, problem, spare.at_least(bytes))) continue;
+      if (fused && problem.relu && !passes_nan(choice.algorithm, problem, spare.at_least(bytes)))
+        continue;
       if (!numerics_.tune) return choice;
-      if (const float time = milliseconds(choice, problem, spare.at_least(bytes), run); time < least) {
+      if (const float time = milliseconds(choice, problem, spare.at_least(bytes), run);
+          time < least) {
         least = time;
         best = std::move(choice);
       }
     }
   }
   if (!best && !oversized) {
-    throw Error({.code = problem.out.count() > INT32_MAX ? Code::size_overflow : Code::config_invalid,
+    throw Error({.code = problem.largest > INT32_MAX ? Code::size_overflow : Code::config_invalid,
                  .message = "the library has no algorithm for this " + problem.key,
                  .help = "try a smaller batch, another --precision, or --device cpu",
                  .because = refusals->empty() ? "it suggested none" : *refusals});
@@ -115,10 +119,12 @@ bool Tuner::passes_nan(const Algorithm& algorithm, const Problem& problem, void*
 }
 
 // Timed inside a graph, as it will run: launches from the host would swamp a small kernel.
-float Tuner::milliseconds(const Choice& choice, const Problem& problem, void* workspace, Run& run) const {
+float Tuner::milliseconds(const Choice& choice, const Problem& problem, void* workspace,
+                          Run& run) const {
   const std::vector<std::vector<int>> chain = {{}, {0}, {1}};
   launch(choice, problem, workspace, run);
-  const std::unique_ptr<Graph> graph = capture(stream_, chain, [&](int) { launch(choice, problem, workspace, run); });
+  const std::unique_ptr<Graph> graph =
+      capture(stream_, chain, [&](int) { launch(choice, problem, workspace, run); });
   const OwnedEvent start = make_event(cudaEventDefault);
   const OwnedEvent stop = make_event(cudaEventDefault);
   graph->launch();

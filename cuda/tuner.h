@@ -37,6 +37,7 @@ struct Problem {
   Tensor out;  // with a row for each pixel
   Tensor bias;
   bool relu = false;
+  int64_t largest = 0;  // the most elements in one tensor
 
   // With `fused`, algorithms that also add the bias and take the ReLU. What the library says in
   // refusing is added to `refusals`.

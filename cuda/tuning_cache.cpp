@@ -27,7 +27,9 @@ TuningCache::TuningCache(const std::string& machine) {
   for (std::string line; std::getline(file, line);) {
     const std::vector<std::string> cells = split(line, '\t');
     Entry entry;
-    if (cells.size() != 3 || !(std::istringstream(cells[1]) >> entry.fused >> entry.number) || entry.number < 0) continue;
+    if (cells.size() != 3 || !(std::istringstream(cells[1]) >> entry.fused >> entry.number) ||
+        entry.number < 0)
+      continue;
     entry.name = cells[2];
     entries_[cells[0]] = entry;
   }
@@ -43,7 +45,8 @@ void TuningCache::store(const std::string& key, const Entry& entry) const {
   if (path_.empty()) return;
   std::error_code ignored;
   std::filesystem::create_directories(std::filesystem::path(path_).parent_path(), ignored);
-  std::ofstream(path_, std::ios::app) << cat(key, '\t', entry.fused, ' ', entry.number, '\t', entry.name, '\n');
+  std::ofstream(path_, std::ios::app)
+      << cat(key, '\t', entry.fused, ' ', entry.number, '\t', entry.name, '\n');
 }
 
 }  // namespace mini::cuda

@@ -3,6 +3,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/check/layer_check.h"
 #include "core/graph/layer.h"
 #include "layers/api/launch.h"
 

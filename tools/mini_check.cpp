@@ -29,7 +29,8 @@ void write_shapes(const std::string& path, const Net& net) {
 }
 
 // The memory is held against a device only when the command line names one.
-void check_nets(const std::vector<const Net*>& nets, const std::vector<PlanRequest>& requests, const Settings& settings, const Wishes& wishes) {
+void check_nets(const std::vector<const Net*>& nets, const std::vector<PlanRequest>& requests,
+                const Settings& settings, const Wishes& wishes) {
   std::deque<Plan> plans;
   std::vector<PlannedNet> planned;
   for (size_t i = 0; i < nets.size(); ++i) {
@@ -39,7 +40,8 @@ void check_nets(const std::vector<const Net*>& nets, const std::vector<PlanReque
     print(layer_table(*nets[i]));
     fmt::print("{}\n", wishes.show_plan ? plan.str() : "");
   }
-  fmt::print("Memory: {}, and the libraries' workspace\n", byte_size(static_cast<double>(memory_needed(planned))));
+  fmt::print("Memory: {}, and the libraries' workspace\n",
+             byte_size(static_cast<double>(memory_needed(planned))));
   if (!wishes.shapes.empty()) write_shapes(wishes.shapes, *nets[0]);
   if (settings.device != DeviceChoice::automatic) {
     const Session session(settings);
@@ -47,7 +49,8 @@ void check_nets(const std::vector<const Net*>& nets, const std::vector<PlanReque
   }
   std::vector<Report> problems;
   for (size_t i = 0; i < nets.size() && wishes.scan_data; ++i) {
-    const DataScan scan = scan_data(*nets[i], requests[i].update ? requests[i].update->iter_size : 1);
+    const DataScan scan =
+        scan_data(*nets[i], requests[i].update ? requests[i].update->iter_size : 1);
     print(scan.lines);
     problems.insert(problems.end(), scan.problems.begin(), scan.problems.end());
   }
@@ -56,7 +59,8 @@ void check_nets(const std::vector<const Net*>& nets, const std::vector<PlanReque
 
 void check_machine(Settings settings) {
   const Session host({.device = DeviceChoice::cpu});
-  fmt::print("CPU: fits this build ({}), {} free\n", MINI_CPU_ARCH, byte_size(static_cast<double>(host.device().free_bytes())));
+  fmt::print("CPU: fits this build ({}), {} free\n", MINI_CPU_ARCH,
+             byte_size(static_cast<double>(host.device().free_bytes())));
   if (settings.device == DeviceChoice::cpu) return;
   int count = 0;
   try {
@@ -71,15 +75,18 @@ void check_machine(Settings settings) {
     settings.gpu = only.value_or(i);
     const Session session(settings);
     const Device& gpu = session.device();
-    fmt::print("{}: fits this build, {} free; {}\n", gpu.name(), byte_size(static_cast<double>(gpu.free_bytes())), gpu.versions());
+    fmt::print("{}: fits this build, {} free; {}\n", gpu.name(),
+               byte_size(static_cast<double>(gpu.free_bytes())), gpu.versions());
   }
 }
 
 int check(const Words& words) {
-  CommandLine line("mini_check", "Finds every problem that it can without training. With no file, it checks the machine.",
-                   "  mini_check --solver solver.prototxt --scan-data\n"
-                   "  mini_check --model deploy.prototxt --weights net.caffemodel\n"
-                   "  mini_check --device gpu\n");
+  CommandLine line(
+      "mini_check",
+      "Finds every problem that it can without training. With no file, it checks the machine.",
+      "  mini_check --solver solver.prototxt --scan-data\n"
+      "  mini_check --model deploy.prototxt --weights net.caffemodel\n"
+      "  mini_check --device gpu\n");
   std::string solver_file;
   std::string prototxt;
   Words weights;
@@ -90,13 +97,16 @@ int check(const Words& words) {
   line.text("--model", prototxt, "FILE", "Or one phase of a net");
   line.comma_list("--weights", weights, "A,B", "Check that these .caffemodel files fit");
   line.text("--snapshot", snapshot, "FILE", "Check that this .solverstate fits");
-  line.flag("--scan-data", wishes.scan_data, "Read whole datasets: list bad records, and count the labels");
+  line.flag("--scan-data", wishes.scan_data,
+            "Read whole datasets: list bad records, and count the labels");
   line.text("--shapes", wishes.shapes, "FILE", "Write the shape of each blob as JSON");
   line.flag("--plan", wishes.show_plan, "Print the steps that would run");
   flags.add_to(line, "TEST");
   if (!line.parse(words)) return 0;
-  if (!solver_file.empty() && !prototxt.empty()) usage_error("both --solver and --model are given", "give one of the two");
-  if (solver_file.empty() && !snapshot.empty()) usage_error("--snapshot is given without --solver", "add the solver that wrote it");
+  if (!solver_file.empty() && !prototxt.empty())
+    usage_error("both --solver and --model are given", "give one of the two");
+  if (solver_file.empty() && !snapshot.empty())
+    usage_error("--snapshot is given without --solver", "add the solver that wrote it");
 
   if (!solver_file.empty()) {
     const Job job(flags.job(solver_file, weights, snapshot));

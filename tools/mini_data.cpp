@@ -9,7 +9,8 @@ namespace {
 
 int data(const Words& words) {
   CommandLine line("mini_data", "Makes LMDB datasets for the Data layer.",
-                   "  mini_data idx --images train-images-idx3-ubyte.gz --labels train-labels-idx1-ubyte.gz --out train_lmdb\n"
+                   "  mini_data idx --images train-images-idx3-ubyte.gz --labels "
+                   "train-labels-idx1-ubyte.gz --out train_lmdb\n"
                    "  mini_data text book1.txt book2.txt --context 16 --out data/books\n");
   std::string out;
 
@@ -20,7 +21,8 @@ int data(const Words& words) {
   idx.text("--labels", labels, "FILE", "One label for each");
   idx.text("--out", out, "DIR", "The LMDB to create", true);
 
-  CommandLine text = line.verb("text", "From UTF-8 text: some character ids in each record, and the next as its label");
+  CommandLine text = line.verb(
+      "text", "From UTF-8 text: some character ids in each record, and the next as its label");
   TextRequest request;
   std::optional<int64_t> context;
   std::optional<double> test_share;
@@ -38,7 +40,8 @@ int data(const Words& words) {
   request.context = context.value_or(request.context);
   request.test_share = test_share.value_or(request.test_share);
   const ConvertedText made = convert_text(request);
-  fmt::print("{}: {} records to train on and {} to test on, with {} different characters\n", request.folder, made.train_records, made.test_records, made.vocabulary);
+  fmt::print("{}: {} records to train on and {} to test on, with {} different characters\n",
+             request.folder, made.train_records, made.test_records, made.vocabulary);
   fmt::print("Unigram entropy of the test labels: {:.4f} nats\n", made.unigram_entropy);
   return 0;
 }

@@ -17,8 +17,10 @@ namespace {
 // Trains for a few iterations, with no tests and no snapshots, and keeps the trace while it lives.
 class TracedRun {
  public:
-  TracedRun(const std::string& side, const std::string& solver_file, const std::string& flag_text, int64_t iterations)
-      : path(std::filesystem::temp_directory_path() / cat("minitrain-", getpid(), '-', side, ".trace")) {
+  TracedRun(const std::string& side, const std::string& solver_file, const std::string& flag_text,
+            int64_t iterations)
+      : path(std::filesystem::temp_directory_path() /
+             cat("minitrain-", getpid(), '-', side, ".trace")) {
     CommandLine line("--" + side, "", "");
     Words weights;
     std::string snapshot;
@@ -54,9 +56,12 @@ class TracedRun {
 };
 
 int diff(const Words& words) {
-  CommandLine line("mini_diff", "Finds the first iteration, layer and blob where two runs differ. Exits with 1 if they do.",
-                   "  mini_diff release.trace debug.trace\n"
-                   "  mini_diff --solver solver.prototxt --a '--device cpu' --b '--device gpu --precision fp32'\n");
+  CommandLine line(
+      "mini_diff",
+      "Finds the first iteration, layer and blob where two runs differ. Exits with 1 if they do.",
+      "  mini_diff release.trace debug.trace\n"
+      "  mini_diff --solver solver.prototxt --a '--device cpu' --b '--device gpu --precision "
+      "fp32'\n");
   Words traces;
   std::string solver_file;
   std::string flags_a;
@@ -65,16 +70,20 @@ int diff(const Words& words) {
   std::optional<int64_t> iterations;
   std::optional<double> tolerance;
   line.texts("traces", traces, "FILE", "Two files written with --trace");
-  line.text("--solver", solver_file, "FILE", "Or make both runs now, from this solver and with one seed");
+  line.text("--solver", solver_file, "FILE",
+            "Or make both runs now, from this solver and with one seed");
   line.text("--a", flags_a, "FLAGS", "mini_train's flags for one run");
   line.text("--b", flags_b, "FLAGS", "And for the other");
   line.texts("--plugin", plugins, "LIB.so", "Load custom layers for both");
   line.integer("--iterations", iterations, 1, "How long to run each. Default: 3");
-  line.real("--tolerance", tolerance, 0, 2, "As a share of a blob's norm; 0 demands the same bits. Default: by precision");
+  line.real("--tolerance", tolerance, 0, 2,
+            "As a share of a blob's norm; 0 demands the same bits. Default: by precision");
   if (!line.parse(words)) return 0;
   const bool runs = !solver_file.empty();
-  if (traces.size() != (runs ? 0 : 2) || (!runs && (iterations || !flags_a.empty() || !flags_b.empty()))) {
-    usage_error("mini_diff takes either two traces, or --solver with --a and --b", "mini_diff --help shows both forms");
+  if (traces.size() != (runs ? 0 : 2) ||
+      (!runs && (iterations || !flags_a.empty() || !flags_b.empty()))) {
+    usage_error("mini_diff takes either two traces, or --solver with --a and --b",
+                "mini_diff --help shows both forms");
   }
 
   quieten_log(true);
@@ -82,7 +91,8 @@ int diff(const Words& words) {
   std::optional<TracedRun> a;
   std::optional<TracedRun> b;
   if (runs) {
-    traces = {a.emplace("a", solver_file, flags_a, iterations.value_or(3)).path, b.emplace("b", solver_file, flags_b, iterations.value_or(3)).path};
+    traces = {a.emplace("a", solver_file, flags_a, iterations.value_or(3)).path,
+              b.emplace("b", solver_file, flags_b, iterations.value_or(3)).path};
   }
   const Comparison comparison = compare_traces(traces[0], traces[1], tolerance);
   std::cout << comparison.text;

@@ -10,13 +10,12 @@
 namespace mini {
 namespace {
 
-using Arrays = std::map<std::string, Array>;
-
 Arrays read_arrays(const std::string& flag, const Words& pairs) {
   Arrays arrays;
   for (const std::string& pair : pairs) {
     const size_t equals = pair.find('=');
-    if (equals == std::string::npos) usage_error(cat(flag, ' ', pair, " names no blob"), cat("write ", flag, " BLOB=FILE.npy"));
+    if (equals == std::string::npos)
+      usage_error(cat(flag, ' ', pair, " names no blob"), cat("write ", flag, " BLOB=FILE.npy"));
     if (!arrays.emplace(pair.substr(0, equals), read_npy(pair.substr(equals + 1))).second) {
       usage_error(cat(flag, " names ", pair.substr(0, equals), " twice"), "give each blob once");
     }
@@ -31,11 +30,14 @@ void require_inputs(const Net& net, const Arrays& given) {
     if (std::find(names.begin(), names.end(), entry.first) != names.end()) continue;
     throw Error({.code = Code::unknown_blob,
                  .message = cat("the net has no input \"", entry.first, '"'),
-                 .help = suggest(entry.first, names, names.empty() ? "this net reads its own data" : "its inputs are " + join(names)),
+                 .help = suggest(entry.first, names,
+                                 names.empty() ? "this net reads its own data"
+                                               : "its inputs are " + join(names)),
                  .blob = entry.first});
   }
   for (const std::string& name : names) {
-    if (!given.contains(name)) usage_error(cat("the input ", name, " is not given"), cat("add --input ", name, "=FILE.npy"));
+    if (!given.contains(name))
+      usage_error(cat("the input ", name, " is not given"), cat("add --input ", name, "=FILE.npy"));
   }
 }
 
@@ -43,28 +45,12 @@ int given_gradient(const Net& net, const std::string& blob, const Shape& shape) 
   const int id = net.value_named(blob);
   if (net.values[id].shape == shape) return id;
   throw Error({.code = Code::shape_mismatch,
-               .message = cat(blob, " has the shape ", net.values[id].shape, ", and its --top-diff ", shape),
+               .message = cat(blob, " has the shape ", net.values[id].shape,
+                              ", and its --top-diff ", shape),
                .help = "give a gradient of the blob's shape",
                .blob = blob,
                .expected_shape = net.values[id].shape.dims(),
                .actual_shape = shape.dims()});
-}
-
-Arrays results(Runner& runner, bool backward) {
-  const Net& net = runner.net();
-  const Plan& plan = runner.plan();
-  Arrays arrays;
-  for (const auto& entry : plan.values) arrays[net.values[entry.first].name] = runner.value(entry.first);
-  if (!backward) return arrays;
-  for (const auto& [id, operand] : plan.value_diffs) arrays[net.values[id].name + ".diff"] = runner.read(operand, net.values[id].shape);
-  for (const auto& [name, node] : weighted_layers(net)) {
-    for (size_t k = 0; k < node->params.size(); ++k) {
-      const PortSpec& param = node->params[k];
-      const auto found = plan.param_diffs.find(param.id);
-      arrays[cat(name.first, '.', k, ".diff")] = found == plan.param_diffs.end() ? Array::zeros(param.shape) : runner.read(found->second, param.shape);
-    }
-  }
-  return arrays;
 }
 
 void write_arrays(const std::string& folder, const Arrays& arrays) {
@@ -73,16 +59,21 @@ void write_arrays(const std::string& folder, const Arrays& arrays) {
     std::string file = entry.first;
     std::replace(file.begin(), file.end(), '/', '_');
     if (!names.emplace(file, entry.first).second) {
-      usage_error(cat(names[file], " and ", entry.first, " would both be written as ", file, ".npy"), "rename one of the two");
+      usage_error(
+          cat(names[file], " and ", entry.first, " would both be written as ", file, ".npy"),
+          "rename one of the two");
     }
   }
-  for (const auto& [file, name] : names) write_npy(std::filesystem::path(folder) / (file + ".npy"), arrays.at(name));
+  for (const auto& [file, name] : names)
+    write_npy(std::filesystem::path(folder) / (file + ".npy"), arrays.at(name));
 }
 
 int run(const Words& words) {
   CommandLine line("mini_run", "Runs one pass of a net, and writes its outputs as DIR/BLOB.npy.",
-                   "  mini_run --model deploy.prototxt --weights net.caffemodel --input data=x.npy --out results\n"
-                   "  mini_run --model train_val.prototxt --phase TRAIN --backward --blobs conv1 --out results\n");
+                   "  mini_run --model deploy.prototxt --weights net.caffemodel --input data=x.npy "
+                   "--out results\n"
+                   "  mini_run --model train_val.prototxt --phase TRAIN --backward --blobs conv1 "
+                   "--out results\n");
   std::string prototxt;
   std::string folder;
   std::string saved_weights;
@@ -93,17 +84,22 @@ int run(const Words& words) {
   bool backward = false;
   NetFlags flags;
   line.text("--model", prototxt, "FILE", "The net's prototxt", true);
-  line.comma_list("--weights", weights, "A,B", "Its .caffemodel files; without them the fillers apply");
-  line.texts("--input", input_flags, "BLOB=FILE.npy", "Fill a top of an Input layer, and reshape the net to it");
+  line.comma_list("--weights", weights, "A,B",
+                  "Its .caffemodel files; without them the fillers apply");
+  line.texts("--input", input_flags, "BLOB=FILE.npy",
+             "Fill a top of an Input layer, and reshape the net to it");
   line.text("--out", folder, "DIR", "Where to write; it is created", true);
   line.comma_list("--blobs", blobs, "A,B", "Write these blobs too");
-  line.flag("--backward", backward, "Also write BLOB.diff.npy for inputs, and LAYER.K.diff.npy for weights");
-  line.texts("--top-diff", gradient_flags, "BLOB=FILE.npy", "A gradient to start from, besides the losses");
+  line.flag("--backward", backward,
+            "Also write BLOB.diff.npy for inputs, and LAYER.K.diff.npy for weights");
+  line.texts("--top-diff", gradient_flags, "BLOB=FILE.npy",
+             "A gradient to start from, besides the losses");
   line.text("--save-weights", saved_weights, "FILE", "Write the weights after the pass");
   flags.add_to(line, "TEST");
   flags.add_trace_to(line);
   if (!line.parse(words)) return 0;
-  if (!backward && !gradient_flags.empty()) usage_error("--top-diff is given without --backward", "add --backward");
+  if (!backward && !gradient_flags.empty())
+    usage_error("--top-diff is given without --backward", "add --backward");
 
   const Arrays inputs = read_arrays("--input", input_flags);
   const Arrays gradients = read_arrays("--top-diff", gradient_flags);
@@ -113,19 +109,17 @@ int run(const Words& words) {
   const std::unique_ptr<Model> model = flags.model(prototxt, weights, shapes, false);
   const Net& net = model->net();
   require_inputs(net, inputs);
-  if (!weights.empty() && !model->loading().unfilled.empty()) log_warning(model->loading().describe()[1]);
+  if (!weights.empty() && !model->loading().unfilled.empty())
+    log_warning(model->loading().describe()[1]);
   model->request.backward = model->request.keep_diffs = backward;
   for (const std::string& blob : blobs) model->request.kept_values.push_back(net.value_named(blob));
-  for (const auto& [blob, array] : gradients) model->request.given_diffs.push_back(given_gradient(net, blob, array.shape));
+  for (const auto& [blob, array] : gradients)
+    model->request.given_diffs.push_back(given_gradient(net, blob, array.shape));
   require_writable(std::filesystem::path(folder) / "array");
 
   Runner& runner = model->start();
   if (trace) trace->watch(runner);
-  for (const auto& [id, operand] : runner.plan().inputs) runner.write(operand, inputs.at(net.values[id].name));
-  for (const auto& [id, operand] : runner.plan().given_diffs) runner.write(operand, gradients.at(net.values[id].name));
-  runner.run();
-  runner.drain();
-  write_arrays(folder, results(runner, backward));
+  write_arrays(folder, model->evaluate(inputs, gradients));
   if (!saved_weights.empty()) save_weights(saved_weights, model->keyed(), model->session());
   return 0;
 }

@@ -25,43 +25,58 @@ void print_steps(const std::vector<StepTime>& steps) {
   std::map<std::string, std::array<double, 3>> by_pass;
   fmt::print("{:>10}  {:>15}  step, timed on its own\n", "ms", "rate");
   for (const StepTime& step : steps) {
-    const std::string rate = step.flops > 0 ? fmt::format("{:.2f} TFLOP/s", step.flops / step.milliseconds / 1e9)
-                                            : fmt::format("{:.0f} GB/s   ", step.bytes / step.milliseconds / 1e6);
+    const std::string rate =
+        step.flops > 0 ? fmt::format("{:.2f} TFLOP/s", step.flops / step.milliseconds / 1e9)
+                       : fmt::format("{:.0f} GB/s   ", step.bytes / step.milliseconds / 1e6);
     fmt::print("{:10.4f}  {:>15}  {}\n", step.milliseconds, rate, step.title);
     if (step.layer.empty()) continue;
     if (!by_pass.contains(step.layer)) layers.push_back(step.layer);
     by_pass[step.layer][static_cast<int>(step.pass)] += step.milliseconds;
   }
   fmt::print("\n{:>10}  {:>15}  layer\n", "forward ms", "backward ms");
-  for (const std::string& layer : layers) fmt::print("{:10.4f}  {:15.4f}  {}\n", by_pass[layer][0], by_pass[layer][1], layer);
+  for (const std::string& layer : layers)
+    fmt::print("{:10.4f}  {:15.4f}  {}\n", by_pass[layer][0], by_pass[layer][1], layer);
   fmt::print("\n");
 }
 
-void measure(Runner& runner, const std::function<void()>& step, const char* what, const Wishes& wishes) {
+void measure(Runner& runner, const std::function<void()>& step, const char* what,
+             const Wishes& wishes) {
   fill_inputs(runner);
   step();
   runner.drain();
-  const double first = std::chrono::duration<double>(std::chrono::steady_clock::now() - wishes.start).count();
+  const double first =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - wishes.start).count();
   const int64_t iterations = wishes.iterations.value_or(50);
   const double whole = time_whole(runner, step, iterations);
   const Session& session = runner.executor().session();
   const int64_t peak = session.device().peak_bytes();
   const std::vector<StepTime> steps = wishes.brief ? std::vector<StepTime>() : time_steps(runner);
   if (!wishes.brief) print_steps(steps);
-  fmt::print("{}\n{}: {:.4f} ms (median of 5 runs of {}), peak memory {}, first step after {:.1f} s\n", session.describe(), what, whole,
-             iterations, byte_size(static_cast<double>(peak)), first);
+  fmt::print(
+      "{}\n{}: {:.4f} ms (median of 5 runs of {}), peak memory {}, first step after {:.1f} s\n",
+      session.describe(), what, whole, iterations, byte_size(static_cast<double>(peak)), first);
   if (wishes.json.empty()) return;
-  nlohmann::ordered_json json{{"ms_per_step", whole}, {"peak_bytes", peak}, {"first_step_s", first}, {"run", session.describe()}};
+  nlohmann::ordered_json json{{"ms_per_step", whole},
+                              {"peak_bytes", peak},
+                              {"first_step_s", first},
+                              {"run", session.describe()}};
   for (const StepTime& s : steps) {
-    json["steps"].push_back({{"title", s.title}, {"layer", s.layer}, {"pass", name_of(s.pass)}, {"ms", s.milliseconds}, {"flops", s.flops}, {"bytes", s.bytes}});
+    json["steps"].push_back({{"title", s.title},
+                             {"layer", s.layer},
+                             {"pass", name_of(s.pass)},
+                             {"ms", s.milliseconds},
+                             {"flops", s.flops},
+                             {"bytes", s.bytes}});
   }
-  write_file(wishes.json, json.dump(1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n');
+  write_file(wishes.json,
+             json.dump(1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n');
 }
 
 int time_it(const Words& words) {
-  CommandLine line("mini_time", "Times a net: each step, each layer, and the whole. It writes no snapshot.",
-                   "  mini_time --model train_val.prototxt\n"
-                   "  mini_time --solver solver.prototxt --precision bf16 --brief --json time.json\n");
+  CommandLine line(
+      "mini_time", "Times a net: each step, each layer, and the whole. It writes no snapshot.",
+      "  mini_time --model train_val.prototxt\n"
+      "  mini_time --solver solver.prototxt --precision bf16 --brief --json time.json\n");
   std::string prototxt;
   std::string solver_file;
   Words weights;
@@ -69,13 +84,15 @@ int time_it(const Words& words) {
   NetFlags flags;
   line.text("--model", prototxt, "FILE", "Time forward and backward of this net");
   line.text("--solver", solver_file, "FILE", "Time whole iterations, with the update");
-  line.comma_list("--weights", weights, "A,B", "Use these .caffemodel files in place of the fillers");
+  line.comma_list("--weights", weights, "A,B",
+                  "Use these .caffemodel files in place of the fillers");
   line.integer("--iterations", wishes.iterations, 1, "In each of five timed runs. Default: 50");
   line.flag("--brief", wishes.brief, "Time only the whole");
   line.text("--json", wishes.json, "FILE", "Also write the figures as JSON");
   flags.add_to(line, "TRAIN");
   if (!line.parse(words)) return 0;
-  if (prototxt.empty() == solver_file.empty()) usage_error("mini_time takes either --model or --solver", "give one of the two");
+  if (prototxt.empty() == solver_file.empty())
+    usage_error("mini_time takes either --model or --solver", "give one of the two");
   if (!wishes.json.empty()) require_writable(wishes.json);
 
   quieten_log(true);
@@ -83,7 +100,8 @@ int time_it(const Words& words) {
     JobRequest request = flags.job(solver_file, weights, "");
     request.with_tests = request.trains = false;
     Solver solver(request);
-    measure(solver.train(), [&] { solver.step(); }, "Whole step", wishes);
+    measure(
+        solver.train(), [&] { solver.step(); }, "Whole step", wishes);
     return 0;
   }
   const std::unique_ptr<Model> model = flags.model(prototxt, weights);
@@ -91,7 +109,8 @@ int time_it(const Words& words) {
   Runner& runner = model->start();
   runner.rehearse();
   const bool backward = !runner.plan().param_diffs.empty() || !runner.plan().value_diffs.empty();
-  measure(runner, [&] { runner.run(); }, backward ? "Forward and backward" : "Forward", wishes);
+  measure(
+      runner, [&] { runner.run(); }, backward ? "Forward and backward" : "Forward", wishes);
   return 0;
 }
 

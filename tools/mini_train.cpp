@@ -24,10 +24,11 @@ void handle(int number, const std::string& effect) {
 }
 
 int train(const Words& words) {
-  CommandLine line("mini_train", "Trains a net, fine-tunes it, or resumes a run.",
-                   "  mini_train --solver solver.prototxt\n"
-                   "  mini_train --solver solver.prototxt --weights pretrained.caffemodel --precision bf16\n"
-                   "  mini_train --solver solver.prototxt --snapshot net_iter_640.solverstate --mode debug\n");
+  CommandLine line(
+      "mini_train", "Trains a net, fine-tunes it, or resumes a run.",
+      "  mini_train --solver solver.prototxt\n"
+      "  mini_train --solver solver.prototxt --weights pretrained.caffemodel --precision bf16\n"
+      "  mini_train --solver solver.prototxt --snapshot net_iter_640.solverstate --mode debug\n");
   std::string solver_file;
   Words weights;
   std::string snapshot;
@@ -35,9 +36,11 @@ int train(const Words& words) {
   std::string on_hangup = "snapshot";
   NetFlags flags;
   line.text("--solver", solver_file, "FILE", "The solver's prototxt", true);
-  line.comma_list("--weights", weights, "A,B", "Start from these .caffemodel files, matched by layer name");
+  line.comma_list("--weights", weights, "A,B",
+                  "Start from these .caffemodel files, matched by layer name");
   line.text("--snapshot", snapshot, "FILE", "Resume from this .solverstate");
-  line.choice("--sigint-effect", on_interrupt, {"stop", "snapshot", "none"}, "What Ctrl-C does; stop also saves. Default: stop");
+  line.choice("--sigint-effect", on_interrupt, {"stop", "snapshot", "none"},
+              "What Ctrl-C does; stop also saves. Default: stop");
   line.choice("--sighup-effect", on_hangup, {"stop", "snapshot", "none"}, "Default: snapshot");
   flags.add_to(line, "");
   flags.add_trace_to(line);

@@ -107,9 +107,10 @@ std::string Report::text() const {
 }
 
 void fail_check(const char* condition, const char* file, int line) {
-  throw Error({.code = Code::internal,
-               .message = cat("minitrain's own check `", condition, "` failed at ", file, ':', line),
-               .help = "this is a bug in minitrain: please report it with the command and the net"});
+  throw Error(
+      {.code = Code::internal,
+       .message = cat("minitrain's own check `", condition, "` failed at ", file, ':', line),
+       .help = "this is a bug in minitrain: please report it with the command and the net"});
 }
 
 }  // namespace mini

@@ -22,7 +22,8 @@ struct Miss {
   uint64_t word = kNoFault;
 
   static uint32_t tag(int step, int argument) {
-    return static_cast<uint32_t>(step << kArgumentBits | lesser(argument, (1 << kArgumentBits) - 1));
+    return static_cast<uint32_t>(step << kArgumentBits |
+                                 lesser(argument, (1 << kArgumentBits) - 1));
   }
 
   MINI_KERNEL static uint64_t encode(uint32_t tag, int axis, int64_t index) {
@@ -47,7 +48,8 @@ struct BadValue {
   uint64_t words[4] = {kNoFault, kNoFault, kNoFault, kNoFault};
 
   MINI_KERNEL void report(int step, int64_t index, float value) {
-    const uint64_t prefix = static_cast<uint64_t>(step) << kIndexBits | static_cast<uint64_t>(index);
+    const uint64_t prefix =
+        static_cast<uint64_t>(step) << kIndexBits | static_cast<uint64_t>(index);
     for (int k = 0; k < 4; ++k) {
       atomic_min(&words[k], prefix << 8 | ((bits_as<uint32_t>(value) >> (8 * k)) & 0xff));
     }

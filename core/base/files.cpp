@@ -18,7 +18,8 @@ namespace fs = std::filesystem;
 
 class Descriptor {
  public:
-  Descriptor(const std::string& path, int flags) : fd_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  Descriptor(const std::string& path, int flags)
+      : fd_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor() {
@@ -77,7 +78,8 @@ std::string from_utf16(std::string bytes, const char* encoding, const std::strin
   iconv_close(converter);
   if (!whole) {
     throw Error({.code = Code::file_corrupt,
-                 .message = cat("the file starts as UTF-16 but breaks off at byte ", bytes.size() - in_left),
+                 .message = cat("the file starts as UTF-16 but breaks off at byte ",
+                                bytes.size() - in_left),
                  .help = "save it again as UTF-8",
                  .where = {path}});
   }
@@ -101,7 +103,8 @@ void require_exists(const std::string& path, std::string_view what) {
   if (!close.empty()) {
     help = cat("did you mean ", fs::path(path).replace_filename(close).string(), '?');
   } else if (fs::path(path).is_relative()) {
-    help += ": a relative one counts from the working directory, or from the prototxt that names it";
+    help +=
+        ": a relative one counts from the working directory, or from the prototxt that names it";
   }
   throw Error({.code = Code::file_missing,
                .message = cat("the ", what, ' ', path, " does not exist"),
@@ -183,12 +186,14 @@ std::string resolve_path(const std::string& path, const std::string& anchor) {
 void require_writable_place(const std::string& path) {
   std::error_code ignored;
   fs::path existing = folder_of(path);
-  while (!fs::exists(existing, ignored) && existing != folder_of(existing)) existing = folder_of(existing);
+  while (!fs::exists(existing, ignored) && existing != folder_of(existing))
+    existing = folder_of(existing);
   if (!fs::is_directory(existing, ignored)) {
-    throw Error({.code = Code::io_error,
-                 .message = cat("cannot write ", path, ": ", existing.string(), " is a file, not a folder"),
-                 .help = "rename that file, or choose another folder",
-                 .where = {existing.string()}});
+    throw Error(
+        {.code = Code::io_error,
+         .message = cat("cannot write ", path, ": ", existing.string(), " is a file, not a folder"),
+         .help = "rename that file, or choose another folder",
+         .where = {existing.string()}});
   }
   if (access(existing.c_str(), W_OK | X_OK) != 0) fail_write(path, errno);
 }

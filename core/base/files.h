@@ -11,7 +11,8 @@ void require_exists(const std::string& path, std::string_view what);
 
 std::string read_file(const std::string& path, std::string_view what);
 
-// As UTF-8 with "\n" line ends, whether it was saved with a byte order mark, as UTF-16 or with CRLF.
+// As UTF-8 with "\n" line ends, whether it was saved with a byte order mark, as UTF-16 or with
+// CRLF.
 std::string read_text(const std::string& path, std::string_view what);
 
 // For a file that is not what it should be: what it is instead, if we can tell, and the fix.

@@ -30,6 +30,8 @@ void log_warning(std::string_view line, const char* file, int number) {
   write(google::GLOG_WARNING, line, file, number);
 }
 
-void quieten_log(bool quiet) { FLAGS_minloglevel = quiet ? google::GLOG_WARNING : google::GLOG_INFO; }
+void quieten_log(bool quiet) {
+  FLAGS_minloglevel = quiet ? google::GLOG_WARNING : google::GLOG_INFO;
+}
 
 }  // namespace mini

@@ -10,10 +10,14 @@
 #define MINI_KERNEL inline __attribute__((always_inline))
 #endif
 
+// MINI_LANES marks a loop over a pack whose turns are independent. GCC would otherwise unroll it
+// before it tries to vectorise, and then branch on each lane.
 #ifdef __CUDA_ARCH__
 #define MINI_UNROLL _Pragma("unroll")
+#define MINI_LANES _Pragma("unroll")
 #else
 #define MINI_UNROLL
+#define MINI_LANES _Pragma("omp simd")
 #endif
 
 namespace mini {

@@ -11,8 +11,10 @@ namespace {
 const char* missing_feature() {
 #ifdef __x86_64__
   __builtin_cpu_init();
-#define MINI_NEED(feature) \
-  if (std::strstr(MINI_CPU_FEATURES, " " feature " ") != nullptr && !__builtin_cpu_supports(feature)) return feature
+#define MINI_NEED(feature)                                          \
+  if (std::strstr(MINI_CPU_FEATURES, " " feature " ") != nullptr && \
+      !__builtin_cpu_supports(feature))                             \
+  return feature
   MINI_NEED("sse4.2");
   MINI_NEED("popcnt");
   MINI_NEED("avx");
@@ -43,12 +45,16 @@ __attribute__((constructor(101))) void check_cpu(int argc, char** argv) {
   const char* feature = missing_feature();
   if (feature == nullptr) return;
   char message[160];
-  std::snprintf(message, sizeof(message), "minitrain was built for %s, and this CPU lacks %s", MINI_CPU_ARCH, feature);
-  const char* help = "build it again with -DMINI_CPU_ARCH=native on this machine, or with -DMINI_CPU_ARCH=x86-64 for any";
+  std::snprintf(message, sizeof(message), "minitrain was built for %s, and this CPU lacks %s",
+                MINI_CPU_ARCH, feature);
+  const char* help =
+      "build it again with -DMINI_CPU_ARCH=native on this machine, or with -DMINI_CPU_ARCH=x86-64 "
+      "for any";
   std::fprintf(stderr, "error[cpu-unsupported]: %s\n  help     %s\n", message, help);
   const char* path = error_file(argc, argv);
   if (std::FILE* json = path != nullptr ? std::fopen(path, "w") : nullptr) {
-    std::fprintf(json, "{\"code\": \"cpu-unsupported\", \"message\": \"%s\", \"help\": \"%s\"}\n", message, help);
+    std::fprintf(json, "{\"code\": \"cpu-unsupported\", \"message\": \"%s\", \"help\": \"%s\"}\n",
+                 message, help);
     std::fclose(json);
   }
   _exit(4);

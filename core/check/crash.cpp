@@ -25,13 +25,16 @@ void on_crash(int number) {
   while (entered.test_and_set()) pause();  // the other threads of a parallel loop
   constexpr unsigned kSecondsToReport = 10;
   alarm(kSecondsToReport);
-  Error error({.code = Code::device_fault,
-               .message = cat("the process crashed: ", strsignal(number)),
-               .help = "run again with --mode debug; if no custom layer is at fault, please report this"});
+  Error error(
+      {.code = Code::device_fault,
+       .message = cat("the process crashed: ", strsignal(number)),
+       .help = "run again with --mode debug; if no custom layer is at fault, please report this"});
   if (const Executor* executor = running_executor) {
     const Plan& plan = executor->plan();
-    error.message = cat("the step ", plan.title(plan.steps[running_step]), " crashed: ", strsignal(number));
-    error.help = "correct the kernel's indexing; a View in place of the raw pointer checks each access";
+    error.message =
+        cat("the step ", plan.title(plan.steps[running_step]), " crashed: ", strsignal(number));
+    error.help =
+        "correct the kernel's indexing; a View in place of the raw pointer checks each access";
     error.phase = name_of(executor->net().phase);
     Diagnosis(executor->net(), plan).blame(error, running_step);
   }
@@ -62,7 +65,8 @@ void catch_crashes(std::function<void(const Error&)> report) {
   struct sigaction action = {};
   action.sa_handler = on_crash;
   action.sa_flags = SA_ONSTACK;
-  for (const int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) sigaction(number, &action, nullptr);
+  for (const int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT})
+    sigaction(number, &action, nullptr);
 }
 
 CrashAdvice::CrashAdvice(std::function<void(Report&)> advise) { crash_advice = std::move(advise); }

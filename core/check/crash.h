@@ -1,4 +1,5 @@
-// On the CPU a raw kernel's wild access is a signal. This turns it into an error that names the step.
+// On the CPU a raw kernel's wild access is a signal. This turns it into an error that names the
+// step.
 #pragma once
 
 #include <functional>

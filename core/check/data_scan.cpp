@@ -54,7 +54,10 @@ struct Demand {
 class Scanner {
  public:
   Scanner(const Net& net, const Node& data, int64_t iter_size)
-      : net_(net), data_(data), iter_size_(iter_size), source_(std::make_shared<Forgiving>(data.source)) {
+      : net_(net),
+        data_(data),
+        iter_size_(iter_size),
+        source_(std::make_shared<Forgiving>(data.source)) {
     choose_values();
   }
 
@@ -68,10 +71,13 @@ class Scanner {
       std::map<int, Array> arrays;
       for (const auto& entry : demands_) arrays[entry.first] = runner.value(entry.first);
       const int64_t rows = std::min(data_.batch_size, source_->size() - batch * data_.batch_size);
-      for (int64_t row = 0; row < rows; ++row) note(check_record(arrays, batch, row), batch, row, scan);
+      for (int64_t row = 0; row < rows; ++row)
+        note(check_record(arrays, batch, row), batch, row, scan);
     }
-    scan.lines.push_back(cat(source_->name(), ": ", counted(source_->size(), "record"), ", ", bad_, " bad"));
-    for (const auto& [id, counts] : histograms_) scan.lines.push_back(cat("  ", net_.values[id].name, ": ", histogram(counts)));
+    scan.lines.push_back(
+        cat(source_->name(), ": ", counted(source_->size(), "record"), ", ", bad_, " bad"));
+    for (const auto& [id, counts] : histograms_)
+      scan.lines.push_back(cat("  ", net_.values[id].name, ": ", histogram(counts)));
   }
 
  private:
@@ -86,7 +92,8 @@ class Scanner {
       for (const PortSpec& bottom : node.bottoms) {
         follows &= derived.contains(bottom.id);
         if (!derived.contains(bottom.id) || net_.source_of(bottom.id) != &data_) continue;
-        for (const Contract& contract : bottom.contracts) demands_[bottom.id].push_back({&node, contract});
+        for (const Contract& contract : bottom.contracts)
+          demands_[bottom.id].push_back({&node, contract});
       }
       for (size_t i = 0; i < node.tops.size() && follows; ++i) derived.insert(node.tops[i].id);
     }
@@ -106,7 +113,9 @@ class Scanner {
     for (auto n = std::ssize(net_.nodes) - 1; n >= 0; --n) {
       const Node& node = net_.nodes[n];
       part_.nodes[n].members = node.members;
-      if (std::none_of(node.tops.begin(), node.tops.end(), [&](const PortSpec& top) { return needed.contains(top.id); })) continue;
+      if (std::none_of(node.tops.begin(), node.tops.end(),
+                       [&](const PortSpec& top) { return needed.contains(top.id); }))
+        continue;
       Node& kept = part_.nodes[n] = node;
       if (kept.source) kept.source = source_;
       for (PortSpec& bottom : kept.bottoms) {
@@ -116,7 +125,8 @@ class Scanner {
     }
   }
 
-  std::optional<Report> check_record(const std::map<int, Array>& arrays, int64_t batch, int64_t row) {
+  std::optional<Report> check_record(const std::map<int, Array>& arrays, int64_t batch,
+                                     int64_t row) {
     std::optional<Report> problem = source_->take_problem(batch * data_.batch_size + row);
     if (problem) {
       data_.spec.blame(*problem);
@@ -127,9 +137,11 @@ class Scanner {
       const float* first = array.values.data() + row * array.shape.count(1);
       const float* last = first + array.shape.count(1);
       const auto labels = [](const Demand& d) { return d.contract.kind == Contract::Kind::labels; };
-      if (std::any_of(demands.begin(), demands.end(), labels)) count_labels(histograms_[id], first, last);
+      if (std::any_of(demands.begin(), demands.end(), labels))
+        count_labels(histograms_[id], first, last);
       for (const Demand& demand : demands) {
-        const float* bad = std::find_if_not(first, last, [&](float x) { return demand.contract.domain.holds(x); });
+        const float* bad =
+            std::find_if_not(first, last, [&](float x) { return demand.contract.domain.holds(x); });
         if (bad == last || problem) continue;
         problem = demand.contract.broken_by(*bad);
         problem->blob = net_.values[id].name;
@@ -140,7 +152,8 @@ class Scanner {
     return problem;
   }
 
-  static void count_labels(std::map<float, int64_t>& counts, const float* first, const float* last) {
+  static void count_labels(std::map<float, int64_t>& counts, const float* first,
+                           const float* last) {
     while (first != last) {  // a mask is mostly runs
       const float* end = std::find_if(first + 1, last, [&](float x) { return x != *first; });
       if (is_finite(*first) && *first == std::trunc(*first)) counts[*first] += end - first;
@@ -161,9 +174,11 @@ class Scanner {
   static std::string histogram(const std::map<float, int64_t>& counts) {
     constexpr int64_t kShownAtEachEnd = 50;
     std::vector<std::string> parts;
-    for (const auto& [label, count] : counts) parts.push_back(cat(static_cast<int64_t>(label), ": ", count));
+    for (const auto& [label, count] : counts)
+      parts.push_back(cat(static_cast<int64_t>(label), ": ", count));
     if (std::ssize(parts) > 2 * kShownAtEachEnd) {
-      parts.insert(parts.erase(parts.begin() + kShownAtEachEnd, parts.end() - kShownAtEachEnd), "...");
+      parts.insert(parts.erase(parts.begin() + kShownAtEachEnd, parts.end() - kShownAtEachEnd),
+                   "...");
     }
     return cat(counted(std::ssize(counts), "label"), " (", join(parts), ')');
   }

@@ -13,12 +13,13 @@ void Diagnosis::blame(Report& report, int step) const {
 
 void Diagnosis::blame_owner(Report& report, const Content& content) const {
   if (content.id < 0) return;
-  net_.nodes[content.is_value() ? net_.values[content.id].producer : net_.params[content.id].node].spec.blame(report);
+  net_.nodes[content.is_value() ? net_.values[content.id].producer : net_.params[content.id].node]
+      .spec.blame(report);
 }
 
 void Diagnosis::point_at(Report& report, int buffer, int64_t position, int64_t batch) const {
   const Content& content = plan_.buffers[buffer].content;
-  const Shape& shape = content.id < 0        ? plan_.buffers[buffer].format.shape
+  const Shape& shape = content.id < 0       ? plan_.buffers[buffer].format.shape
                        : content.is_value() ? net_.values[content.id].shape
                                             : net_.params[content.id].format.shape;
   report.blob = content.name;
@@ -29,17 +30,21 @@ void Diagnosis::point_at(Report& report, int buffer, int64_t position, int64_t b
   report.record = data->source->record_at(batch * data->batch_size + report.index->front());
 }
 
-Report Diagnosis::non_finite(int step, int buffer, int64_t position, float value, int64_t batch) const {
+Report Diagnosis::non_finite(int step, int buffer, int64_t position, float value,
+                             int64_t batch) const {
   const Buffer& held = plan_.buffers[buffer];
   const Content& content = held.content;
   Report report = non_finite_report(value);
   report.message = cat(content.str(), " holds ", exact(value));
   point_at(report, buffer, position, batch);
   if (content.kind == Content::Kind::param) {
-    report.help = "the weights are damaged: start from an earlier snapshot, with a lower base_lr if it was diverging";
+    report.help =
+        "the weights are damaged: start from an earlier snapshot, with a lower base_lr if it was "
+        "diverging";
   } else if (content.kind == Content::Kind::value) {
     const Node& producer = net_.nodes[net_.values[content.id].producer];
-    if (producer.source) report.help = "repair or remove the record, and check the layer's scale and mean";
+    if (producer.source)
+      report.help = "repair or remove the record, and check the layer's scale and mean";
     if (producer.is_input) report.help = "check the array given for this input";
   }
   if (!held.key.empty() || plan_.steps[step].node < 0) blame_owner(report, content);
@@ -62,10 +67,14 @@ Report Diagnosis::explain(const Miss& miss) const {
   const std::vector<Argument>& arguments = plan_.steps[miss.step()].arguments;
   const bool declared = miss.argument() < std::ssize(arguments);
   const bool sane = miss.index() != -Miss::kBias && miss.index() != Miss::kBias - 1;
-  Report report{.code = Code::out_of_bounds,
-                .message = cat("a kernel used ", sane ? cat("index ", miss.index()) : "a huge or NaN index", " on axis ", miss.axis(),
-                               " of its view of ", declared ? arguments[miss.argument()].slot.str() : "a temporary"),
-                .help = "the access was dropped: correct the kernel's indexing, or declare the index with indices_below()"};
+  Report report{
+      .code = Code::out_of_bounds,
+      .message = cat("a kernel used ", sane ? cat("index ", miss.index()) : "a huge or NaN index",
+                     " on axis ", miss.axis(), " of its view of ",
+                     declared ? arguments[miss.argument()].slot.str() : "a temporary"),
+      .help =
+          "the access was dropped: correct the kernel's indexing, or declare the index with "
+          "indices_below()"};
   if (sane) report.value = static_cast<double>(miss.index());
   if (declared) {
     const Operand& operand = arguments[miss.argument()].operand;
@@ -83,7 +92,8 @@ Report Diagnosis::explain(const FaultRecord& record, int64_t batch) const {
   if (record.miss.step() < bad.step()) return explain(record.miss);
   const auto [buffer, position] = locate(bad);
   Report report = plan_.steps[bad.step()].contract->broken_by(bad.value());
-  if (report.code == Code::non_finite) return non_finite(bad.step(), buffer, position, bad.value(), batch);
+  if (report.code == Code::non_finite)
+    return non_finite(bad.step(), buffer, position, bad.value(), batch);
   point_at(report, buffer, position, batch);
   blame(report, bad.step());
   return report;

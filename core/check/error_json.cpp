@@ -20,9 +20,9 @@ Json number(double value) {
 Json object_of(const Report& r) {
   Json json{{"code", name_of(r.code)}, {"message", r.message}, {"help", r.help}};
   const std::pair<const char*, const std::string&> texts[] = {
-      {"because", r.because}, {"layer", r.layer}, {"layer_type", r.layer_type},
+      {"because", r.because}, {"layer", r.layer},     {"layer_type", r.layer_type},
       {"blob", r.blob},       {"file", r.where.file}, {"phase", r.phase},
-      {"pass", r.pass},       {"source", r.source}, {"record", r.record},
+      {"pass", r.pass},       {"source", r.source},   {"record", r.record},
       {"state", r.state}};
   for (const auto& [key, text] : texts) {
     if (!text.empty()) json[key] = text;

@@ -16,17 +16,21 @@ Inspector::Inspector(Executor& executor)
       session_(executor.session()),
       plan_(executor.plan()),
       diagnosis_(executor.net(), plan_),
-      has_custom_layer_(std::any_of(plan_.steps.begin(), plan_.steps.end(), [&](const Step& s) { return is_custom(s); })),
+      has_custom_layer_(std::any_of(plan_.steps.begin(), plan_.steps.end(),
+                                    [&](const Step& s) { return is_custom(s); })),
       known_(plan_.buffers.size()) {}
 
-bool Inspector::is_custom(const Step& step) const { return step.op == nullptr && !plan_.nodes[step.node].type->plugin.empty(); }
+bool Inspector::is_custom(const Step& step) const {
+  return step.op == nullptr && !plan_.nodes[step.node].type->plugin.empty();
+}
 
 void Inspector::begin(int64_t batch, bool new_iteration) {
   batch_ = batch;
   blamed_node_ = -1;
   for (size_t i = 0; i < known_.size(); ++i) {
     known_[i].hash.reset();
-    const bool sums_gradients = plan_.buffers[i].content.kind == Content::Kind::param_diff && !plan_.buffers[i].key.empty();
+    const bool sums_gradients =
+        plan_.buffers[i].content.kind == Content::Kind::param_diff && !plan_.buffers[i].key.empty();
     if (new_iteration || !sums_gradients) known_[i].infinity.reset();
   }
 }
@@ -37,7 +41,8 @@ void Inspector::before(int step) {
   if (!at.contract) meet_inputs(step);
   std::vector<Tensor> outputs;
   for (const Argument& argument : at.arguments) {
-    if (argument.access == Access::write && is_real(argument.operand.format)) outputs.push_back(executor_.tensor(argument.operand));
+    if (argument.access == Access::write && is_real(argument.operand.format))
+      outputs.push_back(executor_.tensor(argument.operand));
   }
   executor_.run_op("poison", {}, outputs);
   executor_.run_op("paint_red_zones", {}, red_zones(at));
@@ -59,7 +64,8 @@ void Inspector::after(int step) {
 }
 
 Tensor Inspector::raw_bytes(std::byte* data, int64_t count) const {
-  return {data, {{count}, Type::u8}, session_.device().kind(), {&executor_.state()->pending.miss.word}};
+  return {
+      data, {{count}, Type::u8}, session_.device().kind(), {&executor_.state()->pending.miss.word}};
 }
 
 std::vector<Findings> Inspector::probe(const std::vector<Tensor>& tensors) {
@@ -120,12 +126,15 @@ void Inspector::check_red_zones(int step) {
   const Argument& argument = at.arguments[zone / 2];
   const Format& format = argument.operand.format;
   const int64_t byte = first % plan_.red_zone + (zone % 2 == 0 ? -plan_.red_zone : format.bytes());
-  const int64_t element = byte >= 0 ? byte / size_of(format.type) : -ceil_div(-byte, size_of(format.type));
-  fail({.code = Code::buffer_overrun,
-        .message = cat("a kernel wrote element ", element, " of ", argument.slot.str(), ", which has ", counted(format.shape.count(), "element")),
-        .help = "correct the kernel's bounds; a View in place of the raw pointer checks each access",
-        .blob = plan_.buffers[argument.operand.buffer].content.name},
-       step);
+  const int64_t element =
+      byte >= 0 ? byte / size_of(format.type) : -ceil_div(-byte, size_of(format.type));
+  fail(
+      {.code = Code::buffer_overrun,
+       .message = cat("a kernel wrote element ", element, " of ", argument.slot.str(),
+                      ", which has ", counted(format.shape.count(), "element")),
+       .help = "correct the kernel's bounds; a View in place of the raw pointer checks each access",
+       .blob = plan_.buffers[argument.operand.buffer].content.name},
+      step);
 }
 
 void Inspector::check_arguments(int step) {
@@ -135,7 +144,8 @@ void Inspector::check_arguments(int step) {
   std::shared_ptr<const Infinity> inherited;
   for (const Argument& argument : at.arguments) {
     tensors.push_back(executor_.tensor(argument.operand));
-    if (argument.access != Access::write && !inherited) inherited = known_[argument.operand.buffer].infinity;
+    if (argument.access != Access::write && !inherited)
+      inherited = known_[argument.operand.buffer].infinity;
   }
   const std::vector<Findings> found = probe(tensors);
   for (size_t i = 0; i < found.size(); ++i) {
@@ -156,9 +166,10 @@ void Inspector::check_arguments(int step) {
     known_[argument.operand.buffer].hash = found[i].hash;
     if (argument.access == Access::read || !judged) continue;
     if (argument.access == Access::write && found[i].poison != Findings::kNone) {
-      Report report{.code = Code::unwritten_output,
-                    .message = cat("the layer left part of ", argument.slot.str(), " unwritten"),
-                    .help = "write every element, zeros too: buffers are reused, and nothing clears them"};
+      Report report{
+          .code = Code::unwritten_output,
+          .message = cat("the layer left part of ", argument.slot.str(), " unwritten"),
+          .help = "write every element, zeros too: buffers are reused, and nothing clears them"};
       diagnosis_.point_at(report, argument.operand.buffer, found[i].poison, batch_);
       report.record = report.source = "";
       fail(report, step);
@@ -167,7 +178,8 @@ void Inspector::check_arguments(int step) {
   }
 }
 
-void Inspector::check_values(int step, const Operand& operand, const Findings& found, const std::shared_ptr<const Infinity>& inherited) {
+void Inspector::check_values(int step, const Operand& operand, const Findings& found,
+                             const std::shared_ptr<const Infinity>& inherited) {
   Known& known = known_[operand.buffer];
   known = {found.hash, nullptr};
   if (const int64_t nan = std::min(found.nan, found.poison); nan != Findings::kNone) {
@@ -182,9 +194,12 @@ void Inspector::check_values(int step, const Operand& operand, const Findings& f
   int64_t offset = 0;
   for (size_t axis = 0; axis < index.size(); ++axis) offset += index[axis] * strides[axis];
   const Type type = operand.format.type;
-  const float value = session_.read(executor_.address(operand.buffer) + offset * size_of(type), {{1}, type}).values[0];
+  const float value =
+      session_.read(executor_.address(operand.buffer) + offset * size_of(type), {{1}, type})
+          .values[0];
   known.infinity = std::make_shared<Infinity>(
-      Infinity{diagnosis_.non_finite(step, operand.buffer, found.infinity, value, batch_), plan_.steps[step].node});
+      Infinity{diagnosis_.non_finite(step, operand.buffer, found.infinity, value, batch_),
+               plan_.steps[step].node});
 }
 
 // A raw kernel can write anywhere, so around a custom layer all other memory is watched too.
@@ -196,7 +211,8 @@ void Inspector::watch_bystanders(int step) {
     const Buffer& buffer = plan_.buffers[i];
     if (buffer.key.empty() && (step < buffer.first || step > buffer.last)) continue;
     if (buffer.in_arena()) live[buffer.offset] = round_up(buffer.format.bytes(), kAlignment);
-    if (std::none_of(arguments.begin(), arguments.end(), [&](const Argument& a) { return a.operand.buffer == i; })) {
+    if (std::none_of(arguments.begin(), arguments.end(),
+                     [&](const Argument& a) { return a.operand.buffer == i; })) {
       bystanders_.push_back({i, raw_bytes(executor_.address(i), buffer.format.bytes())});
     }
   }
@@ -204,7 +220,8 @@ void Inspector::watch_bystanders(int step) {
     live[plan_.arena_bytes] = 0;
     int64_t end = 0;
     for (const auto& [offset, bytes] : live) {
-      if (offset > end) bystanders_.push_back({-1, raw_bytes(session_.arena(0) + end, offset - end)});
+      if (offset > end)
+        bystanders_.push_back({-1, raw_bytes(session_.arena(0) + end, offset - end)});
       end = offset + bytes;
     }
   }
@@ -224,8 +241,11 @@ void Inspector::check_bystanders(int step) {
     if (found[i].hash == watched[i].hash) continue;
     const int buffer = watched[i].buffer;
     fail({.code = Code::buffer_overrun,
-          .message = cat("a kernel wrote into ", buffer < 0 ? "unused memory" : plan_.buffers[buffer].content.str(), ", far from the layer's own buffers"),
-          .help = "correct the kernel's indexing; a View in place of the raw pointer checks each access"},
+          .message = cat("a kernel wrote into ",
+                         buffer < 0 ? "unused memory" : plan_.buffers[buffer].content.str(),
+                         ", far from the layer's own buffers"),
+          .help = "correct the kernel's indexing; a View in place of the raw pointer checks each "
+                  "access"},
          step);
   }
 }
@@ -235,7 +255,8 @@ void Inspector::poison_the_dead(int step) {
   std::vector<Tensor> dead;
   for (const Argument& argument : plan_.steps[step].arguments) {
     const Buffer& buffer = plan_.buffers[argument.operand.buffer];
-    if (buffer.in_arena() && buffer.last == step && is_real(buffer.format)) dead.push_back(executor_.tensor(argument.operand));
+    if (buffer.in_arena() && buffer.last == step && is_real(buffer.format))
+      dead.push_back(executor_.tensor(argument.operand));
   }
   executor_.run_op("poison", {}, dead);
 }

@@ -20,7 +20,8 @@ class Inspector : public Observer {
 
  private:
   // An infinity can be meant, as in a mask before a softmax. Each buffer that holds one remembers
-  // where it began, and that place is blamed only if it leads to a NaN or a loss that is not finite.
+  // where it began, and that place is blamed only if it leads to a NaN or a loss that is not
+  // finite.
   struct Infinity {
     Report report;
     int node;
@@ -49,7 +50,8 @@ class Inspector : public Observer {
   void check_red_zones(int step);
   void check_bystanders(int step);
   void check_arguments(int step);
-  void check_values(int step, const Operand& operand, const Findings& found, const std::shared_ptr<const Infinity>& inherited);
+  void check_values(int step, const Operand& operand, const Findings& found,
+                    const std::shared_ptr<const Infinity>& inherited);
   void poison_the_dead(int step);
   [[noreturn]] void fail(Report report, int step);
   [[noreturn]] void fail(const Infinity& infinity);

@@ -7,30 +7,36 @@ namespace mini {
 std::string Version::str() const { return cat(major, '.', minor); }
 
 std::string describe(const Versions& versions) {
-  std::vector<std::string> parts = {versions.driver.major == 0 ? "no driver" : "driver for CUDA " + versions.driver.str()};
-  for (const Versions::Library& library : versions.libraries) parts.push_back(library.name + ' ' + library.loaded.str());
+  std::vector<std::string> parts = {
+      versions.driver.major == 0 ? "no driver" : "driver for CUDA " + versions.driver.str()};
+  for (const Versions::Library& library : versions.libraries)
+    parts.push_back(library.name + ' ' + library.loaded.str());
   return join(parts);
 }
 
 std::vector<std::string> judge(const Versions& versions) {
   if (versions.driver.major == 0) {
-    throw Error({.code = Code::no_device,
-                 .message = "this machine has no NVIDIA driver",
-                 .help = "install one, give a container the GPU with --gpus all, or pass --device cpu"});
+    throw Error(
+        {.code = Code::no_device,
+         .message = "this machine has no NVIDIA driver",
+         .help = "install one, give a container the GPU with --gpus all, or pass --device cpu"});
   }
   const Version cuda = versions.libraries.at(0).built;
   if (versions.driver.major < cuda.major) {
     throw Error({.code = Code::version_mismatch,
-                 .message = cat("the driver runs CUDA up to ", versions.driver.str(), ", and minitrain was built with CUDA ", cuda.str()),
+                 .message = cat("the driver runs CUDA up to ", versions.driver.str(),
+                                ", and minitrain was built with CUDA ", cuda.str()),
                  .help = cat("update the driver, or build with CUDA ", versions.driver.major)});
   }
   std::vector<std::string> warnings;
   for (const auto& [name, built, loaded] : versions.libraries) {
-    const std::string fact = cat(name, ' ', loaded.str(), " is loaded, and minitrain was built with ", built.str());
+    const std::string fact =
+        cat(name, ' ', loaded.str(), " is loaded, and minitrain was built with ", built.str());
     if (loaded.major != built.major) {
       throw Error({.code = Code::version_mismatch,
                    .message = fact,
-                   .help = cat("put the folder of ", name, ' ', built.major, " first in LD_LIBRARY_PATH, or build again")});
+                   .help = cat("put the folder of ", name, ' ', built.major,
+                               " first in LD_LIBRARY_PATH, or build again")});
     }
     if (loaded.minor < built.minor) warnings.push_back(fact);
   }
@@ -42,11 +48,14 @@ std::string foreign_place(const PointerReading& pointer, int gpu) {
   return pointer.gpu.value_or(gpu) == gpu ? "" : cat("the memory of GPU ", *pointer.gpu);
 }
 
-Report arch_mismatch(const std::string& plugin, const std::string& architectures, const std::string& card, int capability) {
+Report arch_mismatch(const std::string& plugin, const std::string& architectures,
+                     const std::string& card, int capability) {
   std::vector<std::string> built;
-  for (const std::string& number : split(architectures, ',')) built.push_back(cat("sm_", std::stoi(number) / 10));
+  for (const std::string& number : split(architectures, ','))
+    built.push_back(cat("sm_", std::stoi(number) / 10));
   return {.code = Code::arch_mismatch,
-          .message = cat(plugin.empty() ? "minitrain" : "the plugin", " was built for ", join(built), ", and the ", card, " is sm_", capability),
+          .message = cat(plugin.empty() ? "minitrain" : "the plugin", " was built for ",
+                         join(built), ", and the ", card, " is sm_", capability),
           .help = cat("build it again with -DCMAKE_CUDA_ARCHITECTURES=", capability),
           .where = {plugin}};
 }

@@ -39,6 +39,7 @@ struct PointerReading {
 std::string foreign_place(const PointerReading& pointer, int gpu);
 
 // `plugin` is empty for minitrain itself. Architectures are as nvcc lists them: "800,900".
-Report arch_mismatch(const std::string& plugin, const std::string& architectures, const std::string& card, int capability);
+Report arch_mismatch(const std::string& plugin, const std::string& architectures,
+                     const std::string& card, int capability);
 
 }  // namespace mini

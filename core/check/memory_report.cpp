@@ -21,10 +21,13 @@ std::string largest_users(const Plan& plan) {
   for (const Buffer& buffer : plan.buffers) {
     if (buffer.last >= 0) all.push_back(&buffer);
   }
-  std::stable_sort(all.begin(), all.end(), [](const Buffer* a, const Buffer* b) { return a->format.bytes() > b->format.bytes(); });
+  std::stable_sort(all.begin(), all.end(), [](const Buffer* a, const Buffer* b) {
+    return a->format.bytes() > b->format.bytes();
+  });
   std::string text = "the largest buffers are";
   for (size_t i = 0; i < std::min(kListed, all.size()); ++i) {
-    text += cat('\n', size_text(all[i]->format.bytes()), " for ", all[i]->content.str(), ' ', all[i]->format.shape);
+    text += cat('\n', size_text(all[i]->format.bytes()), " for ", all[i]->content.str(), ' ',
+                all[i]->format.shape);
   }
   return text;
 }
@@ -38,21 +41,26 @@ std::string advice(const PlannedNet& planned, int64_t excess) {
   double per_batch = 0;
   double fixed = 0;
   for (const Buffer& buffer : plan.buffers) {
-    const bool weights = buffer.content.kind == Content::Kind::param || buffer.content.kind == Content::Kind::param_diff;
+    const bool weights = buffer.content.kind == Content::Kind::param ||
+                         buffer.content.kind == Content::Kind::param_diff;
     const auto bytes = static_cast<double>(buffer.format.bytes());
     if (buffer.in_arena() && weights) fixed += bytes;
     if (!buffer.key.empty() && buffer.content.is_value()) per_batch += bytes;
   }
-  for (const auto& entry : plan.batches) per_batch += static_cast<double>(entry.second.format.bytes());
+  for (const auto& entry : plan.batches)
+    per_batch += static_cast<double>(entry.second.format.bytes());
   per_batch += std::max(0.0, static_cast<double>(plan.arena_bytes) - fixed);
 
   constexpr double kHeadroom = 0.9;  // for the libraries' workspace
-  const double share = kHeadroom * (per_batch - static_cast<double>(excess)) / std::max(per_batch, 1.0);
+  const double share =
+      kHeadroom * (per_batch - static_cast<double>(excess)) / std::max(per_batch, 1.0);
   for (auto size = static_cast<int64_t>(share * static_cast<double>(batch)); size >= 1; --size) {
     if (batch % size != 0) continue;
     return net.phase == Phase::train
-               ? cat("set batch_size to ", size, " and multiply iter_size by ", batch / size, ", for the same batch of ", batch)
-               : cat("set the test net's batch_size to ", size, " and multiply test_iter by ", batch / size);
+               ? cat("set batch_size to ", size, " and multiply iter_size by ", batch / size,
+                     ", for the same batch of ", batch)
+               : cat("set the test net's batch_size to ", size, " and multiply test_iter by ",
+                     batch / size);
   }
   return "even a batch of 1 does not fit: use smaller inputs, --precision bf16, or a larger device";
 }
@@ -71,12 +79,14 @@ int64_t memory_needed(const std::vector<PlannedNet>& nets) {
   return bytes;
 }
 
-void require_memory(const std::vector<PlannedNet>& nets, int64_t available, const std::string& device) {
+void require_memory(const std::vector<PlannedNet>& nets, int64_t available,
+                    const std::string& device) {
   const int64_t needed = memory_needed(nets);
   if (needed <= available) return;
   const PlannedNet& worst = hungriest(nets);
   throw Error({.code = Code::out_of_memory,
-               .message = cat("the ", name_of(worst.net->phase), " net needs ", size_text(needed), ", and ", device, " has ", size_text(available), " free"),
+               .message = cat("the ", name_of(worst.net->phase), " net needs ", size_text(needed),
+                              ", and ", device, " has ", size_text(available), " free"),
                .help = advice(worst, needed - available),
                .because = largest_users(*worst.plan),
                .phase = name_of(worst.net->phase)});

@@ -14,6 +14,7 @@ struct PlannedNet {
 int64_t memory_needed(const std::vector<PlannedNet>& nets);
 
 // Throws out-of-memory.
-void require_memory(const std::vector<PlannedNet>& nets, int64_t available, const std::string& device);
+void require_memory(const std::vector<PlannedNet>& nets, int64_t available,
+                    const std::string& device);
 
 }  // namespace mini

@@ -20,7 +20,8 @@ struct Findings {
   int64_t infinity = kNone;
 
   MINI_KERNEL friend Findings operator+(const Findings& a, const Findings& b) {
-    return {a.hash + b.hash, lesser(a.poison, b.poison), lesser(a.nan, b.nan), lesser(a.infinity, b.infinity)};
+    return {a.hash + b.hash, lesser(a.poison, b.poison), lesser(a.nan, b.nan),
+            lesser(a.infinity, b.infinity)};
   }
 };
 

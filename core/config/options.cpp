@@ -43,10 +43,14 @@ int64_t integer_at(const Block& block, const Descriptor& field, int i) {
   const protobuf::Message& m = *block.message;
   const protobuf::Reflection& r = *m.GetReflection();
   switch (field.cpp_type()) {
-    case Descriptor::CPPTYPE_INT32: return i < 0 ? r.GetInt32(m, &field) : r.GetRepeatedInt32(m, &field, i);
-    case Descriptor::CPPTYPE_UINT32: return i < 0 ? r.GetUInt32(m, &field) : r.GetRepeatedUInt32(m, &field, i);
-    case Descriptor::CPPTYPE_INT64: return i < 0 ? r.GetInt64(m, &field) : r.GetRepeatedInt64(m, &field, i);
-    case Descriptor::CPPTYPE_BOOL: return (i < 0 ? r.GetBool(m, &field) : r.GetRepeatedBool(m, &field, i)) ? 1 : 0;
+    case Descriptor::CPPTYPE_INT32:
+      return i < 0 ? r.GetInt32(m, &field) : r.GetRepeatedInt32(m, &field, i);
+    case Descriptor::CPPTYPE_UINT32:
+      return i < 0 ? r.GetUInt32(m, &field) : r.GetRepeatedUInt32(m, &field, i);
+    case Descriptor::CPPTYPE_INT64:
+      return i < 0 ? r.GetInt64(m, &field) : r.GetRepeatedInt64(m, &field, i);
+    case Descriptor::CPPTYPE_BOOL:
+      return (i < 0 ? r.GetBool(m, &field) : r.GetRepeatedBool(m, &field, i)) ? 1 : 0;
     default: wrong_type(field);
   }
 }
@@ -72,8 +76,10 @@ std::string text_at(const Block& block, const Descriptor& field, int i) {
   const protobuf::Message& m = *block.message;
   const protobuf::Reflection& r = *m.GetReflection();
   switch (field.cpp_type()) {
-    case Descriptor::CPPTYPE_STRING: return i < 0 ? r.GetString(m, &field) : r.GetRepeatedString(m, &field, i);
-    case Descriptor::CPPTYPE_ENUM: return std::string((i < 0 ? r.GetEnum(m, &field) : r.GetRepeatedEnum(m, &field, i))->name());
+    case Descriptor::CPPTYPE_STRING:
+      return i < 0 ? r.GetString(m, &field) : r.GetRepeatedString(m, &field, i);
+    case Descriptor::CPPTYPE_ENUM:
+      return std::string((i < 0 ? r.GetEnum(m, &field) : r.GetRepeatedEnum(m, &field, i))->name());
     default: wrong_type(field);
   }
 }
@@ -159,7 +165,8 @@ Extent Options::extent(std::string_view field) const {
     refuse(field, has(field) ? cat(field, " is ", size) : cat(field, " is not set"),
            cat("set ", field, " to 1 or more"));
   }
-  return {size, std::make_shared<Origin>(Origin{block_->layer, std::string(field), size, where(field)})};
+  return {size,
+          std::make_shared<Origin>(Origin{block_->layer, std::string(field), size, where(field)})};
 }
 
 std::string Options::path(std::string_view field) const {
@@ -185,7 +192,8 @@ Location Options::where(std::string_view field, int index) const {
 
 void Options::refuse(std::string_view field, const std::string& message,
                      const std::string& help) const {
-  throw Error({.code = Code::config_invalid, .message = message, .help = help, .where = where(field)});
+  throw Error(
+      {.code = Code::config_invalid, .message = message, .help = help, .where = where(field)});
 }
 
 std::vector<Options::Unread> Options::unread() const {

@@ -44,10 +44,11 @@ void explain_unknown_field(const Schema& schema, Prototxt kind, Report& report) 
   if (type == nullptr) return;
   const std::string name(type->name());
   const bool solver = kind == Prototxt::solver;
-  const protobuf::Descriptor* other =
-      schema.pool.FindMessageTypeByName(solver ? "mini.pb.NetParameter" : "mini.pb.SolverParameter");
+  const protobuf::Descriptor* other = schema.pool.FindMessageTypeByName(
+      solver ? "mini.pb.NetParameter" : "mini.pb.SolverParameter");
   report.message = cat(name, " has no field ", field);
-  report.help = suggest(field, field_names(*type), "remove it, or move it to the block it belongs in");
+  report.help =
+      suggest(field, field_names(*type), "remove it, or move it to the block it belongs in");
   if (name == (solver ? "SolverParameter" : "NetParameter")) {
     if (other->FindFieldByName(field) == nullptr) return;
     report.help = solver ? "this looks like a net: give the solver file that names it"
@@ -79,11 +80,16 @@ Report explain(const FirstError& error, const Document& document, Prototxt kind,
                 .message = error.message,
                 .help = "check this line and the braces above it",
                 .where = {document.file, error.line}};
-  const auto says = [&](const char* words) { return error.message.find(words) != std::string::npos; };
+  const auto says = [&](const char* words) {
+    return error.message.find(words) != std::string::npos;
+  };
   const std::string line = line_of(text, error.line);
   const auto shows = [&](const char* mark) { return line.find(mark) != std::string::npos; };
   if (const std::string advice = advice_for_foreign_file(text, ""); !advice.empty()) {
-    return {.code = Code::file_corrupt, .message = "this is not a prototxt", .help = advice, .where = {document.file}};
+    return {.code = Code::file_corrupt,
+            .message = "this is not a prototxt",
+            .help = advice,
+            .where = {document.file}};
   }
   if (says("has no field named")) {
     explain_unknown_field(*document.schema, kind, report);
@@ -98,7 +104,8 @@ Report explain(const FirstError& error, const Document& document, Prototxt kind,
     report.message = "this line has typographic quotes";
     report.help = "replace them with plain \" quotes";
   } else if (shows("\u00a0")) {
-    report.message = "this line has a non-breaking space, as text copied from a web page often does";
+    report.message =
+        "this line has a non-breaking space, as text copied from a web page often does";
     report.help = "retype its spaces";
   } else if (text.find('\0') != std::string::npos) {
     report.message = "this is a binary file, not a prototxt";

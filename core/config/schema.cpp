@@ -86,7 +86,8 @@ MessageProto& block_type(protobuf::FileDescriptorProto& file, const std::string&
 
 bool is_identifier(const std::string& name) {
   return !name.empty() && std::isdigit(static_cast<unsigned char>(name[0])) == 0 &&
-         std::all_of(name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
+         std::all_of(name.begin(), name.end(),
+                     [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
 }
 
 }  // namespace
@@ -109,9 +110,10 @@ std::shared_ptr<Schema> current_schema() {
     const auto named = [](const Field& field) { return is_identifier(field.name); };
     if (!is_identifier(block) || !block.ends_with("_param") ||
         !std::all_of(fields.begin(), fields.end(), named)) {
-      throw Error({.code = Code::layer_invalid,
-                   .message = cat("a layer declares options with an unusable name in \"", block, '"'),
-                   .help = "use letters, digits and _ in names, and end the block's with _param"});
+      throw Error(
+          {.code = Code::layer_invalid,
+           .message = cat("a layer declares options with an unusable name in \"", block, '"'),
+           .help = "use letters, digits and _ in names, and end the block's with _param"});
     }
     MessageProto& type = block_type(file, block);
     for (const Field& field : fields) add_declared(type, field);

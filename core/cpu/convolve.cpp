@@ -34,17 +34,21 @@ class Convolver {
   void data_gradient() const {
     if (pointwise_) {
       for_tiles([&](int64_t first, int64_t count, int64_t group) {
-        gemm(unfold(first, count, group), outputs(first, count, group), false, weights(w_, group), false);
+        gemm(unfold(first, count, group), outputs(first, count, group), false, weights(w_, group),
+             false);
       });
       return;
     }
     const int64_t reach = s_.dilation[1] * (s_.kernel[1] - 1);
-    const int64_t wanted = std::min(ceil_div(16, s_.batch * s_.groups), s_.in[1] / (8 * (reach + 1)));
+    const int64_t wanted =
+        std::min(ceil_div(16, s_.batch * s_.groups), s_.in[1] / (8 * (reach + 1)));
     const int64_t bands = s_.in[0] == 1 && s_.out[0] == 1 ? std::max<int64_t>(wanted, 1) : 1;
     const int64_t in_pixels = ConvShape::volume(s_.in);
     const int64_t out_pixels = ConvShape::volume(s_.out);
     // Small images go several to a task, so that the products have enough rows.
-    const int64_t together = bands > 1 ? 1 : std::clamp<int64_t>(std::min(tile_ / out_pixels, s_.batch / 2), 1, s_.batch);
+    const int64_t together =
+        bands > 1 ? 1
+                  : std::clamp<int64_t>(std::min(tile_ / out_pixels, s_.batch / 2), 1, s_.batch);
     const int64_t tasks = ceil_div(s_.batch, together) * s_.groups * bands;
 #pragma omp parallel for schedule(dynamic) if (tasks > 1)
     for (int64_t task = 0; task < tasks; ++task) {
@@ -57,7 +61,8 @@ class Convolver {
       if (bands > 1) {
         const int64_t top = s_.in[1] * band / bands;
         const int64_t bottom = s_.in[1] * (band + 1) / bands;
-        const int64_t first_row = ceil_div(std::max<int64_t>(top + s_.pad[1] - reach, 0), s_.stride[1]);
+        const int64_t first_row =
+            ceil_div(std::max<int64_t>(top + s_.pad[1] - reach, 0), s_.stride[1]);
         const int64_t end_row = std::min(s_.out[1], (bottom - 1 + s_.pad[1]) / s_.stride[1] + 1);
         in = {in.first + top * s_.in[2], in.first + bottom * s_.in[2]};
         out = {out.first + first_row * s_.out[2], out.first + end_row * s_.out[2]};
@@ -75,17 +80,21 @@ class Convolver {
   void weight_gradient(Run& run) const {
     const int64_t count = w_.rows * w_.columns;
     const int64_t tiles = ceil_div(pixels_, tile_);
-    const int64_t parts = std::clamp<int64_t>(std::min({ceil_div(16, s_.groups), tiles / 2, (16 << 20) / count}), std::min<int64_t>(tiles, 2), tiles);
+    const int64_t parts =
+        std::clamp<int64_t>(std::min({ceil_div(16, s_.groups), tiles / 2, (16 << 20) / count}),
+                            std::min<int64_t>(tiles, 2), tiles);
     float* partial = parts > 1 ? run.temporary({parts - 1, count}).data<float>() : nullptr;
 #pragma omp parallel for schedule(dynamic) if (parts * s_.groups > 1)
     for (int64_t task = 0; task < parts * s_.groups; ++task) {
       const int64_t part = task % parts;
       const int64_t group = task / parts;
-      const Matrix sums{part == 0 ? w_.data : partial + (part - 1) * count, w_.rows, patch_, patch_};
+      const Matrix sums{part == 0 ? w_.data : partial + (part - 1) * count, w_.rows, patch_,
+                        patch_};
       const Span span{pixels_ * part / parts, pixels_ * (part + 1) / parts};
       for (int64_t first = span.first; first < span.end; first += tile_) {
         const int64_t rows = std::min(tile_, span.end - first);
-        gemm(weights(sums, group), outputs(first, rows, group), true, unfold(first, rows, group), false, first != span.first);
+        gemm(weights(sums, group), outputs(first, rows, group), true, unfold(first, rows, group),
+             false, first != span.first);
       }
     }
     constexpr int64_t kRun = 4096;
@@ -109,7 +118,8 @@ class Convolver {
 
   template <class Body>
   void for_tiles(Body body) const {
-    const int64_t size = ceil_div(pixels_, round_up(ceil_div(pixels_, tile_), pixels_ > 64 ? 2 : 1));
+    const int64_t size =
+        ceil_div(pixels_, round_up(ceil_div(pixels_, tile_), pixels_ > 64 ? 2 : 1));
     const int64_t tasks = ceil_div(pixels_, size) * s_.groups;
 #pragma omp parallel for schedule(dynamic) if (tasks > 1)
     for (int64_t task = 0; task < tasks; ++task) {
@@ -118,9 +128,15 @@ class Convolver {
     }
   }
 
-  float* input(int64_t pixel, int64_t group) const { return x_.data + pixel * x_.stride + group * in_depth_; }
-  Matrix outputs(int64_t first, int64_t count, int64_t group) const { return y_.block(first, count, group * out_depth_, out_depth_); }
-  Matrix weights(const Matrix& all, int64_t group) const { return all.block(group * out_depth_, out_depth_, 0, patch_); }
+  float* input(int64_t pixel, int64_t group) const {
+    return x_.data + pixel * x_.stride + group * in_depth_;
+  }
+  Matrix outputs(int64_t first, int64_t count, int64_t group) const {
+    return y_.block(first, count, group * out_depth_, out_depth_);
+  }
+  Matrix weights(const Matrix& all, int64_t group) const {
+    return all.block(group * out_depth_, out_depth_, 0, patch_);
+  }
 
   Matrix scratch(int64_t rows) const {
     thread_local std::vector<float> buffer;
@@ -128,7 +144,8 @@ class Convolver {
     return {buffer.data(), rows, patch_, patch_};
   }
 
-  // Calls visit(place in the patches, input pixel or -1 for padding, number of pixels) for each run.
+  // Calls visit(place in the patches, input pixel or -1 for padding, number of pixels) for each
+  // run.
   template <class Visit>
   void for_runs(const Matrix& patches, int64_t first, Visit visit) const {
     const bool rows_are_runs = s_.dilation[2] == 1 && s_.groups == 1;
@@ -178,7 +195,8 @@ class Convolver {
 
   void fold(const Matrix& patches, int64_t first, int64_t group, Span owned) const {
     for_runs(patches, first, [&](const float* place, int64_t pixel, int64_t pixels) {
-      if (pixel >= owned.first && pixel < owned.end) add(place, pixels * in_depth_, input(pixel, group));
+      if (pixel >= owned.first && pixel < owned.end)
+        add(place, pixels * in_depth_, input(pixel, group));
     });
   }
 
@@ -197,7 +215,8 @@ class Convolver {
 void convolve(const Convolution& c, Run& run) {
   const Convolver convolver(c);
   switch (c.result) {
-    case Convolution::Result::y: return convolver.forward(c.bias ? c.bias.data<float>() : nullptr, c.relu);
+    case Convolution::Result::y:
+      return convolver.forward(c.bias ? c.bias.data<float>() : nullptr, c.relu);
     case Convolution::Result::x: return convolver.data_gradient();
     case Convolution::Result::w: return convolver.weight_gradient(run);
   }

@@ -100,7 +100,8 @@ class CpuDevice : public Device {
   }
 
   // Each thread owns some rows of the result, and adds to them in the order of the indices.
-  void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows, Run& /*run*/) override {
+  void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows,
+                   Run& /*run*/) override {
     const View<const float, 2> checked = out;
     const auto* ids = indices.data<float>();
     const auto* from = rows.data<float>();
@@ -108,10 +109,12 @@ class CpuDevice : public Device {
     const int64_t width = checked.dim(1);
     const int64_t count = indices.count();
     const auto valid = [&](float id) { return id >= 0 && id < static_cast<float>(checked.dim(0)); };
-    if (const float* bad = std::find_if_not(ids, ids + count, valid); bad != ids + count) checked(*bad, 0);  // reports it
+    if (const float* bad = std::find_if_not(ids, ids + count, valid); bad != ids + count)
+      checked(*bad, 0);  // reports it
     zero(to, out.format().bytes());
 #pragma omp parallel if (count * width > 100000)
-    for (int64_t i = 0, mine = omp_get_thread_num(), threads = omp_get_num_threads(); i < count; ++i) {
+    for (int64_t i = 0, mine = omp_get_thread_num(), threads = omp_get_num_threads(); i < count;
+         ++i) {
       const int64_t row = valid(ids[i]) ? static_cast<int64_t>(ids[i]) : -1;
       if (row < 0 || row % threads != mine) continue;
       for (int64_t j = 0; j < width; ++j) to[row * width + j] += from[i * width + j];
@@ -122,7 +125,8 @@ class CpuDevice : public Device {
   std::byte* obtain(int64_t bytes) override {
     constexpr int64_t kHugePage = 2 << 20;
     void* data = nullptr;
-    if (posix_memalign(&data, bytes >= kHugePage ? kHugePage : kAlignment, bytes) != 0) return nullptr;
+    if (posix_memalign(&data, bytes >= kHugePage ? kHugePage : kAlignment, bytes) != 0)
+      return nullptr;
     if (bytes >= kHugePage) madvise(data, bytes, MADV_HUGEPAGE);
     return static_cast<std::byte*>(data);
   }

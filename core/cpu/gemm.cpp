@@ -12,11 +12,14 @@ Eigen::Map<RowMajor, 0, Eigen::OuterStride<>> mapped(const Matrix& m) {
   return {m.data, m.rows, m.columns, Eigen::OuterStride<>(m.stride)};
 }
 
-Matrix matrix_of(const Tensor& tensor) { return {tensor.data<float>(), tensor.dim(0), tensor.dim(1), tensor.dim(1)}; }
+Matrix matrix_of(const Tensor& tensor) {
+  return {tensor.data<float>(), tensor.dim(0), tensor.dim(1), tensor.dim(1)};
+}
 
 }  // namespace
 
-void gemm(const Matrix& c, const Matrix& a, bool transpose_a, const Matrix& b, bool transpose_b, bool add) {
+void gemm(const Matrix& c, const Matrix& a, bool transpose_a, const Matrix& b, bool transpose_b,
+          bool add) {
   auto out = mapped(c);
   if (!add) out.setZero();
   if (transpose_a && transpose_b) {
@@ -33,10 +36,9 @@ void gemm(const Matrix& c, const Matrix& a, bool transpose_a, const Matrix& b, b
 void finish_rows(const Matrix& c, const float* bias, bool relu) {
   for (int64_t i = 0; i < c.rows && (bias != nullptr || relu); ++i) {
     float* row = c.data + i * c.stride;
-    for (int64_t j = 0; j < c.columns; ++j) {
-      const float sum = row[j] + (bias != nullptr ? bias[j] : 0);
-      row[j] = relu ? rectify(sum) : sum;
-    }
+    Eigen::Map<Eigen::ArrayXf> values(row, c.columns);
+    if (bias != nullptr) values += Eigen::Map<const Eigen::ArrayXf>(bias, c.columns);
+    for (int64_t j = 0; relu && j < c.columns; ++j) row[j] = rectify(row[j]);
   }
 }
 
@@ -55,8 +57,10 @@ void multiply(const Product& p) {
     const int64_t i = tile / across * height;
     const int64_t j = tile % across * width;
     const Matrix out = c.block(i, std::min(height, c.rows - i), j, std::min(width, c.columns - j));
-    gemm(out, p.transpose_a ? a.block(0, depth, i, out.rows) : a.block(i, out.rows, 0, depth), p.transpose_a,
-         p.transpose_b ? b.block(j, out.columns, 0, depth) : b.block(0, depth, j, out.columns), p.transpose_b);
+    gemm(out, p.transpose_a ? a.block(0, depth, i, out.rows) : a.block(i, out.rows, 0, depth),
+         p.transpose_a,
+         p.transpose_b ? b.block(j, out.columns, 0, depth) : b.block(0, depth, j, out.columns),
+         p.transpose_b);
     finish_rows(out, bias != nullptr ? bias + j : nullptr, p.relu);
   }
 }

@@ -19,15 +19,23 @@ bool StoredBlob::fits(const Shape& shape) const {
 }
 
 StoredBlob from_proto(const pb::BlobProto& blob, const std::string& file) {
-  StoredBlob stored{.four_axes = blob.has_num() || blob.has_channels() || blob.has_height() || blob.has_width()};
+  StoredBlob stored{.four_axes = blob.has_num() || blob.has_channels() || blob.has_height() ||
+                                 blob.has_width()};
   Array& array = stored.array;
-  array.shape = stored.four_axes ? Shape{blob.num(), blob.channels(), blob.height(), blob.width()}
-                                 : Shape(std::vector<int64_t>(blob.shape().dim().begin(), blob.shape().dim().end()));
+  array.shape =
+      stored.four_axes
+          ? Shape{blob.num(), blob.channels(), blob.height(), blob.width()}
+          : Shape(std::vector<int64_t>(blob.shape().dim().begin(), blob.shape().dim().end()));
   array.values.assign(blob.data().begin(), blob.data().end());
-  if (array.values.empty()) array.values.assign(blob.double_data().begin(), blob.double_data().end());
+  if (array.values.empty())
+    array.values.assign(blob.double_data().begin(), blob.double_data().end());
   const std::vector<int64_t>& dims = array.shape.dims();
-  if (std::any_of(dims.begin(), dims.end(), [](int64_t size) { return size < 0; }) || array.shape.count() != std::ssize(array.values)) {
-    refuse_file(file, cat("a blob claims the shape ", array.shape, " and holds ", counted(std::ssize(array.values), "value")), "copy or download the file again");
+  if (std::any_of(dims.begin(), dims.end(), [](int64_t size) { return size < 0; }) ||
+      array.shape.count() != std::ssize(array.values)) {
+    refuse_file(file,
+                cat("a blob claims the shape ", array.shape, " and holds ",
+                    counted(std::ssize(array.values), "value")),
+                "copy or download the file again");
   }
   return stored;
 }
@@ -35,21 +43,29 @@ StoredBlob from_proto(const pb::BlobProto& blob, const std::string& file) {
 void to_proto(const Array& array, pb::BlobProto& blob) {
   blob.mutable_shape()->mutable_dim()->Add(array.shape.dims().begin(), array.shape.dims().end());
   if (array.values.size() > INT32_MAX / sizeof(float)) {
-    throw Error({.code = Code::size_overflow, .message = cat("a blob of shape ", array.shape, " does not fit Caffe's 2 GiB files"), .help = "use a smaller layer"});
+    throw Error(
+        {.code = Code::size_overflow,
+         .message = cat("a blob of shape ", array.shape, " does not fit Caffe's 2 GiB files"),
+         .help = "use a smaller layer"});
   }
   blob.mutable_data()->Add(array.values.begin(), array.values.end());
 }
 
-void read_message(const std::string& path, const std::string& what, google::protobuf::MessageLite& message) {
+void read_message(const std::string& path, const std::string& what,
+                  google::protobuf::MessageLite& message) {
   const std::string content = read_file(path, what);
   if (!content.empty() && message.ParsePartialFromString(content)) return;
   refuse_file(path, cat(path, " is not a whole ", what),
-              advice_for_foreign_file(content, "it is cut short or of another format: copy or download it again"));
+              advice_for_foreign_file(
+                  content, "it is cut short or of another format: copy or download it again"));
 }
 
 void write_message(const std::string& path, const google::protobuf::MessageLite& message) {
   if (message.ByteSizeLong() > INT32_MAX) {
-    throw Error({.code = Code::size_overflow, .message = cat(path, " would be larger than 2 GiB, the most that Caffe's format holds"), .help = "use a smaller net"});
+    throw Error(
+        {.code = Code::size_overflow,
+         .message = cat(path, " would be larger than 2 GiB, the most that Caffe's format holds"),
+         .help = "use a smaller net"});
   }
   write_file(path, message.SerializePartialAsString());
 }

@@ -27,9 +27,11 @@ StoredBlob from_proto(const pb::BlobProto& blob, const std::string& file);  // t
 void to_proto(const Array& array, pb::BlobProto& blob);
 
 // `what` is the file's role: "weights file".
-void read_message(const std::string& path, const std::string& what, google::protobuf::MessageLite& message);
+void read_message(const std::string& path, const std::string& what,
+                  google::protobuf::MessageLite& message);
 void write_message(const std::string& path, const google::protobuf::MessageLite& message);
-[[noreturn]] void refuse_file(const std::string& path, const std::string& message, const std::string& help);
+[[noreturn]] void refuse_file(const std::string& path, const std::string& message,
+                              const std::string& help);
 
 Array read_blob_file(const std::string& path, const std::string& what);
 

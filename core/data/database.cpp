@@ -14,10 +14,12 @@ std::unique_ptr<Database> open_database(const std::string& path) {
   std::error_code ignored;
   const bool leveldb = fs::exists(fs::path(path) / "CURRENT", ignored);
   if (!leveldb && !fs::exists(fs::path(path) / "data.mdb", ignored)) {
-    throw Error({.code = Code::file_corrupt,
-                 .message = cat(path, " is neither an LMDB nor a LevelDB"),
-                 .help = "name the folder that holds data.mdb (LMDB) or CURRENT (LevelDB); mini_data makes one",
-                 .where = {path}});
+    throw Error(
+        {.code = Code::file_corrupt,
+         .message = cat(path, " is neither an LMDB nor a LevelDB"),
+         .help =
+             "name the folder that holds data.mdb (LMDB) or CURRENT (LevelDB); mini_data makes one",
+         .where = {path}});
   }
   std::unique_ptr<Database> database = leveldb ? open_leveldb(path) : open_lmdb(path);
   if (database->size() == 0) {

@@ -10,12 +10,15 @@ namespace mini {
 namespace {
 
 [[noreturn]] void refuse(const std::string& message) {
-  throw Error({.code = Code::record_invalid, .message = message, .help = "remove the record, or make the dataset again"});
+  throw Error({.code = Code::record_invalid,
+               .message = message,
+               .help = "remove the record, or make the dataset again"});
 }
 
 class DatumReader : public ImageReader {
  public:
-  DatumReader(const std::string& path, Colour colour) : path_(path), database_(open_database(path)), colour_(colour) {}
+  DatumReader(const std::string& path, Colour colour)
+      : path_(path), database_(open_database(path)), colour_(colour) {}
 
   std::string name() const override { return path_; }
   int64_t size() const override { return database_->size(); }
@@ -25,7 +28,8 @@ class DatumReader : public ImageReader {
     thread_local pb::Datum datum;  // keeps its buffers from record to record
     thread_local std::string storage;
     const std::string_view value = database_->value(i, storage);
-    if (value.size() > INT32_MAX || !datum.ParseFromArray(value.data(), static_cast<int>(value.size()))) {
+    if (value.size() > INT32_MAX ||
+        !datum.ParseFromArray(value.data(), static_cast<int>(value.size()))) {
       refuse("the record is not a Caffe Datum");
     }
     Image image = datum.encoded() ? decode_image(datum.data(), colour_) : raw_image(datum);
@@ -35,15 +39,22 @@ class DatumReader : public ImageReader {
 
  private:
   Image raw_image(const pb::Datum& datum) const {
-    Image image{.channels = datum.channels(), .height = datum.height(), .width = datum.width(), .floats = datum.data().empty()};
-    image.pixels = image.floats ? static_cast<const void*>(datum.float_data().data()) : datum.data().data();
+    Image image{.channels = datum.channels(),
+                .height = datum.height(),
+                .width = datum.width(),
+                .floats = datum.data().empty()};
+    image.pixels =
+        image.floats ? static_cast<const void*>(datum.float_data().data()) : datum.data().data();
     const int64_t held = image.floats ? datum.float_data_size() : std::ssize(datum.data());
-    if (std::min({image.channels, image.height, image.width}) < 1 || image.shape().count() != held) {
-      refuse(cat("the record claims the shape ", image.shape(), " and holds ", counted(held, "value")));
+    if (std::min({image.channels, image.height, image.width}) < 1 ||
+        image.shape().count() != held) {
+      refuse(cat("the record claims the shape ", image.shape(), " and holds ",
+                 counted(held, "value")));
     }
     if (colour_ != Colour::as_stored && image.channels != (colour_ == Colour::grey ? 1 : 3)) {
       throw Error({.code = Code::record_invalid,
-                   .message = cat("the record is raw, with ", counted(image.channels, "channel"), ", and only encoded images can be converted"),
+                   .message = cat("the record is raw, with ", counted(image.channels, "channel"),
+                                  ", and only encoded images can be converted"),
                    .help = "remove force_color or force_gray"});
     }
     return image;

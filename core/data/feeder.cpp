@@ -16,14 +16,17 @@ std::optional<Report> read_row(const Source& source, int64_t position, std::byte
   } catch (const Error& error) {
     report = error;
   } catch (const std::exception& error) {
-    report = {.code = Code::record_invalid, .message = cat("the record cannot be read: ", error.what()), .help = "remove or replace the record"};
+    report = {.code = Code::record_invalid,
+              .message = cat("the record cannot be read: ", error.what()),
+              .help = "remove or replace the record"};
   }
   report.source = source.name();
   report.record = source.record_at(position);
   return report;
 }
 
-Feeder::Feeder(Device& device, std::shared_ptr<const Source> source, int64_t batch_size, int64_t in_flight)
+Feeder::Feeder(Device& device, std::shared_ptr<const Source> source, int64_t batch_size,
+               int64_t in_flight)
     : device_(device),
       source_(std::move(source)),
       batch_size_(batch_size),
@@ -57,7 +60,9 @@ const std::byte* Feeder::acquire(int64_t batch) {
   if (threads_.empty()) {
     const int64_t bytes = std::ssize(slots_) * batch_size_ * source_->row_bytes();
     if (!ring_) ring_ = device_.allocate_pinned(bytes);
-    const int count = source_->is_costly() ? omp_get_num_procs() : device_.kind() == DeviceKind::gpu ? 2 : 1;
+    const int count = source_->is_costly()                ? omp_get_num_procs()
+                      : device_.kind() == DeviceKind::gpu ? 2
+                                                          : 1;
     for (int i = 0; i < count; ++i) threads_.emplace_back([this] { work(); });
   }
   std::unique_lock lock(mutex_);
@@ -78,15 +83,18 @@ void Feeder::release_before(int64_t batch) {
 void Feeder::work() {
   std::unique_lock lock(mutex_);
   for (;;) {
-    room_.wait(lock, [&] { return stopping_ || next_task_ / parts_ < oldest_held_ + std::ssize(slots_); });
+    room_.wait(
+        lock, [&] { return stopping_ || next_task_ / parts_ < oldest_held_ + std::ssize(slots_); });
     if (stopping_) return;
     const int64_t batch = next_task_ / parts_;
     int64_t row = next_task_++ % parts_ * rows_per_part_;
     lock.unlock();
 
     std::optional<Report> problem;
-    for (const int64_t end = std::min(row + rows_per_part_, batch_size_); row < end && !problem; ++row) {
-      problem = read_row(*source_, batch * batch_size_ + row, rows_of(batch) + row * source_->row_bytes());
+    for (const int64_t end = std::min(row + rows_per_part_, batch_size_); row < end && !problem;
+         ++row) {
+      problem = read_row(*source_, batch * batch_size_ + row,
+                         rows_of(batch) + row * source_->row_bytes());
     }
 
     lock.lock();

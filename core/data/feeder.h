@@ -15,7 +15,8 @@ namespace mini {
 class Feeder {
  public:
   // The reader may hold `in_flight` batches at once. Nothing is read until it asks for the first.
-  Feeder(Device& device, std::shared_ptr<const Source> source, int64_t batch_size, int64_t in_flight);
+  Feeder(Device& device, std::shared_ptr<const Source> source, int64_t batch_size,
+         int64_t in_flight);
   Feeder(const Feeder&) = delete;
   Feeder& operator=(const Feeder&) = delete;
   ~Feeder() { stop(); }

@@ -34,20 +34,25 @@ class Handle {
 class OpenFile {
  public:
   explicit OpenFile(const std::string& path) : path_(path), file_(open(path), H5Fclose) {
-    if (file_ < 0) fail(Code::file_corrupt, cat(path, " is not a whole HDF5 file"), "copy or write it again");
+    if (file_ < 0)
+      fail(Code::file_corrupt, cat(path, " is not a whole HDF5 file"), "copy or write it again");
   }
 
   Shape shape_of(const std::string& name) const {
     const Handle dataset(H5Dopen2(file_, name.c_str(), H5P_DEFAULT), H5Dclose);
     if (dataset < 0) {
       fail(Code::unknown_blob, cat(path_, " has no dataset \"", name, '"'),
-           suggest(name, names(), "each top must be named as a dataset; this file has " + join(names())));
+           suggest(name, names(),
+                   "each top must be named as a dataset; this file has " + join(names())));
     }
     const H5T_class_t type = H5Tget_class(Handle(H5Dget_type(dataset), H5Tclose));
     std::vector<hsize_t> dims(H5S_MAX_RANK);
-    const int rank = H5Sget_simple_extent_dims(Handle(H5Dget_space(dataset), H5Sclose), dims.data(), nullptr);
+    const int rank =
+        H5Sget_simple_extent_dims(Handle(H5Dget_space(dataset), H5Sclose), dims.data(), nullptr);
     if (rank < 1 || (type != H5T_FLOAT && type != H5T_INTEGER)) {
-      fail(Code::file_corrupt, cat("the dataset ", name, " in ", path_, " is not an array of numbers"), "store it as floats or integers, one row a record");
+      fail(Code::file_corrupt,
+           cat("the dataset ", name, " in ", path_, " is not an array of numbers"),
+           "store it as floats or integers, one row a record");
     }
     return Shape(std::vector<int64_t>(dims.begin(), dims.begin() + rank));
   }
@@ -61,7 +66,8 @@ class OpenFile {
     const Handle in_file(H5Dget_space(dataset), H5Sclose);
     const Handle in_memory(H5Screate_simple(shape.rank(), count.data(), nullptr), H5Sclose);
     std::vector<float> values(shape.count());
-    if (H5Sselect_hyperslab(in_file, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr) < 0 ||
+    if (H5Sselect_hyperslab(in_file, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr) <
+            0 ||
         H5Dread(dataset, H5T_NATIVE_FLOAT, in_memory, in_file, H5P_DEFAULT, values.data()) < 0) {
       fail(Code::record_invalid, cat("the dataset ", name, " in ", path_, " cannot be read"),
            "write the file again, with gzip if it is compressed");
@@ -110,11 +116,16 @@ struct Hdf5Source::Cache {
   std::vector<int64_t> ends;  // of the files, in this epoch's order
 };
 
-Hdf5Source::Hdf5Source(std::string list, std::vector<std::string> datasets, bool shuffle, Random random)
-    : list_(std::move(list)), datasets_(std::move(datasets)), order_{0, shuffle, random}, cache_(std::make_unique<Cache>()) {
+Hdf5Source::Hdf5Source(std::string list, std::vector<std::string> datasets, bool shuffle,
+                       Random random)
+    : list_(std::move(list)),
+      datasets_(std::move(datasets)),
+      order_{0, shuffle, random},
+      cache_(std::make_unique<Cache>()) {
   const std::lock_guard lock(library_mutex);
   for (const ListLine& line : read_list(list_, "HDF5 list")) {
-    File& file = files_.emplace_back(File{unquoted(line.text), resolve_path(unquoted(line.text), list_)});
+    File& file =
+        files_.emplace_back(File{unquoted(line.text), resolve_path(unquoted(line.text), list_)});
     const OpenFile open(file.path);
     for (size_t i = 0; i < datasets_.size(); ++i) {
       const Shape shape = open.shape_of(datasets_[i]);
@@ -123,15 +134,21 @@ Hdf5Source::Hdf5Source(std::string list, std::vector<std::string> datasets, bool
       const Shape expected = Shape{file.rows} + shapes_[i];
       if (shape == expected) continue;
       throw Error({.code = Code::shape_mismatch,
-                   .message = cat("the dataset ", datasets_[i], " in ", file.path, " has the shape ", shape, ", and must have ", expected),
-                   .help = "a file's datasets need the same number of rows, and a dataset the same row shape in every file",
+                   .message = cat("the dataset ", datasets_[i], " in ", file.path,
+                                  " has the shape ", shape, ", and must have ", expected),
+                   .help = "a file's datasets need the same number of rows, and a dataset the same "
+                           "row shape in every file",
                    .where = {file.path},
                    .expected_shape = expected.dims(),
                    .actual_shape = shape.dims()});
     }
     rows_ += file.rows;
   }
-  if (rows_ == 0) throw Error({.code = Code::file_corrupt, .message = "the listed HDF5 files have no rows", .help = "write them again", .where = {list_}});
+  if (rows_ == 0)
+    throw Error({.code = Code::file_corrupt,
+                 .message = "the listed HDF5 files have no rows",
+                 .help = "write them again",
+                 .where = {list_}});
 }
 
 Hdf5Source::~Hdf5Source() = default;
@@ -150,7 +167,8 @@ std::pair<int64_t, int64_t> Hdf5Source::locate(int64_t position) const {
   std::vector<int64_t>& ends = cache_->ends;
   if (std::exchange(cache_->epoch, epoch) != epoch) {
     ends.clear();
-    for (int64_t turn = 0, end = 0; turn < count; ++turn) ends.push_back(end += files_[file_at(turn)].rows);
+    for (int64_t turn = 0, end = 0; turn < count; ++turn)
+      ends.push_back(end += files_[file_at(turn)].rows);
   }
   const int64_t turn = std::upper_bound(ends.begin(), ends.end(), position % rows_) - ends.begin();
   const int64_t file = file_at(turn);
@@ -175,7 +193,8 @@ void Hdf5Source::read(int64_t position, std::byte* row) const {
   if (block.file != file || block.first != first) {
     block = {};
     const OpenFile open(files_[file].path);
-    for (const std::string& name : datasets_) block.datasets.push_back(open.read(name, first, std::min(span, files_[file].rows - first)));
+    for (const std::string& name : datasets_)
+      block.datasets.push_back(open.read(name, first, std::min(span, files_[file].rows - first)));
     block.file = file;
     block.first = first;
   }

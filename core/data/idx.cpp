@@ -25,7 +25,8 @@ class IdxReader {
     if (!file_) fail("it cannot be opened");
     const std::vector<uint8_t> magic = bytes(4);
     type_ = magic[2];
-    if (magic[0] != 0 || magic[1] != 0 || magic[3] == 0 || element_size() == 0) fail("it does not start as an IDX file");
+    if (magic[0] != 0 || magic[1] != 0 || magic[3] == 0 || element_size() == 0)
+      fail("it does not start as an IDX file");
     std::vector<int64_t> dims(magic[3]);
     for (int64_t& size : dims) size = static_cast<int64_t>(big_endian(bytes(4).data(), 4));
     shape = Shape(dims);
@@ -38,7 +39,8 @@ class IdxReader {
   std::vector<float> next_floats() {
     const std::vector<uint8_t> raw = next_bytes();
     std::vector<float> values;
-    for (size_t at = 0; at < raw.size(); at += element_size()) values.push_back(value(big_endian(&raw[at], element_size())));
+    for (size_t at = 0; at < raw.size(); at += element_size())
+      values.push_back(value(big_endian(&raw[at], element_size())));
     return values;
   }
 
@@ -48,13 +50,20 @@ class IdxReader {
     int status = Z_OK;
     const int got = gzread(file_.get(), &extra, 1);
     gzerror(file_.get(), &status);
-    if (got != 0 || status != Z_OK) fail(got > 0 ? "it goes on after its last record" : "its compressed data is damaged");
+    if (got != 0 || status != Z_OK)
+      fail(got > 0 ? "it goes on after its last record" : "its compressed data is damaged");
   }
 
   Shape shape;
 
  private:
-  int element_size() const { return type_ == 0x08 || type_ == 0x09 ? 1 : type_ == 0x0b ? 2 : type_ == 0x0c || type_ == 0x0d ? 4 : type_ == 0x0e ? 8 : 0; }
+  int element_size() const {
+    return type_ == 0x08 || type_ == 0x09   ? 1
+           : type_ == 0x0b                  ? 2
+           : type_ == 0x0c || type_ == 0x0d ? 4
+           : type_ == 0x0e                  ? 8
+                                            : 0;
+  }
 
   float value(uint64_t bits) const {
     switch (type_) {
@@ -75,15 +84,17 @@ class IdxReader {
 
   std::vector<uint8_t> bytes(int64_t count) {
     std::vector<uint8_t> buffer(count);
-    if (gzread(file_.get(), buffer.data(), static_cast<unsigned>(count)) != count) fail("it is cut short or damaged");
+    if (gzread(file_.get(), buffer.data(), static_cast<unsigned>(count)) != count)
+      fail("it is cut short or damaged");
     return buffer;
   }
 
   [[noreturn]] void fail(const std::string& reason) const {
-    throw Error({.code = Code::file_corrupt,
-                 .message = cat(path_, " cannot be read: ", reason),
-                 .help = "give a whole IDX file, gzipped or not, such as train-images-idx3-ubyte.gz",
-                 .where = {path_}});
+    throw Error(
+        {.code = Code::file_corrupt,
+         .message = cat(path_, " cannot be read: ", reason),
+         .help = "give a whole IDX file, gzipped or not, such as train-images-idx3-ubyte.gz",
+         .where = {path_}});
   }
 
   std::string path_;
@@ -95,7 +106,8 @@ class IdxReader {
 
 std::string record_key(int64_t number) { return fmt::format("{:010}", number); }
 
-Converted convert_idx(const std::string& images_path, const std::string& labels_path, const std::string& out) {
+Converted convert_idx(const std::string& images_path, const std::string& labels_path,
+                      const std::string& out) {
   IdxReader images(images_path);
   std::optional<IdxReader> labels;
   if (!labels_path.empty()) labels.emplace(labels_path);
@@ -103,17 +115,25 @@ Converted convert_idx(const std::string& images_path, const std::string& labels_
   const int rank = images.shape.rank();
   if (rank > 4 || (labels && labels->shape != Shape{records})) {
     throw Error({.code = Code::shape_mismatch,
-                 .message = cat("the images have the shape ", images.shape, labels ? cat(", and the labels ", labels->shape) : ""),
-                 .help = "give images with up to 4 axes and one label for each: check that the two files belong together, and are not swapped",
+                 .message = cat("the images have the shape ", images.shape,
+                                labels ? cat(", and the labels ", labels->shape) : ""),
+                 .help = "give images with up to 4 axes and one label for each: check that the two "
+                         "files belong together, and are not swapped",
                  .where = {rank > 4 ? images_path : labels_path}});
   }
   const Shape shape = Shape(std::vector<int64_t>(4 - rank, 1)) + images.shape.slice(1);
   LmdbWriter writer(out);
   for (int64_t i = 0; i < records; ++i) {
-    Image image{shape[0], shape[1], shape[2], false, !images.holds_bytes(), labels ? labels->next_floats()[0] : 0};
+    Image image{shape[0],
+                shape[1],
+                shape[2],
+                false,
+                !images.holds_bytes(),
+                labels ? labels->next_floats()[0] : 0};
     if (!(std::abs(image.label) <= 1 << 24) || image.label != std::trunc(image.label)) {
       throw Error({.code = Code::index_not_integer,
-                   .message = cat("label ", exact(image.label), " is not an integer that a record can hold"),
+                   .message = cat("label ", exact(image.label),
+                                  " is not an integer that a record can hold"),
                    .help = "give class numbers as labels",
                    .source = labels_path,
                    .record = cat(i)});

@@ -17,12 +17,15 @@ namespace {
 
 constexpr int64_t kMostPixels = int64_t{1} << 28;
 
-[[noreturn]] void refuse(const std::string& message, const std::string& help = "replace the image, or remove it from the dataset") {
+[[noreturn]] void refuse(
+    const std::string& message,
+    const std::string& help = "replace the image, or remove it from the dataset") {
   throw Error({.code = Code::record_invalid, .message = message, .help = help});
 }
 
 Image blank(int64_t channels, int64_t height, int64_t width) {
-  if (height * width > kMostPixels) refuse(cat("the image is ", height, 'x', width, ", more than 2^28 pixels"));
+  if (height * width > kMostPixels)
+    refuse(cat("the image is ", height, 'x', width, ", more than 2^28 pixels"));
   Image image{.channels = channels, .height = height, .width = width, .interleaved = true};
   image.storage.resize(channels * height * width);
   image.pixels = image.storage.data();
@@ -45,26 +48,30 @@ Image from_cmyk(const Image& from) {
   Image bgr = blank(3, from.height, from.width);
   for (int64_t i = 0; i < from.height * from.width; ++i) {
     const uint8_t* p = &from.storage[4 * i];
-    for (int c = 0; c < 3; ++c) bgr.storage[3 * i + c] = static_cast<uint8_t>((p[2 - c] * p[3] + 127) / 255);
+    for (int c = 0; c < 3; ++c)
+      bgr.storage[3 * i + c] = static_cast<uint8_t>((p[2 - c] * p[3] + 127) / 255);
   }
   return bgr;
 }
 
 Image decode_jpeg(std::string_view file, Colour colour) {
-  thread_local const std::unique_ptr<void, decltype(&tjDestroy)> kDecoder(tjInitDecompress(), tjDestroy);
+  thread_local const std::unique_ptr<void, decltype(&tjDestroy)> kDecoder(tjInitDecompress(),
+                                                                          tjDestroy);
   const auto* bytes = reinterpret_cast<const unsigned char*>(file.data());
   // libjpeg calls a truncated file a warning, and paints the rest grey. Padding between segments
   // is the one warning that loses no pixel.
   const auto check = [&](int status) {
     const std::string_view reason = status == 0 ? "" : tjGetErrorStr2(kDecoder.get());
-    const bool harmless = tjGetErrorCode(kDecoder.get()) == TJERR_WARNING && reason.find("extraneous bytes") != std::string_view::npos;
+    const bool harmless = tjGetErrorCode(kDecoder.get()) == TJERR_WARNING &&
+                          reason.find("extraneous bytes") != std::string_view::npos;
     if (status != 0 && !harmless) refuse(cat("the JPEG cannot be decoded whole: ", reason));
   };
   int width = 0;
   int height = 0;
   int subsampling = 0;
   int space = 0;
-  const int header = tjDecompressHeader3(kDecoder.get(), bytes, file.size(), &width, &height, &subsampling, &space);
+  const int header = tjDecompressHeader3(kDecoder.get(), bytes, file.size(), &width, &height,
+                                         &subsampling, &space);
   if (width < 1 || height < 1) {
     check(header);
     refuse("the JPEG holds no image");
@@ -73,7 +80,10 @@ Image decode_jpeg(std::string_view file, Colour colour) {
   const bool grey = colour == Colour::grey || (colour == Colour::as_stored && space == TJCS_GRAY);
   Image image = blank(cmyk ? 4 : grey ? 1 : 3, height, width);
   check(tjDecompress2(kDecoder.get(), bytes, file.size(), image.storage.data(), width, 0, height,
-                      cmyk ? TJPF_CMYK : grey ? TJPF_GRAY : TJPF_BGR, 0));
+                      cmyk   ? TJPF_CMYK
+                      : grey ? TJPF_GRAY
+                             : TJPF_BGR,
+                      0));
   if (!cmyk) return image;
   return grey ? to_grey(from_cmyk(image)) : from_cmyk(image);
 }
@@ -107,10 +117,12 @@ class PngDecoder {
       passes = png_set_interlace_handling(png_);
       png_read_update_info(png_, info_);
     });
-    Image image = blank(png_get_channels(png_, info_), png_get_image_height(png_, info_), png_get_image_width(png_, info_));
+    Image image = blank(png_get_channels(png_, info_), png_get_image_height(png_, info_),
+                        png_get_image_width(png_, info_));
     guarded([&] {
       for (int64_t y = 0; y < passes * image.height; ++y) {
-        png_read_row(png_, &image.storage[y % image.height * image.width * image.channels], nullptr);
+        png_read_row(png_, &image.storage[y % image.height * image.width * image.channels],
+                     nullptr);
       }
     });
     if (colour == Colour::grey && image.channels > 1) return to_grey(image);
@@ -132,7 +144,8 @@ class PngDecoder {
 
   std::string_view rest_;
   std::string problem_;
-  png_structp png_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error, [](png_structp, png_const_charp) {});
+  png_structp png_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error,
+                                            [](png_structp, png_const_charp) {});
   png_infop info_ = png_create_info_struct(png_);
 };
 
@@ -145,7 +158,8 @@ struct Tap {
 std::vector<Tap> taps(int64_t from, int64_t to) {
   std::vector<Tap> all(to);
   for (int64_t i = 0; i < to; ++i) {
-    const double centre = (static_cast<double>(i) + 0.5) * static_cast<double>(from) / static_cast<double>(to) - 0.5;
+    const double centre =
+        (static_cast<double>(i) + 0.5) * static_cast<double>(from) / static_cast<double>(to) - 0.5;
     const double x = std::clamp(centre, 0.0, static_cast<double>(from - 1));
     const auto low = static_cast<int64_t>(x);
     all[i] = {low, std::min(low + 1, from - 1), static_cast<float>(x - static_cast<double>(low))};
@@ -158,7 +172,8 @@ std::vector<Tap> taps(int64_t from, int64_t to) {
 Image decode_image(std::string_view file, Colour colour) {
   if (file.starts_with("\xff\xd8")) return decode_jpeg(file, colour);
   if (file.starts_with("\x89PNG")) return PngDecoder(file).decode(colour);
-  refuse("the image is neither a JPEG nor a PNG", advice_for_foreign_file(file, "convert it to one of the two"));
+  refuse("the image is neither a JPEG nor a PNG",
+         advice_for_foreign_file(file, "convert it to one of the two"));
 }
 
 Image resize_image(const Image& image, int64_t height, int64_t width) {
@@ -175,7 +190,8 @@ Image resize_image(const Image& image, int64_t height, int64_t width) {
           const float left = row[x.low * depth + c];
           return left + x.weight * (static_cast<float>(row[x.high * depth + c]) - left);
         };
-        *to++ = static_cast<uint8_t>(std::lrint(along(upper) + y.weight * (along(lower) - along(upper))));
+        *to++ = static_cast<uint8_t>(
+            std::lrint(along(upper) + y.weight * (along(lower) - along(upper))));
       }
     }
   }

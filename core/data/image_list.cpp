@@ -14,10 +14,12 @@ namespace {
 class ListReader : public ImageReader {
  public:
   explicit ListReader(ImageList list) : list_(std::move(list)) {
-    for (const ListLine& line : read_list(list_.path, "image list")) entries_.push_back(parse(line));
+    for (const ListLine& line : read_list(list_.path, "image list"))
+      entries_.push_back(parse(line));
     // The first image tells whether paths count from the working directory or from the list.
     const std::string first = list_.root_folder + entries_[0].path;
-    if (resolve_path(first, list_.path) != first) folder_ = std::filesystem::path(list_.path).parent_path();
+    if (resolve_path(first, list_.path) != first)
+      folder_ = std::filesystem::path(list_.path).parent_path();
   }
 
   std::string name() const override { return list_.path; }
@@ -27,12 +29,14 @@ class ListReader : public ImageReader {
   Image read(int64_t i) const override {
     const Entry& entry = entries_[i];
     try {
-      Image image = decode_image(read_file((folder_ / (list_.root_folder + entry.path)).string(), "image"), list_.colour);
+      Image image = decode_image(
+          read_file((folder_ / (list_.root_folder + entry.path)).string(), "image"), list_.colour);
       if (list_.height > 0) image = resize_image(image, list_.height, list_.width);
       image.label = entry.label;
       return image;
     } catch (Error& error) {
-      if (error.code == Code::file_missing && !list_.root_folder.empty() && !list_.root_folder.ends_with('/')) {
+      if (error.code == Code::file_missing && !list_.root_folder.empty() &&
+          !list_.root_folder.ends_with('/')) {
         error.help = "root_folder is put before each path as it is: end it with a /";
       }
       error.code = Code::record_invalid;
@@ -58,9 +62,12 @@ class ListReader : public ImageReader {
     if (gap == std::string::npos || stop != end || status != std::errc{}) {
       const bool csv = text.find_first_of(",;") != std::string::npos;
       throw Error({.code = Code::config_syntax,
-                   .message = cat("the line \"", text.substr(0, 80), "\" does not end in a space and a label"),
-                   .help = csv ? "separate the path from the label with a space or a tab, and remove any header row"
-                               : "write each line as `path label`, with a number for the label and no header row",
+                   .message = cat("the line \"", text.substr(0, 80),
+                                  "\" does not end in a space and a label"),
+                   .help = csv ? "separate the path from the label with a space or a tab, and "
+                                 "remove any header row"
+                               : "write each line as `path label`, with a number for the label and "
+                                 "no header row",
                    .where = {list_.path, line.number}});
     }
     entry.path = unquoted(text.substr(0, text.find_last_not_of(" \t", gap) + 1));
@@ -74,6 +81,8 @@ class ListReader : public ImageReader {
 
 }  // namespace
 
-std::unique_ptr<ImageReader> read_listed_images(const ImageList& list) { return std::make_unique<ListReader>(list); }
+std::unique_ptr<ImageReader> read_listed_images(const ImageList& list) {
+  return std::make_unique<ListReader>(list);
+}
 
 }  // namespace mini

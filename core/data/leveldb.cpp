@@ -84,7 +84,8 @@ class LevelDb : public Database {
     if (status.ok()) return;
     std::string reason = status.ToString();
     const std::string hidden = shadow_.folder.string();
-    if (const size_t at = reason.find(hidden); at != std::string::npos) reason.replace(at, hidden.size(), path_);
+    if (const size_t at = reason.find(hidden); at != std::string::npos)
+      reason.replace(at, hidden.size(), path_);
     throw Error({.code = Code::file_corrupt,
                  .message = cat("the LevelDB ", path_, " cannot be read: ", reason),
                  .help = "copy or make it again",
@@ -100,6 +101,8 @@ class LevelDb : public Database {
 
 }  // namespace
 
-std::unique_ptr<Database> open_leveldb(const std::string& path) { return std::make_unique<LevelDb>(path); }
+std::unique_ptr<Database> open_leveldb(const std::string& path) {
+  return std::make_unique<LevelDb>(path);
+}
 
 }  // namespace mini

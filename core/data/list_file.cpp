@@ -17,19 +17,23 @@ std::vector<ListLine> read_list(const std::string& path, const std::string& what
     const size_t first = line.find_first_not_of(" \t");
     ++number;
     if (first == std::string::npos) continue;
-    lines.push_back({std::string(line.substr(first, line.find_last_not_of(" \t") + 1 - first)), number});
+    lines.push_back(
+        {std::string(line.substr(first, line.find_last_not_of(" \t") + 1 - first)), number});
   }
   if (lines.empty()) {
-    throw Error({.code = Code::file_corrupt,
-                 .message = cat("the ", what, ' ', path, binary ? " is not a text file" : " names no file"),
-                 .help = "give a text file that names one file on each line",
-                 .where = {path}});
+    throw Error(
+        {.code = Code::file_corrupt,
+         .message = cat("the ", what, ' ', path, binary ? " is not a text file" : " names no file"),
+         .help = "give a text file that names one file on each line",
+         .where = {path}});
   }
   return lines;
 }
 
 std::string unquoted(const std::string& path) {
-  return path.size() > 1 && path.front() == '"' && path.back() == '"' ? path.substr(1, path.size() - 2) : path;
+  return path.size() > 1 && path.front() == '"' && path.back() == '"'
+             ? path.substr(1, path.size() - 2)
+             : path;
 }
 
 }  // namespace mini

@@ -23,7 +23,9 @@ Environment make_environment() {
   return {env, mdb_env_close};
 }
 
-std::string_view view_of(const MDB_val& value) { return {static_cast<const char*>(value.mv_data), value.mv_size}; }
+std::string_view view_of(const MDB_val& value) {
+  return {static_cast<const char*>(value.mv_data), value.mv_size};
+}
 
 // One walk notes where each record lies in the mapped file. After that any thread can read any
 // record without a call into LMDB.
@@ -49,7 +51,9 @@ class Lmdb : public Database {
 
   int64_t size() const override { return std::ssize(records_); }
   std::string key(int64_t i) const override { return std::string(view_of(records_[i].first)); }
-  std::string_view value(int64_t i, std::string& /*storage*/) const override { return view_of(records_[i].second); }
+  std::string_view value(int64_t i, std::string& /*storage*/) const override {
+    return view_of(records_[i].second);
+  }
 
  private:
   void index() {
@@ -63,7 +67,8 @@ class Lmdb : public Database {
     const std::unique_ptr<MDB_cursor, decltype(&mdb_cursor_close)> closer(cursor, mdb_cursor_close);
     MDB_val key;
     MDB_val value;
-    for (int status = 0; (status = mdb_cursor_get(cursor, &key, &value, MDB_NEXT)) != MDB_NOTFOUND;) {
+    for (int status = 0;
+         (status = mdb_cursor_get(cursor, &key, &value, MDB_NEXT)) != MDB_NOTFOUND;) {
       check(status);
       records_.emplace_back(key, value);
     }
@@ -88,7 +93,9 @@ class Lmdb : public Database {
 
 }  // namespace
 
-std::unique_ptr<Database> open_lmdb(const std::string& path) { return std::make_unique<Lmdb>(path); }
+std::unique_ptr<Database> open_lmdb(const std::string& path) {
+  return std::make_unique<Lmdb>(path);
+}
 
 struct LmdbWriter::State {
   static constexpr size_t kBytesPerCommit = 32 << 20;
@@ -133,7 +140,8 @@ struct LmdbWriter::State {
 
   void commit() {
     int status = 0;
-    while ((status = try_commit()) == MDB_MAP_FULL) check(mdb_env_set_mapsize(env.get(), map_bytes *= 2));
+    while ((status = try_commit()) == MDB_MAP_FULL)
+      check(mdb_env_set_mapsize(env.get(), map_bytes *= 2));
     check(status);
     waiting.clear();
     waiting_bytes = 0;
@@ -155,7 +163,8 @@ LmdbWriter::LmdbWriter(std::string path) : state_(std::make_unique<State>()) {
   fs::create_directory(state_->part, error);
   state_->check(error.value());
   state_->check(mdb_env_set_mapsize(state_->env.get(), state_->map_bytes));
-  state_->check(mdb_env_open(state_->env.get(), state_->part.c_str(), MDB_NOLOCK | MDB_NOSYNC, 0666));
+  state_->check(
+      mdb_env_open(state_->env.get(), state_->part.c_str(), MDB_NOLOCK | MDB_NOSYNC, 0666));
 }
 
 LmdbWriter::~LmdbWriter() = default;

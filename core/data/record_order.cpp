@@ -17,7 +17,8 @@ int64_t RecordOrder::record(int64_t position, int64_t size) const {
   do {
     for (int round = 0; round < kRounds; ++round) {
       const uint64_t low = i & mask;
-      i = low << half | ((i >> half) ^ (stream.bits(static_cast<int64_t>(low) * kRounds + round) & mask));
+      i = low << half |
+          ((i >> half) ^ (stream.bits(static_cast<int64_t>(low) * kRounds + round) & mask));
     }
   } while (i >= static_cast<uint64_t>(size));
   return static_cast<int64_t>(i);

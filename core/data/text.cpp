@@ -34,7 +34,8 @@ void append_code_points(const std::string& path, std::vector<char32_t>& points) 
     if (!valid) {
       throw Error({.code = Code::file_corrupt,
                    .message = "the text is not UTF-8",
-                   .help = advice_for_foreign_file(text, "convert it, for example with iconv -f WINDOWS-1252 -t UTF-8"),
+                   .help = advice_for_foreign_file(
+                       text, "convert it, for example with iconv -f WINDOWS-1252 -t UTF-8"),
                    .where = {path, line}});
     }
     line += point == '\n' ? 1 : 0;
@@ -43,10 +44,12 @@ void append_code_points(const std::string& path, std::vector<char32_t>& points) 
 }
 
 // The Data layer reads in order, so the records are shuffled here.
-void write_records(LmdbWriter& writer, const std::vector<float>& ids, const std::vector<int64_t>& targets, int64_t context, bool wide) {
+void write_records(LmdbWriter& writer, const std::vector<float>& ids,
+                   const std::vector<int64_t>& targets, int64_t context, bool wide) {
   for (int64_t i = 0; i < std::ssize(targets); ++i) {
     const int64_t target = targets[RecordOrder{.shuffle = true}.record(i, std::ssize(targets))];
-    Image record{.channels = context, .height = 1, .width = 1, .floats = wide, .label = ids[target]};
+    Image record{
+        .channels = context, .height = 1, .width = 1, .floats = wide, .label = ids[target]};
     if (!wide) record.storage.assign(&ids[target - context], &ids[target]);
     record.pixels = wide ? static_cast<const void*>(&ids[target - context]) : record.storage.data();
     writer.append(fmt::format("{}_char{}", record_key(i), target), to_datum(record));
@@ -55,7 +58,8 @@ void write_records(LmdbWriter& writer, const std::vector<float>& ids, const std:
 
 double entropy(const std::vector<float>& ids, const std::vector<int64_t>& targets) {
   std::map<float, double> shares;
-  for (const int64_t target : targets) shares[ids[target]] += 1 / static_cast<double>(targets.size());
+  for (const int64_t target : targets)
+    shares[ids[target]] += 1 / static_cast<double>(targets.size());
   double sum = 0;
   for (const auto& entry : shares) sum -= entry.second * std::log(entry.second);
   return sum;
@@ -79,14 +83,19 @@ ConvertedText convert_text(const TextRequest& request) {
   for (const char32_t point : points) ids.push_back(vocabulary[point]);
 
   const int64_t block = std::min(kBlock, std::ssize(ids));
-  const auto is_test = [&](int64_t i) { return static_cast<double>(i % block) >= (1 - request.test_share) * static_cast<double>(block); };
+  const auto is_test = [&](int64_t i) {
+    return static_cast<double>(i % block) >= (1 - request.test_share) * static_cast<double>(block);
+  };
   std::vector<int64_t> train;
   std::vector<int64_t> test;
-  for (int64_t i = request.context; i < std::ssize(ids); ++i) (is_test(i) ? test : train).push_back(i);
+  for (int64_t i = request.context; i < std::ssize(ids); ++i)
+    (is_test(i) ? test : train).push_back(i);
   if (train.empty() || test.empty()) {
-    throw Error({.code = Code::usage,
-                 .message = cat("a text of ", counted(std::ssize(ids), "character"), " gives ", train.size(), " records to train on and ", test.size(), " to test on"),
-                 .help = "give more text, a shorter --context, or another --test-share"});
+    throw Error(
+        {.code = Code::usage,
+         .message = cat("a text of ", counted(std::ssize(ids), "character"), " gives ",
+                        train.size(), " records to train on and ", test.size(), " to test on"),
+         .help = "give more text, a shorter --context, or another --test-share"});
   }
 
   LmdbWriter train_writer(request.folder + "/train_lmdb");

@@ -25,7 +25,8 @@ struct Run::Context {
   // The same as Run::constant(), for any type.
   template <class T>
   const T* table(const std::vector<T>& entries) {
-    return reinterpret_cast<const T*>(own(std::ssize(entries) * static_cast<int64_t>(sizeof(T)), entries.data()));
+    return reinterpret_cast<const T*>(
+        own(std::ssize(entries) * static_cast<int64_t>(sizeof(T)), entries.data()));
   }
 
   template <class T>

@@ -7,18 +7,23 @@ namespace mini {
 
 std::string ConvShape::str() const {
   const bool flat = in[0] == 1 && kernel[0] == 1 && pad[0] == 0;
-  const auto axes = [&](const Axes& a) { return flat ? cat(a[1], 'x', a[2]) : cat(a[0], 'x', a[1], 'x', a[2]); };
-  return cat("batch ", batch, ", ", in_channels, 'x', axes(in), " to ", out_channels, 'x', axes(out), ", kernel ", axes(kernel),
-             ", stride ", axes(stride), ", pad ", axes(pad), ", dilation ", axes(dilation), ", ", counted(groups, "group"));
+  const auto axes = [&](const Axes& a) {
+    return flat ? cat(a[1], 'x', a[2]) : cat(a[0], 'x', a[1], 'x', a[2]);
+  };
+  return cat("batch ", batch, ", ", in_channels, 'x', axes(in), " to ", out_channels, 'x',
+             axes(out), ", kernel ", axes(kernel), ", stride ", axes(stride), ", pad ", axes(pad),
+             ", dilation ", axes(dilation), ", ", counted(groups, "group"));
 }
 
 Memory Device::allocate(int64_t bytes) {
   std::byte* data = obtain(bytes);
   if (data == nullptr) {
-    throw Error({.code = Code::out_of_memory,
-                 .message = cat("cannot allocate ", byte_size(static_cast<double>(bytes)), " on ", name(), ", which has ",
-                                byte_size(static_cast<double>(free_bytes())), " free"),
-                 .help = "lower batch_size and raise iter_size, or stop other programs that use the device"});
+    throw Error(
+        {.code = Code::out_of_memory,
+         .message = cat("cannot allocate ", byte_size(static_cast<double>(bytes)), " on ", name(),
+                        ", which has ", byte_size(static_cast<double>(free_bytes())), " free"),
+         .help =
+             "lower batch_size and raise iter_size, or stop other programs that use the device"});
   }
   allocations_[data] = bytes;
   used_ += bytes;
@@ -39,9 +44,10 @@ bool Device::holds(const void* data, int64_t bytes) const {
 
 GpuBackend& gpu_backend() {
   static GpuBackend backend{[]() -> int {
-    throw Error({.code = Code::no_device,
-                 .message = "this build of minitrain has no GPU support",
-                 .help = "install the CUDA toolkit and cuDNN 9 and build again, or pass --device cpu"});
+    throw Error(
+        {.code = Code::no_device,
+         .message = "this build of minitrain has no GPU support",
+         .help = "install the CUDA toolkit and cuDNN 9 and build again, or pass --device cpu"});
   }};
   return backend;
 }

@@ -78,7 +78,8 @@ class Device {
 
   virtual void convolve(const Convolution& convolution, Run& run) = 0;
   virtual void multiply(const Product& product, Run& run) = 0;
-  virtual void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows, Run& run) = 0;
+  virtual void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows,
+                           Run& run) = 0;
 
   Numerics numerics;
 
@@ -94,7 +95,7 @@ class Device {
 
 // What cuda/ offers, if this build has it.
 struct GpuBackend {
-  int (*count)();                             // throws no-device or version-mismatch
+  int (*count)();  // throws no-device or version-mismatch
   std::unique_ptr<Device> (*open)(int ordinal);
 };
 GpuBackend& gpu_backend();

@@ -19,9 +19,11 @@ namespace {
 class ArenaGuard {
  public:
 #ifdef __SANITIZE_ADDRESS__
-  ArenaGuard(std::byte* arena, int64_t bytes, const std::vector<Tensor>& open) : arena_(arena), bytes_(bytes) {
+  ArenaGuard(std::byte* arena, int64_t bytes, const std::vector<Tensor>& open)
+      : arena_(arena), bytes_(bytes) {
     ASAN_POISON_MEMORY_REGION(arena_, bytes_);
-    for (const Tensor& tensor : open) ASAN_UNPOISON_MEMORY_REGION(tensor.raw(), tensor.format().bytes());
+    for (const Tensor& tensor : open)
+      ASAN_UNPOISON_MEMORY_REGION(tensor.raw(), tensor.format().bytes());
   }
   ~ArenaGuard() { ASAN_UNPOISON_MEMORY_REGION(arena_, bytes_); }
 
@@ -37,11 +39,13 @@ class ArenaGuard {
 
 Executor::Executor(Session& session, const Net& net, const Plan& plan, PassState* state)
     : session_(session), net_(net), plan_(plan), state_(state) {
-  capturable_ = std::none_of(plan.steps.begin(), plan.steps.end(), [&](const Step& step) { return runs_on_host(step); });
+  capturable_ = std::none_of(plan.steps.begin(), plan.steps.end(),
+                             [&](const Step& step) { return runs_on_host(step); });
 }
 
 bool Executor::runs_on_host(const Step& step) const {
-  return session_.device().kind() == DeviceKind::gpu && step.op == nullptr && !plan_.nodes[step.node].type->gpu_code;
+  return session_.device().kind() == DeviceKind::gpu && step.op == nullptr &&
+         !plan_.nodes[step.node].type->gpu_code;
 }
 
 bool Executor::skips_in_release(int step) const {
@@ -76,7 +80,9 @@ void Executor::bind() {
       MINI_CHECK(operand.format.bytes() == plan_.buffers[operand.buffer].format.bytes());
       MINI_CHECK(device.holds(data, operand.format.bytes()));
       const uint32_t tag = Miss::tag(i, static_cast<int>(bound_[i].tensors.size()));
-      bound_[i].tensors.emplace_back(data, operand.format, device.kind(), Tensor::Reporter{&state_->pending.miss.word, tag}, argument.wanted);
+      bound_[i].tensors.emplace_back(data, operand.format, device.kind(),
+                                     Tensor::Reporter{&state_->pending.miss.word, tag},
+                                     argument.wanted);
     }
   }
   arena_ = arena;
@@ -88,7 +94,10 @@ std::byte* Executor::address(int buffer) {
 }
 
 Tensor Executor::tensor(const Operand& operand) {
-  return {address(operand.buffer), operand.format, session_.device().kind(), {&state_->pending.miss.word}};
+  return {address(operand.buffer),
+          operand.format,
+          session_.device().kind(),
+          {&state_->pending.miss.word}};
 }
 
 void Executor::call(int number, int64_t workspace_offset) {
@@ -97,15 +106,23 @@ void Executor::call(int number, int64_t workspace_offset) {
   Workspace& workspace = session_.workspace();
   workspace.begin_step(workspace_offset);
   const Node* node = step.node < 0 ? nullptr : &plan_.nodes[step.node];
-  Run::Context context{session_.device(), session_.settings().separate_buffers ? nullptr : &workspace, step, number,
-                       bound.tensors,     state_, node != nullptr ? node->random : Random{}, bound.owned};
+  Run::Context context{session_.device(),
+                       session_.settings().separate_buffers ? nullptr : &workspace,
+                       step,
+                       number,
+                       bound.tensors,
+                       state_,
+                       node != nullptr ? node->random : Random{},
+                       bound.owned};
   const auto body = [&](Run& run) {
     if (step.op != nullptr) return step.op(run);
     return step.pass == Pass::forward ? node->layer->forward(run) : node->layer->backward(run);
   };
   if (runs_on_host(step)) return run_on_host(context, plan_.red_zone, body);
-  const bool guarded = *arena_ != nullptr && session_.device().kind() == DeviceKind::cpu && !session_.settings().debug;
-  [[maybe_unused]] const ArenaGuard guard(*arena_, guarded ? plan_.arena_bytes : 0, guarded ? bound.tensors : std::vector<Tensor>{});
+  const bool guarded = *arena_ != nullptr && session_.device().kind() == DeviceKind::cpu &&
+                       !session_.settings().debug;
+  [[maybe_unused]] const ArenaGuard guard(*arena_, guarded ? plan_.arena_bytes : 0,
+                                          guarded ? bound.tensors : std::vector<Tensor>{});
   Run run(context);
   body(run);
   bound.workspace_bytes = workspace.taken();
@@ -132,7 +149,8 @@ void Executor::run(int end, const std::vector<Observer*>& observers) {
     prepare(end);
     if (Graph* graph = graphs_[end].get()) return graph->launch();
   }
-  const bool everything = std::any_of(observers.begin(), observers.end(), [](Observer* o) { return o->checks_everything(); });
+  const bool everything = std::any_of(observers.begin(), observers.end(),
+                                      [](Observer* o) { return o->checks_everything(); });
   for (int step = 0; step < end; ++step) {
     if (!everything && skips_in_release(step)) continue;
     for (Observer* observer : observers) observer->before(step);
@@ -144,8 +162,10 @@ void Executor::run(int end, const std::vector<Observer*>& observers) {
 
 void Executor::prepare(int end) {
   bind();
-  if (std::exchange(graphs_workspace_, session_.workspace().data()) != session_.workspace().data()) graphs_.clear();
-  if (end <= steps_seen_ && !graphs_.contains(end)) graphs_[end] = capturable_ ? capture(end) : nullptr;
+  if (std::exchange(graphs_workspace_, session_.workspace().data()) != session_.workspace().data())
+    graphs_.clear();
+  if (end <= steps_seen_ && !graphs_.contains(end))
+    graphs_[end] = capturable_ ? capture(end) : nullptr;
 }
 
 std::unique_ptr<Graph> Executor::capture(int end) {
@@ -160,7 +180,8 @@ std::unique_ptr<Graph> Executor::capture(int end) {
     Footprint footprint{.barrier = plan_.steps[i].barrier};
     for (const Argument& argument : plan_.steps[i].arguments) {
       const Operand& operand = argument.operand;
-      footprint.ranges.push_back({addresses_[operand.buffer], operand.format.bytes(), argument.access != Access::read});
+      footprint.ranges.push_back(
+          {addresses_[operand.buffer], operand.format.bytes(), argument.access != Access::read});
     }
     const int64_t bytes = bound_[i].workspace_bytes;
     if (cursor + bytes > workspace.size()) cursor = 0;
@@ -170,7 +191,8 @@ std::unique_ptr<Graph> Executor::capture(int end) {
     footprints.push_back(std::move(footprint));
     cursor += bytes;
   }
-  return session_.device().capture(find_dependencies(footprints), [&](int k) { run_step(steps[k], offsets[k]); });
+  return session_.device().capture(find_dependencies(footprints),
+                                   [&](int k) { run_step(steps[k], offsets[k]); });
 }
 
 std::unique_ptr<Graph> Executor::capture_step(int step, int repeats) {
@@ -181,7 +203,8 @@ std::unique_ptr<Graph> Executor::capture_step(int step, int repeats) {
   return session_.device().capture(chain, [&](int /*repeat*/) { run_step(step); });
 }
 
-void Executor::run_op(const std::string& name, const std::vector<Tensor>& reads, const std::vector<Tensor>& writes, std::any constants) {
+void Executor::run_op(const std::string& name, const std::vector<Tensor>& reads,
+                      const std::vector<Tensor>& writes, std::any constants) {
   Step step{.name = name, .constants = std::move(constants)};
   for (int i = 0; i < std::ssize(reads); ++i) step.arguments.push_back({{Role::bottom, i}});
   for (int i = 0; i < std::ssize(writes); ++i) step.arguments.push_back({{Role::top, i}});
@@ -189,7 +212,8 @@ void Executor::run_op(const std::string& name, const std::vector<Tensor>& reads,
   tensors.insert(tensors.end(), writes.begin(), writes.end());
   std::vector<Memory> owned;
   session_.workspace().begin_step(0);
-  Run::Context context{session_.device(), &session_.workspace(), step, kMaxSteps, tensors, state_, {}, owned};
+  Run::Context context{
+      session_.device(), &session_.workspace(), step, kMaxSteps, tensors, state_, {}, owned};
   Run run(context);
   find_op(name)(run);
   MINI_CHECK(owned.empty());

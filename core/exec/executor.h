@@ -31,8 +31,8 @@ class Executor {
   bool skips_in_release(int step) const;
 
   // Runs an op that is not part of the plan.
-  void run_op(const std::string& name, const std::vector<Tensor>& reads, const std::vector<Tensor>& writes,
-              std::any constants = {});
+  void run_op(const std::string& name, const std::vector<Tensor>& reads,
+              const std::vector<Tensor>& writes, std::any constants = {});
 
   std::byte* address(int buffer);
   Tensor tensor(const Operand& operand);

@@ -4,7 +4,8 @@
 
 namespace mini {
 
-void run_on_host(const Run::Context& on_gpu, int64_t red_zone, const std::function<void(Run&)>& body) {
+void run_on_host(const Run::Context& on_gpu, int64_t red_zone,
+                 const std::function<void(Run&)>& body) {
   Device& gpu = on_gpu.device;
   const std::unique_ptr<Device> cpu = make_cpu_device();
   PassState state;
@@ -18,18 +19,21 @@ void run_on_host(const Run::Context& on_gpu, int64_t red_zone, const std::functi
     std::byte* copy = copies.emplace_back(cpu->allocate(bytes)).get();
     gpu.copy(copy, static_cast<std::byte*>(tensor.raw()) - red_zone, bytes);
     tensors.emplace_back(copy + red_zone, tensor.format(), DeviceKind::cpu,
-                         Tensor::Reporter{&state.pending.miss.word, tensor.reporter().tag}, tensor.wanted());
+                         Tensor::Reporter{&state.pending.miss.word, tensor.reporter().tag},
+                         tensor.wanted());
   }
 
   std::vector<Memory> owned;
-  Run::Context context{*cpu, nullptr, on_gpu.step, on_gpu.step_number, tensors, &state, on_gpu.random, owned};
+  Run::Context context{*cpu,    nullptr, on_gpu.step,   on_gpu.step_number,
+                       tensors, &state,  on_gpu.random, owned};
   Run run(context);
   body(run);
 
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (on_gpu.step.arguments[i].access == Access::read && red_zone == 0) continue;
     const Tensor& tensor = on_gpu.tensors[i];
-    gpu.copy(static_cast<std::byte*>(tensor.raw()) - red_zone, copies[i].get(), tensor.format().bytes() + 2 * red_zone);
+    gpu.copy(static_cast<std::byte*>(tensor.raw()) - red_zone, copies[i].get(),
+             tensor.format().bytes() + 2 * red_zone);
   }
   gpu.copy(on_gpu.state, &state, sizeof(state));
 }

@@ -10,7 +10,9 @@ PassState* state_of(Session& session, const std::string& scope) {
   return reinterpret_cast<PassState*>(session.lasting(scope + "/state", sizeof(PassState)));
 }
 
-volatile int32_t* as_alarm(const Memory& memory) { return reinterpret_cast<volatile int32_t*>(memory.get()); }
+volatile int32_t* as_alarm(const Memory& memory) {
+  return reinterpret_cast<volatile int32_t*>(memory.get());
+}
 
 }  // namespace
 
@@ -23,7 +25,9 @@ Runner::Runner(Session& session, const Net& net, PlanRequest request)
       executor_(session, net, plan_, state_of(session, request_.scope)) {
   for (const auto& [node, slots] : plan_.batches) {
     const Node& data = net.nodes[node];
-    feeds_.push_back({&data, slots, std::make_unique<Feeder>(session.device(), data.source, data.batch_size, kBatchSlots)});
+    feeds_.push_back(
+        {&data, slots,
+         std::make_unique<Feeder>(session.device(), data.source, data.batch_size, kBatchSlots)});
   }
   for (int slot = 0; slot < kBatchSlots; ++slot) done_.push_back(session.device().make_event());
   if (session.settings().debug) {
@@ -50,7 +54,8 @@ void Runner::seek(int64_t batch) {
 void Runner::rehearse() {
   const int end = static_cast<int>(plan_.steps.size());
   try {
-    session_.put(executor_.state(), PassState{.batch = batch_, .faulty_batch = 0, .alarm = as_alarm(alarm_)});
+    session_.put(executor_.state(),
+                 PassState{.batch = batch_, .faulty_batch = 0, .alarm = as_alarm(alarm_)});
     executor_.run(end);
     session_.device().wait();
     if (observers_.empty()) executor_.prepare(end);
@@ -69,7 +74,8 @@ void Runner::feed() {
     const int64_t bytes = feed.slots.format.bytes() / kBatchSlots;
     feed.feeder->release_before(batch_ - kBatchSlots + 1);
     try {
-      session_.device().send(executor_.address(feed.slots.buffer) + slot * bytes, feed.feeder->acquire(batch_), bytes);
+      session_.device().send(executor_.address(feed.slots.buffer) + slot * bytes,
+                             feed.feeder->acquire(batch_), bytes);
     } catch (Error& error) {
       feed.node->spec.blame(error);
       throw;
@@ -88,7 +94,8 @@ void Runner::run(bool update) {
     finish_batch();
   } catch (const Error& error) {
     if (!inspector_ && error.code != Code::device_fault) drain();  // an earlier fault comes first
-    const bool fused = inspector_ && error.code == Code::non_finite && inspector_->blamed_node() >= 0 &&
+    const bool fused = inspector_ && error.code == Code::non_finite &&
+                       inspector_->blamed_node() >= 0 &&
                        plan_.nodes[inspector_->blamed_node()].members.size() > 1;
     raise(fused ? trace_non_finite(error, batch_) : Report(error), batch_);
   }
@@ -103,7 +110,8 @@ void Runner::drain() {
   if (*as_alarm(alarm_) == 0) return;
   const auto state = session_.fetch<PassState>(executor_.state());
   const Report report = Diagnosis(net_, plan_).explain(state.first, state.faulty_batch);
-  raise(report.code == Code::non_finite ? trace_non_finite(report, state.faulty_batch) : report, state.faulty_batch);
+  raise(report.code == Code::non_finite ? trace_non_finite(report, state.faulty_batch) : report,
+        state.faulty_batch);
 }
 
 void Runner::raise(Report report, int64_t batch) {

@@ -19,18 +19,24 @@ std::unique_ptr<Device> open_device(const Settings& settings) {
   }
   const int ordinal = settings.gpu.value_or(0);
   if (ordinal < 0 || ordinal >= count) {
-    throw Error({.code = Code::no_device,
-                 .message = cat("there is no GPU ", ordinal, ": this machine shows ", counted(count, "GPU")),
-                 .help = "GPUs count from 0: check --gpu, the solver's device_id and CUDA_VISIBLE_DEVICES"});
+    throw Error(
+        {.code = Code::no_device,
+         .message =
+             cat("there is no GPU ", ordinal, ": this machine shows ", counted(count, "GPU")),
+         .help =
+             "GPUs count from 0: check --gpu, the solver's device_id and CUDA_VISIBLE_DEVICES"});
   }
   return gpu_backend().open(ordinal);
 }
 
-int64_t red_zone_for(const Settings& settings) { return settings.debug && !settings.separate_buffers ? kAlignment : 0; }
+int64_t red_zone_for(const Settings& settings) {
+  return settings.debug && !settings.separate_buffers ? kAlignment : 0;
+}
 
 }  // namespace
 
-Session::Session(const Settings& settings) : settings_(settings), device_(open_device(settings)), workspace_(*device_) {
+Session::Session(const Settings& settings)
+    : settings_(settings), device_(open_device(settings)), workspace_(*device_) {
   const Precision asked = settings.precision.value_or(Precision::tf32);
   if (asked == Precision::tf32 && !device_->has_tf32()) {
     if (settings.precision) log_info(cat("Using fp32: ", device_->name(), " has no tf32"));
@@ -44,7 +50,8 @@ Session::Session(const Settings& settings) : settings_(settings), device_(open_d
 }
 
 std::string Session::describe() const {
-  return cat(device_->name(), ", ", name_of(*settings_.precision), ", ", settings_.debug ? "debug" : "release", " mode",
+  return cat(device_->name(), ", ", name_of(*settings_.precision), ", ",
+             settings_.debug ? "debug" : "release", " mode",
              settings_.deterministic ? ", deterministic" : "");
 }
 
@@ -79,7 +86,8 @@ void Session::write(void* data, const Format& format, const Array& array) const 
   device_->copy(data, encode(array, format).data(), format.bytes());
 }
 
-PlanRequest plan_request(const Settings& settings, std::string scope, std::vector<std::string> param_keys) {
+PlanRequest plan_request(const Settings& settings, std::string scope,
+                         std::vector<std::string> param_keys) {
   return {.scope = std::move(scope),
           .param_keys = std::move(param_keys),
           .bf16 = settings.precision == Precision::bf16,

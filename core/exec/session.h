@@ -29,7 +29,9 @@ class Session {
 
   Array read(const void* data, const Format& format) const;
   void write(void* data, const Format& format, const Array& array) const;
-  Array read(const std::string& key, const Format& format) { return read(lasting(key, format.bytes()), format); }
+  Array read(const std::string& key, const Format& format) {
+    return read(lasting(key, format.bytes()), format);
+  }
   void write(const std::string& key, const Format& format, const Array& array) {
     write(lasting(key, format.bytes()), format, array);
   }
@@ -60,6 +62,7 @@ class Session {
 };
 
 // A request that follows the settings; the caller adds what it wants computed.
-PlanRequest plan_request(const Settings& settings, std::string scope, std::vector<std::string> param_keys);
+PlanRequest plan_request(const Settings& settings, std::string scope,
+                         std::vector<std::string> param_keys);
 
 }  // namespace mini

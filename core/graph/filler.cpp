@@ -10,7 +10,8 @@ namespace {
 // As in Caffe, the fans come from the first two axes whatever those mean.
 float fan(const Options& options, const Shape& shape) {
   const auto per = [&](int axis) {
-    return static_cast<float>(shape.count()) / static_cast<float>(axis < shape.rank() ? shape[axis] : 1);
+    return static_cast<float>(shape.count()) /
+           static_cast<float>(axis < shape.rank() ? shape[axis] : 1);
   };
   const std::string norm = options.text("variance_norm");
   return norm == "FAN_IN" ? per(0) : norm == "FAN_OUT" ? per(1) : (per(0) + per(1)) / 2;
@@ -20,16 +21,19 @@ Filler uniform(const Options& options) {
   const float low = options.real("min");
   const float high = options.real("max");
   if (low > high) {
-    options.refuse("min", cat("the filler's min, ", low, ", is above its max, ", high), "swap them");
+    options.refuse("min", cat("the filler's min, ", low, ", is above its max, ", high),
+                   "swap them");
   }
   return {.kind = Filler::Kind::uniform, .base = low, .spread = high - low};
 }
 
 Filler gaussian(const Options& options, const Shape& shape) {
-  Filler filler{.kind = Filler::Kind::gaussian, .base = options.real("mean"), .spread = options.real("std")};
+  Filler filler{
+      .kind = Filler::Kind::gaussian, .base = options.real("mean"), .spread = options.real("std")};
   if (filler.spread < 0) options.refuse("std", cat("std is ", filler.spread), "make it positive");
   if (const int64_t sparse = options.integer("sparse"); sparse >= 0) {
-    filler.density = static_cast<float>(sparse) / static_cast<float>(shape.rank() > 0 ? shape[0] : 1);
+    filler.density =
+        static_cast<float>(sparse) / static_cast<float>(shape.rank() > 0 ? shape[0] : 1);
   }
   return filler;
 }
@@ -49,13 +53,16 @@ Filler Filler::from(const Options& options, const Shape& shape) {
   if (type == "positive_unitball") return {.kind = Kind::positive_unitball, .span = shape.count(1)};
   if (type == "bilinear") {
     if (shape.rank() != 4 || shape[2] != shape[3]) {
-      options.refuse("type", cat("the bilinear filler needs square kernels, and this blob is ", shape),
+      options.refuse("type",
+                     cat("the bilinear filler needs square kernels, and this blob is ", shape),
                      "use another filler");
     }
     return {.kind = Kind::bilinear, .span = shape[3]};
   }
-  const std::vector<std::string> known = {"constant", "uniform", "gaussian", "xavier", "msra", "positive_unitball", "bilinear"};
-  options.refuse("type", cat("there is no filler \"", type, '"'), suggest(type, known, "use one of " + join(known)));
+  const std::vector<std::string> known = {"constant", "uniform",           "gaussian", "xavier",
+                                          "msra",     "positive_unitball", "bilinear"};
+  options.refuse("type", cat("there is no filler \"", type, '"'),
+                 suggest(type, known, "use one of " + join(known)));
 }
 
 std::vector<float> Filler::values(Random random, int64_t count) const {

@@ -15,7 +15,8 @@ using TotalOf = decltype(std::declval<const Kernel&>()(int64_t{}, int64_t{}));
 // How many indices the kernel takes.
 template <class Kernel, class... Indices>
 constexpr int rank_of() {
-  static_assert(sizeof...(Indices) < 6, "a kernel needs a const operator() of 1 to 6 int64_t indices");
+  static_assert(sizeof...(Indices) < 6,
+                "a kernel needs a const operator() of 1 to 6 int64_t indices");
   if constexpr (std::is_invocable_v<const Kernel&, Indices..., int64_t>) {
     return sizeof...(Indices) + 1;
   } else {
@@ -24,7 +25,8 @@ constexpr int rank_of() {
 }
 
 template <class Kernel, int Rank, size_t... Axis>
-MINI_KERNEL void call(const Kernel& kernel, const int64_t (&at)[Rank], std::index_sequence<Axis...> /*axes*/) {
+MINI_KERNEL void call(const Kernel& kernel, const int64_t (&at)[Rank],
+                      std::index_sequence<Axis...> /*axes*/) {
   kernel(at[Axis]...);
 }
 
@@ -120,7 +122,8 @@ void with_packs(Type type, int64_t row_length, const Body& body) {
   if (type == Type::bf16) {
     row_length % 8 == 0 ? body.template operator()<Bf16, 8>() : body.template operator()<Bf16, 1>();
   } else {
-    row_length % 4 == 0 ? body.template operator()<float, 4>() : body.template operator()<float, 1>();
+    row_length % 4 == 0 ? body.template operator()<float, 4>()
+                        : body.template operator()<float, 1>();
   }
 }
 

@@ -43,10 +43,12 @@ class LayerType {
   std::string plugin;  // its file; empty for a layer that is built in
 };
 
-LayerType& register_layer(const std::string& name, LayerType::Factory make, std::optional<GpuCode> gpu_code);
+LayerType& register_layer(const std::string& name, LayerType::Factory make,
+                          std::optional<GpuCode> gpu_code);
 
 }  // namespace mini
 
 #define MINI_JOIN_NOW(a, b) a##b
 #define MINI_JOIN(a, b) MINI_JOIN_NOW(a, b)
-#define MINI_AT_START_UP [[maybe_unused]] static const auto& MINI_JOIN(mini_registered_, __COUNTER__) =
+#define MINI_AT_START_UP \
+  [[maybe_unused]] static const auto& MINI_JOIN(mini_registered_, __COUNTER__) =

@@ -10,7 +10,9 @@
 namespace mini {
 namespace {
 
-Phase phase_of(const Options& block) { return block.text("phase") == "TRAIN" ? Phase::train : Phase::test; }
+Phase phase_of(const Options& block) {
+  return block.text("phase") == "TRAIN" ? Phase::train : Phase::test;
+}
 
 bool matches(const Options& rule, const NetState& state) {
   const auto staged = [&](const std::string& stage) {
@@ -32,15 +34,23 @@ bool takes_part(const Options& layer, const NetState& state) {
   }
   const bool including = layer.has("include");
   const std::vector<Options> rules = layer.children(including ? "include" : "exclude");
-  return including == std::any_of(rules.begin(), rules.end(), [&](const Options& rule) { return matches(rule, state); });
+  return including == std::any_of(rules.begin(), rules.end(),
+                                  [&](const Options& rule) { return matches(rule, state); });
 }
 
 // INNER_PRODUCT is InnerProduct; the table has those that break the rule.
 std::string modern_type(const std::string& legacy) {
-  static const std::map<std::string, std::string> kIrregular = {
-      {"ABSVAL", "AbsVal"}, {"ARGMAX", "ArgMax"}, {"BNLL", "BNLL"}, {"HDF5_DATA", "HDF5Data"},
-      {"HDF5_OUTPUT", "HDF5Output"}, {"LRN", "LRN"}, {"MVN", "MVN"}, {"RELU", "ReLU"},
-      {"SOFTMAX_LOSS", "SoftmaxWithLoss"}, {"TANH", "TanH"}, {"NONE", ""}};
+  static const std::map<std::string, std::string> kIrregular = {{"ABSVAL", "AbsVal"},
+                                                                {"ARGMAX", "ArgMax"},
+                                                                {"BNLL", "BNLL"},
+                                                                {"HDF5_DATA", "HDF5Data"},
+                                                                {"HDF5_OUTPUT", "HDF5Output"},
+                                                                {"LRN", "LRN"},
+                                                                {"MVN", "MVN"},
+                                                                {"RELU", "ReLU"},
+                                                                {"SOFTMAX_LOSS", "SoftmaxWithLoss"},
+                                                                {"TANH", "TanH"},
+                                                                {"NONE", ""}};
   if (const auto found = kIrregular.find(legacy); found != kIrregular.end()) return found->second;
   std::string name;
   for (const std::string& word : split(legacy, '_')) {
@@ -62,7 +72,8 @@ void read_legacy(LayerSpec& spec) {
     for (size_t k = 0; k < list.size(); ++k) set(spec.params[k], list[k]);
   };
   spread(o.texts("param"), [](ParamSpec& p, const std::string& name) { p.shared_name = name; });
-  spread(o.texts("blob_share_mode"), [](ParamSpec& p, const std::string& mode) { p.permissive = mode == "PERMISSIVE"; });
+  spread(o.texts("blob_share_mode"),
+         [](ParamSpec& p, const std::string& mode) { p.permissive = mode == "PERMISSIVE"; });
   spread(o.reals("blobs_lr"), [](ParamSpec& p, float mult) { p.lr_mult = mult; });
   spread(o.reals("weight_decay"), [](ParamSpec& p, float mult) { p.decay_mult = mult; });
 }
@@ -80,7 +91,8 @@ void read_modern(LayerSpec& spec) {
   }
 }
 
-void add_if_selected(const Options& layer, bool legacy, const NetState& state, std::vector<LayerSpec>& all) {
+void add_if_selected(const Options& layer, bool legacy, const NetState& state,
+                     std::vector<LayerSpec>& all) {
   LayerSpec spec{.name = layer.text("name"),
                  .type = layer.text("type"),
                  .bottoms = layer.texts("bottom"),
@@ -108,13 +120,16 @@ Options legacy_input_layer(const Options& net) {
   const std::vector<std::string> names = net.texts("input");
   const std::vector<int64_t> dims = net.integers("input_dim");
   const std::vector<Options> shapes = net.children("input_shape");
-  if (shapes.empty() ? dims.size() != 4 * names.size() : shapes.size() != names.size() || !dims.empty()) {
-    net.refuse("input", cat("the net has ", counted(std::ssize(names), "input"), ", ", dims.size(),
-                            " input_dim and ", shapes.size(), " input_shape"),
+  if (shapes.empty() ? dims.size() != 4 * names.size()
+                     : shapes.size() != names.size() || !dims.empty()) {
+    net.refuse("input",
+               cat("the net has ", counted(std::ssize(names), "input"), ", ", dims.size(),
+                   " input_dim and ", shapes.size(), " input_shape"),
                "give each input four input_dim, or one input_shape");
   }
   const Location where = net.where("input");
-  std::string text = std::string(std::max(where.line - 1, 0), '\n') + "layer { name: 'input' type: 'Input'";
+  std::string text =
+      std::string(std::max(where.line - 1, 0), '\n') + "layer { name: 'input' type: 'Input'";
   for (const std::string& name : names) {
     text += " top: '";
     for (const char c : name) text += c == '\'' || c == '\\' ? cat('\\', c) : cat(c);
@@ -122,7 +137,8 @@ Options legacy_input_layer(const Options& net) {
   }
   text += " input_param {";
   for (int i = 0; i < std::ssize(names); ++i) {
-    const Shape shape = shapes.empty() ? Shape(dims).slice(4 * i, 4 * i + 4) : Shape(shapes[i].integers("dim"));
+    const Shape shape =
+        shapes.empty() ? Shape(dims).slice(4 * i, 4 * i + 4) : Shape(shapes[i].integers("dim"));
     text += cat(" shape { dim: ", shape, " }");
   }
   return parse_prototxt(Prototxt::net, text + " } }", where.file).children("layer")[0];
@@ -153,7 +169,8 @@ std::vector<LayerSpec> select_layers(const Options& net, const NetState& given) 
   if (given.level) state.level = given.level;
   state.stages.insert(state.stages.end(), given.stages.begin(), given.stages.end());
   if (net.has("layer") && net.has("layers")) {
-    net.refuse("layers", "the net mixes `layer` with the older `layers`", "use one form throughout");
+    net.refuse("layers", "the net mixes `layer` with the older `layers`",
+               "use one form throughout");
   }
   std::vector<LayerSpec> all;
   if (net.has("input") || net.has("input_dim") || net.has("input_shape")) {

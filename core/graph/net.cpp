@@ -19,7 +19,7 @@ class NetBuilder {
       const LayerType& type = type_of(spec);
       const auto is_broken = [&](const std::string& blob) { return broken_.contains(blob); };
       if (std::none_of(spec.bottoms.begin(), spec.bottoms.end(), is_broken)) {
-        type.splits && spec.bottoms.size() > 1 ? add_each_bottom(spec, type) : add_node(spec, type);
+        type.splits&& spec.bottoms.size() > 1 ? add_each_bottom(spec, type) : add_node(spec, type);
         note_unread(spec);
         return;
       }
@@ -45,13 +45,16 @@ class NetBuilder {
 
   void note_unread(const LayerSpec& spec) {
     for (const Options::Unread& option : spec.options.unread()) {
-      net.warnings.push_back(cat(option.where.str(), ": ", option.field, " has no effect on layer ", spec.name));
+      net.warnings.push_back(
+          cat(option.where.str(), ": ", option.field, " has no effect on layer ", spec.name));
     }
   }
 
   void add_each_bottom(const LayerSpec& spec, const LayerType& type) {
     if (spec.tops.size() != spec.bottoms.size()) {
-      spec.options.refuse("", cat("the layer has ", counted(std::ssize(spec.bottoms), "bottom"), " and ", counted(std::ssize(spec.tops), "top")),
+      spec.options.refuse("",
+                          cat("the layer has ", counted(std::ssize(spec.bottoms), "bottom"),
+                              " and ", counted(std::ssize(spec.tops), "top")),
                           "give it one top for each bottom");
     }
     const int first = static_cast<int>(net.nodes.size());
@@ -60,7 +63,8 @@ class NetBuilder {
       one.bottoms = {spec.bottoms[i]};
       one.tops = {spec.tops[i]};
       if (spec.loss_weights.size() == spec.tops.size()) one.loss_weights = {spec.loss_weights[i]};
-      if (spec.propagate_down.size() == spec.tops.size()) one.propagate_down = {spec.propagate_down[i]};
+      if (spec.propagate_down.size() == spec.tops.size())
+        one.propagate_down = {spec.propagate_down[i]};
       add_node(one, type, i == 0 ? -1 : first);
     }
   }
@@ -72,7 +76,8 @@ class NetBuilder {
     for (int i = 0; i < std::ssize(spec.bottoms); ++i) node.bottoms.push_back(bottom_port(spec, i));
     for (const std::string& top : spec.tops) {
       const auto given = request_.input_shapes.find(top);
-      node.given_shapes.push_back(given == request_.input_shapes.end() ? std::nullopt : std::optional(given->second));
+      node.given_shapes.push_back(
+          given == request_.input_shapes.end() ? std::nullopt : std::optional(given->second));
     }
     node.set_up();
     for (int k = 0; k < std::ssize(node.params); ++k) {
@@ -80,7 +85,8 @@ class NetBuilder {
     }
     for (const PortSpec& bottom : node.bottoms) ++net.values[bottom.id].readers;
     Node& added = net.nodes.emplace_back(std::move(node));
-    for (int i = 0; i < std::ssize(added.tops); ++i) added.tops[i].id = add_value(added, i, spec.tops.empty());
+    for (int i = 0; i < std::ssize(added.tops); ++i)
+      added.tops[i].id = add_value(added, i, spec.tops.empty());
   }
 
   PortSpec bottom_port(const LayerSpec& spec, int i) const {
@@ -101,17 +107,19 @@ class NetBuilder {
     if (net.blobs.contains(name) && !in_place && !unnamed) {
       const LayerSpec& earlier = net.nodes[net.values[net.blobs[name]].producer].spec;
       throw Error({.code = Code::config_invalid,
-                   .message = cat("the top ", name, " is also made by layer ", earlier.name, " (", earlier.options.where().str(), ')'),
+                   .message = cat("the top ", name, " is also made by layer ", earlier.name, " (",
+                                  earlier.options.where().str(), ')'),
                    .help = "rename one, or keep each to its own phase with an include rule",
                    .where = spec.options.where("top", i),
                    .blob = name});
     }
     const float default_weight = node.is_loss && i == 0 ? 1 : 0;
-    net.values.push_back({.name = name,
-                          .shape = node.tops[i].shape,
-                          .origins = node.tops[i].origins,
-                          .producer = node.members[0],
-                          .loss_weight = spec.loss_weights.empty() ? default_weight : spec.loss_weights[i]});
+    net.values.push_back(
+        {.name = name,
+         .shape = node.tops[i].shape,
+         .origins = node.tops[i].origins,
+         .producer = node.members[0],
+         .loss_weight = spec.loss_weights.empty() ? default_weight : spec.loss_weights[i]});
     const int id = static_cast<int>(net.values.size()) - 1;
     if (!unnamed) net.blobs[name] = id;
     return id;
@@ -125,8 +133,14 @@ class NetBuilder {
       share(net.params[id], spec, port.shape);
       return id;
     }
-    const Layout layout = port.layout == PortSpec::LayoutRule::channels_last ? Layout::channels_last : Layout::plain;
-    net.params.push_back({node.members[0], k, {port.shape, Type::f32, layout}, port.filler, spec.lr_mult, spec.decay_mult});
+    const Layout layout =
+        port.layout == PortSpec::LayoutRule::channels_last ? Layout::channels_last : Layout::plain;
+    net.params.push_back({node.members[0],
+                          k,
+                          {port.shape, Type::f32, layout},
+                          port.filler,
+                          spec.lr_mult,
+                          spec.decay_mult});
     id = static_cast<int>(net.params.size()) - 1;
     if (!spec.shared_name.empty()) shared_[spec.shared_name] = id;
     return id;
@@ -135,16 +149,20 @@ class NetBuilder {
   static void share(Param& param, const ParamSpec& spec, const Shape& shape) {
     const Shape& owned = param.format.shape;
     if (spec.permissive ? owned.count() != shape.count() : owned != shape) {
-      throw Error({.code = Code::shape_mismatch,
-                   .message = cat("a shared parameter has the shape ", owned, " at its first use and ", shape, " here"),
-                   .help = "layers that share weights need bottoms and options that give the same shape",
-                   .expected_shape = owned.dims(),
-                   .actual_shape = shape.dims()});
+      throw Error(
+          {.code = Code::shape_mismatch,
+           .message = cat("a shared parameter has the shape ", owned, " at its first use and ",
+                          shape, " here"),
+           .help = "layers that share weights need bottoms and options that give the same shape",
+           .expected_shape = owned.dims(),
+           .actual_shape = shape.dims()});
     }
-    const auto agree = [&](std::optional<float>& held, std::optional<float> given, const char* field) {
+    const auto agree = [&](std::optional<float>& held, std::optional<float> given,
+                           const char* field) {
       if (held && given && *held != *given) {
         throw Error({.code = Code::config_invalid,
-                     .message = cat("the shared parameter ", spec.shared_name, " has ", field, ' ', *held, " at its first use and ", *given, " here"),
+                     .message = cat("the shared parameter ", spec.shared_name, " has ", field, ' ',
+                                    *held, " at its first use and ", *given, " here"),
                      .help = "give it once"});
       }
       if (given) held = given;
@@ -163,7 +181,9 @@ class NetBuilder {
 
 void require_no_inputs(const Net& net, const std::string& help) {
   for (const int id : net.inputs()) {
-    Report report{.code = Code::config_invalid, .message = cat("nothing fills the input ", net.values[id].name), .help = help};
+    Report report{.code = Code::config_invalid,
+                  .message = cat("nothing fills the input ", net.values[id].name),
+                  .help = help};
     net.nodes[net.values[id].producer].spec.blame(report);
     throw Error(report);
   }
@@ -196,7 +216,8 @@ Net Net::build(const Options& prototxt, const NetRequest& request) {
   net.phase = request.state.phase;
   net.force_backward = prototxt.flag("force_backward");
   if (prototxt.flag("debug_info")) {
-    net.warnings.push_back(prototxt.where("debug_info").str() + ": debug_info has no effect; use --mode debug");
+    net.warnings.push_back(prototxt.where("debug_info").str() +
+                           ": debug_info has no effect; use --mode debug");
   }
   for (int id = 0; id < std::ssize(net.values); ++id) {
     if (net.values[id].readers == 0) net.outputs.push_back(id);
@@ -211,10 +232,11 @@ int Net::value_named(const std::string& blob) const {
   std::vector<std::string> known;
   known.reserve(blobs.size());
   for (const auto& entry : blobs) known.push_back(entry.first);
-  throw Error({.code = Code::unknown_blob,
-               .message = cat("there is no blob \"", blob, '"'),
-               .help = suggest(blob, known, "a blob is a top of an earlier layer in the same phase"),
-               .blob = blob});
+  throw Error(
+      {.code = Code::unknown_blob,
+       .message = cat("there is no blob \"", blob, '"'),
+       .help = suggest(blob, known, "a blob is a top of an earlier layer in the same phase"),
+       .blob = blob});
 }
 
 std::vector<int> Net::inputs() const {

@@ -9,13 +9,15 @@ namespace mini {
 namespace {
 
 int64_t count_declared(const std::deque<PortSpec>& ports) {
-  return std::count_if(ports.begin(), ports.end(), [](const PortSpec& port) { return port.declared; });
+  return std::count_if(ports.begin(), ports.end(),
+                       [](const PortSpec& port) { return port.declared; });
 }
 
 void require_count(const Node& node, std::string_view field, int64_t taken, int64_t given) {
   if (taken == given) return;
   node.spec.options.refuse(
-      "", cat(node.spec.type, " has ", counted(taken, field), " here, and the prototxt gives ", given),
+      "",
+      cat(node.spec.type, " has ", counted(taken, field), " here, and the prototxt gives ", given),
       cat(taken < given ? "remove " : "add ", counted(std::abs(given - taken), field)));
 }
 
@@ -30,7 +32,8 @@ void require_sizes(const std::deque<PortSpec>& ports, std::string_view role) {
     }
     if (port.shape.count() >= kMaxElements) {
       throw Error({.code = Code::size_overflow,
-                   .message = cat("a ", role, " of shape ", port.shape, " has more than 2^", kIndexBits, " elements"),
+                   .message = cat("a ", role, " of shape ", port.shape, " has more than 2^",
+                                  kIndexBits, " elements"),
                    .help = "use a smaller batch, or cut the input into tiles",
                    .actual_shape = dims});
     }
@@ -72,11 +75,15 @@ void complete_stages(Node& node) {
 
 Slot Slot::diff() const {
   MINI_CHECK(role == Role::bottom || role == Role::top || role == Role::param);
-  return {role == Role::bottom ? Role::bottom_diff : role == Role::top ? Role::top_diff : Role::param_diff, index};
+  return {role == Role::bottom ? Role::bottom_diff
+          : role == Role::top  ? Role::top_diff
+                               : Role::param_diff,
+          index};
 }
 
 std::string Slot::str() const {
-  constexpr const char* kNames[] = {"bottom", "top", "param", "scratch", "batch", "bottom_diff", "top_diff", "param_diff"};
+  constexpr const char* kNames[] = {"bottom", "top",         "param",    "scratch",
+                                    "batch",  "bottom_diff", "top_diff", "param_diff"};
   return cat(kNames[static_cast<int>(role)], '(', index, ')');
 }
 
@@ -112,7 +119,8 @@ void Node::set_up() {
   require_sizes(tops, "top");
   require_sizes(params, "parameter");
   require_sizes(scratch, "scratch buffer");
-  if (std::any_of(tops.begin(), tops.end(), [&](const PortSpec& top) { return (top.alias_of >= 0) != aliases(); })) {
+  if (std::any_of(tops.begin(), tops.end(),
+                  [&](const PortSpec& top) { return (top.alias_of >= 0) != aliases(); })) {
     throw Error({.code = Code::layer_invalid,
                  .message = "some of the layer's tops alias a bottom and some do not",
                  .help = "let forward() write them all"});

@@ -28,7 +28,8 @@ Registry& registry() {
 }  // namespace
 
 void Layer::forward(Run& /*r*/) const {
-  throw Error({.code = Code::layer_invalid, .message = "the layer has no forward()", .help = "write one"});
+  throw Error(
+      {.code = Code::layer_invalid, .message = "the layer has no forward()", .help = "write one"});
 }
 
 void Layer::backward(Run& /*r*/) const {
@@ -43,10 +44,12 @@ LayerType& LayerType::options(const std::string& block, const std::vector<Field>
 }
 
 // Runs in static initialisers, where an exception would abort: load_plugin() reports a clash.
-LayerType& register_layer(const std::string& name, LayerType::Factory make, std::optional<GpuCode> gpu_code) {
+LayerType& register_layer(const std::string& name, LayerType::Factory make,
+                          std::optional<GpuCode> gpu_code) {
   static LayerType refused;
   const auto [place, fresh] = registry().layers.try_emplace(
-      name, LayerType{.name = name, .make = make, .gpu_code = gpu_code, .plugin = registry().loading});
+      name,
+      LayerType{.name = name, .make = make, .gpu_code = gpu_code, .plugin = registry().loading});
   if (!fresh) registry().taken_twice.push_back(name);
   return fresh ? place->second : refused;
 }
@@ -54,12 +57,15 @@ LayerType& register_layer(const std::string& name, LayerType::Factory make, std:
 const std::map<std::string, LayerType>& layer_types() { return registry().layers; }
 
 const LayerType& find_layer_type(const std::string& name) {
-  if (const auto found = layer_types().find(name); found != layer_types().end()) return found->second;
+  if (const auto found = layer_types().find(name); found != layer_types().end())
+    return found->second;
   std::vector<std::string> known;
   for (const auto& entry : layer_types()) known.push_back(entry.first);
   throw Error({.code = Code::unknown_layer,
-               .message = name.empty() ? "the layer has no type" : cat("there is no layer type \"", name, '"'),
-               .help = suggest(name, known, "docs/layers.md lists the types; load a custom one with --plugin")});
+               .message = name.empty() ? "the layer has no type"
+                                       : cat("there is no layer type \"", name, '"'),
+               .help = suggest(name, known,
+                               "docs/layers.md lists the types; load a custom one with --plugin")});
 }
 
 bool register_op(const std::string& name, Op op) { return registry().ops.emplace(name, op).second; }
@@ -71,7 +77,9 @@ Op find_op(const std::string& name) {
 
 bool register_fusion(Fusion fusion) {
   std::vector<Fusion>& all = registry().fusions;
-  const auto shorter = [&](const Fusion& other) { return other.types.size() < fusion.types.size(); };
+  const auto shorter = [&](const Fusion& other) {
+    return other.types.size() < fusion.types.size();
+  };
   const auto place = std::find_if(all.begin(), all.end(), shorter);
   all.insert(place, std::move(fusion));
   return true;
@@ -93,10 +101,11 @@ void load_plugin(const std::string& path) {
                  .where = {path}});
   }
   if (!all.taken_twice.empty()) {
-    throw Error({.code = Code::layer_invalid,
-                 .message = cat("the plugin registers ", join(all.taken_twice), ", which exists already"),
-                 .help = "give the plugin's layer another name",
-                 .where = {path}});
+    throw Error(
+        {.code = Code::layer_invalid,
+         .message = cat("the plugin registers ", join(all.taken_twice), ", which exists already"),
+         .help = "give the plugin's layer another name",
+         .where = {path}});
   }
 }
 

@@ -12,10 +12,12 @@ constexpr int64_t kLargestIndex = int64_t{1} << 24;
 Contract whole_numbers(Contract::Kind kind, const Extent& limit) {
   if (limit > kLargestIndex) {
     throw Error({.code = Code::size_overflow,
-                 .message = cat("indices up to ", limit.size, " do not fit a float, which is exact up to ", kLargestIndex),
+                 .message = cat("indices up to ", limit.size,
+                                " do not fit a float, which is exact up to ", kLargestIndex),
                  .help = "split the table or the classes over several layers"});
   }
-  return {.kind = kind, .domain = {0, static_cast<float>(limit.size), true}, .origin = limit.origin};
+  return {
+      .kind = kind, .domain = {0, static_cast<float>(limit.size), true}, .origin = limit.origin};
 }
 
 Contract ignoring(Contract contract, const Options& options, std::string_view block) {
@@ -36,7 +38,8 @@ Shape Port::shape() const { return spec().shape; }
 
 std::string Port::name() const {
   const auto& names = slot_.role == Role::bottom ? node_->spec.bottoms : node_->spec.tops;
-  const bool named = (slot_.role == Role::bottom || slot_.role == Role::top) && slot_.index < std::ssize(names);
+  const bool named =
+      (slot_.role == Role::bottom || slot_.role == Role::top) && slot_.index < std::ssize(names);
   return named ? names[slot_.index] : slot_.str();
 }
 
@@ -50,26 +53,34 @@ int Port::axis(const Options& options, std::string_view field) const {
   const int64_t given = options.integer(field);
   if (given < -rank() || given >= rank()) {
     mismatch(cat(field, " is ", given, ", and ", name(), " has the shape ", shape()),
-             rank() == 0 ? "give the layer a bottom with axes" : cat("set ", field, " between ", -rank(), " and ", rank() - 1));
+             rank() == 0 ? "give the layer a bottom with axes"
+                         : cat("set ", field, " between ", -rank(), " and ", rank() - 1));
   }
   return static_cast<int>(given < 0 ? given + rank() : given);
 }
 
-void Port::mismatch(const std::string& message, const std::string& help, const std::optional<Shape>& expected) const {
-  Report report{.code = Code::shape_mismatch, .message = message, .help = help, .blob = name(), .actual_shape = shape().dims()};
+void Port::mismatch(const std::string& message, const std::string& help,
+                    const std::optional<Shape>& expected) const {
+  Report report{.code = Code::shape_mismatch,
+                .message = message,
+                .help = help,
+                .blob = name(),
+                .actual_shape = shape().dims()};
   if (expected) report.expected_shape = expected->dims();
   throw Error(report);
 }
 
 Port Port::rank(int axes) const {
   if (rank() == axes) return *this;
-  mismatch(cat(name(), " has the shape ", shape(), ", and must have ", axes, axes == 1 ? " axis" : " axes"),
+  mismatch(cat(name(), " has the shape ", shape(), ", and must have ", axes,
+               axes == 1 ? " axis" : " axes"),
            "put a Reshape layer before this one");
 }
 
 Port Port::min_rank(int axes) const {
   if (rank() >= axes) return *this;
-  mismatch(cat(name(), " has the shape ", shape(), ", and must have at least ", axes, axes == 1 ? " axis" : " axes"),
+  mismatch(cat(name(), " has the shape ", shape(), ", and must have at least ", axes,
+               axes == 1 ? " axis" : " axes"),
            "put a Reshape layer before this one");
 }
 
@@ -94,14 +105,18 @@ Port Port::labels_below(const Extent& classes) const {
   return no_gradient();
 }
 
-Port Port::labels_below(const Extent& classes, const Options& options, std::string_view block) const {
-  spec().contracts.push_back(ignoring(whole_numbers(Contract::Kind::labels, classes), options, block));
+Port Port::labels_below(const Extent& classes, const Options& options,
+                        std::string_view block) const {
+  spec().contracts.push_back(
+      ignoring(whole_numbers(Contract::Kind::labels, classes), options, block));
   return no_gradient();
 }
 
 Port Port::probabilities(const Options& options, std::string_view block) const {
-  const std::string help = cat("scale a 0/255 mask by 1/255, or give a void value as ", block, ".ignore_label");
-  spec().contracts.push_back(ignoring({.kind = Contract::Kind::targets, .domain = {0, 1}, .help = help}, options, block));
+  const std::string help =
+      cat("scale a 0/255 mask by 1/255, or give a void value as ", block, ".ignore_label");
+  spec().contracts.push_back(
+      ignoring({.kind = Contract::Kind::targets, .domain = {0, 1}, .help = help}, options, block));
   return no_gradient();
 }
 
@@ -151,15 +166,18 @@ Port Port::any_layout() const {
 }
 
 Port Port::seen_as(const Shape& other) const {
-  if (other.count() != count()) mismatch(cat(name(), " has the shape ", shape(), ", and cannot be seen as ", other), "the counts must agree", other);
+  if (other.count() != count())
+    mismatch(cat(name(), " has the shape ", shape(), ", and cannot be seen as ", other),
+             "the counts must agree", other);
   spec().seen = other;
   return *this;
 }
 
 Port Port::aliases(const Port& bottom) const {
   if (bottom.count() != count()) {
-    bottom.mismatch(cat(bottom.name(), " has the shape ", bottom.shape(), ", and cannot become ", shape()),
-                    "the two must have as many elements", shape());
+    bottom.mismatch(
+        cat(bottom.name(), " has the shape ", bottom.shape(), ", and cannot become ", shape()),
+        "the two must have as many elements", shape());
   }
   spec().alias_of = bottom.slot_.index;
   return *this;
@@ -172,9 +190,10 @@ int Setup::top_count() const { return static_cast<int>(node_.spec.tops.size()); 
 
 Port Setup::bottom(int i) {
   if (i >= bottom_count()) {
-    node_.spec.options.refuse(
-        "", cat(node_.spec.type, " needs at least ", counted(i + 1, "bottom"), ", and the prototxt gives ", bottom_count()),
-        "add the missing bottom");
+    node_.spec.options.refuse("",
+                              cat(node_.spec.type, " needs at least ", counted(i + 1, "bottom"),
+                                  ", and the prototxt gives ", bottom_count()),
+                              "add the missing bottom");
   }
   node_.bottoms.at(i).declared = true;
   return {node_, {Role::bottom, i}};
@@ -208,9 +227,12 @@ Port Setup::scratch(const Shape& shape) {
   return {node_, {Role::scratch, static_cast<int>(node_.scratch.size()) - 1}};
 }
 
-void Setup::backward_reads(const std::vector<Slot>& slots) { node_.stages = {Stage{.reads = slots}}; }
+void Setup::backward_reads(const std::vector<Slot>& slots) {
+  node_.stages = {Stage{.reads = slots}};
+}
 
-void Setup::backward_stage(const std::string& name, const std::vector<Slot>& reads, const std::vector<Slot>& writes) {
+void Setup::backward_stage(const std::string& name, const std::vector<Slot>& reads,
+                           const std::vector<Slot>& writes) {
   node_.stages.push_back({name, reads, writes});
 }
 

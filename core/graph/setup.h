@@ -54,11 +54,11 @@ class Port {
   Port sized_by(int axis, const Extent& extent) const;  // names the option behind a top's axis
 
   // Formats. Without these a layer sees plain f32, and the plan converts.
-  Port any_type() const;       // f32 or bf16, the same for all of the layer's ports that say so
-  Port f32_gradient() const;   // of an any_type() parameter
+  Port any_type() const;        // f32 or bf16, the same for all of the layer's ports that say so
+  Port f32_gradient() const;    // of an any_type() parameter
   Port typed(Type type) const;  // of scratch
   Port channels_last() const;
-  Port any_layout() const;  // that of the layer's first bottom that says so
+  Port any_layout() const;                 // that of the layer's first bottom that says so
   Port seen_as(const Shape& shape) const;  // the same elements under another shape
 
   // A top that is a bottom under another name or shape. If one top is, all must be, and the layer
@@ -91,7 +91,9 @@ class Setup {
 
   // These are numbered in the order of the calls.
   Port param(const Shape& shape, const Filler& filler);
-  Port param(const Shape& shape, const Options& filler) { return param(shape, Filler::from(filler, shape)); }
+  Port param(const Shape& shape, const Options& filler) {
+    return param(shape, Filler::from(filler, shape));
+  }
   Port scratch(const Shape& shape);  // written by forward, kept for backward
 
   // By default backward may read everything. Naming less frees memory sooner. Parameters and the

@@ -11,12 +11,15 @@ namespace {
 class Backward {
  public:
   explicit Backward(PlanBuilder& builder)
-      : b_(builder), value_terms_(builder.net.values.size()), param_terms_(builder.net.params.size()) {
+      : b_(builder),
+        value_terms_(builder.net.values.size()),
+        param_terms_(builder.net.params.size()) {
     for (const Node& node : b_.plan.nodes) {
       for (const PortSpec& param : node.params) ++users_left_[param.id];
     }
     for (const int id : b_.request.given_diffs) {
-      const Operand given = b_.lasting(cat(b_.request.scope, "/diff/", id), b_.value(id, true), {b_.net.values[id].shape});
+      const Operand given = b_.lasting(cat(b_.request.scope, "/diff/", id), b_.value(id, true),
+                                       {b_.net.values[id].shape});
       value_terms_[id].push_back(b_.plan.given_diffs[id] = given);
     }
   }
@@ -24,13 +27,18 @@ class Backward {
   void add(const Node& node) {
     for (const PortSpec& top : node.tops) {
       const float weight = b_.net.values[top.id].loss_weight;
-      if (weight != 0) value_terms_[top.id].push_back(b_.filled(b_.value(top.id, true), {top.shape}, weight));
+      if (weight != 0)
+        value_terms_[top.id].push_back(b_.filled(b_.value(top.id, true), {top.shape}, weight));
     }
-    const auto reached = [&](const PortSpec& top) { return top.gradient && !value_terms_[top.id].empty(); };
+    const auto reached = [&](const PortSpec& top) {
+      return top.gradient && !value_terms_[top.id].empty();
+    };
     if (node.is_input) {
       if (!b_.request.keep_diffs || !b_.net.force_backward) return;
       for (const PortSpec& top : node.tops) {
-        if (reached(top)) b_.plan.value_diffs[top.id] = b_.keep(total(value_terms_[top.id], b_.value(top.id, true), {top.shape}));
+        if (reached(top))
+          b_.plan.value_diffs[top.id] =
+              b_.keep(total(value_terms_[top.id], b_.value(top.id, true), {top.shape}));
       }
     } else if (node.aliases()) {
       for (const PortSpec& top : node.tops) {
@@ -53,7 +61,10 @@ class Backward {
     for (const Slot slot : stage.reads) {
       const Operand& forward = bound(slot);
       const int id = node.port(slot).id;
-      step.arguments.push_back({slot, slot.role == Role::top_diff ? total(value_terms_[id], b_.value(id, true), forward.format) : forward});
+      step.arguments.push_back(
+          {slot, slot.role == Role::top_diff
+                     ? total(value_terms_[id], b_.value(id, true), forward.format)
+                     : forward});
     }
     for (const Slot slot : stage.writes) {
       const PortSpec& port = node.port(slot);
@@ -75,7 +86,8 @@ class Backward {
   const Operand& bound(Slot slot) const {
     for (const Argument& argument : b_.bound[b_.node]) {
       const bool has_diff = argument.slot.role <= Role::param;
-      if (argument.slot == slot || (has_diff && argument.slot.diff() == slot)) return argument.operand;
+      if (argument.slot == slot || (has_diff && argument.slot.diff() == slot))
+        return argument.operand;
     }
     fail_check("the slot is bound", __FILE__, __LINE__);
   }
@@ -108,7 +120,8 @@ class Backward {
     if (!param.learns() && (!b_.net.force_backward || b_.request.update)) return;
     Operand gradient = total(param_terms_[id], b_.param(id, true), param.format);
     if (b_.request.update && b_.request.update->iter_size > 1) {
-      gradient = b_.summed(gradient, b_.request.param_keys[id] + "/gradient", b_.request.update->iter_size);
+      gradient = b_.summed(gradient, b_.request.param_keys[id] + "/gradient",
+                           b_.request.update->iter_size);
     }
     if (b_.request.keep_diffs) b_.plan.param_diffs[id] = b_.keep(gradient);
     gradients[id] = gradient;
@@ -125,7 +138,8 @@ class Backward {
 std::map<int, Operand> add_backward(PlanBuilder& b) {
   b.pass = Pass::backward;
   Backward backward(b);
-  for (b.node = static_cast<int>(b.plan.nodes.size()) - 1; b.node >= 0; --b.node) backward.add(b.plan.nodes[b.node]);
+  for (b.node = static_cast<int>(b.plan.nodes.size()) - 1; b.node >= 0; --b.node)
+    backward.add(b.plan.nodes[b.node]);
   return backward.gradients;
 }
 

@@ -9,7 +9,8 @@ Content PlanBuilder::value(int id, bool diff) const {
 
 Content PlanBuilder::param(int id, bool diff) const {
   const Param& p = net.params[id];
-  return {diff ? Content::Kind::param_diff : Content::Kind::param, id, cat(net.nodes[p.node].spec.name, '.', p.index)};
+  return {diff ? Content::Kind::param_diff : Content::Kind::param, id,
+          cat(net.nodes[p.node].spec.name, '.', p.index)};
 }
 
 Operand PlanBuilder::buffer(Content content, const Format& format) {
@@ -52,11 +53,17 @@ Operand PlanBuilder::fetch(const Operand& from, const Format& format) {
   return converted;
 }
 
-Step& PlanBuilder::op(const std::string& name, const std::vector<Operand>& reads, const std::vector<Operand>& writes,
-                      std::any constants, Access access) {
-  Step step{.name = name, .pass = pass, .node = node, .op = find_op(name), .constants = std::move(constants)};
-  for (int i = 0; i < std::ssize(reads); ++i) step.arguments.push_back({{Role::bottom, i}, reads[i]});
-  for (int i = 0; i < std::ssize(writes); ++i) step.arguments.push_back({{Role::top, i}, writes[i], access});
+Step& PlanBuilder::op(const std::string& name, const std::vector<Operand>& reads,
+                      const std::vector<Operand>& writes, std::any constants, Access access) {
+  Step step{.name = name,
+            .pass = pass,
+            .node = node,
+            .op = find_op(name),
+            .constants = std::move(constants)};
+  for (int i = 0; i < std::ssize(reads); ++i)
+    step.arguments.push_back({{Role::bottom, i}, reads[i]});
+  for (int i = 0; i < std::ssize(writes); ++i)
+    step.arguments.push_back({{Role::top, i}, writes[i], access});
   return plan.steps.emplace_back(std::move(step));
 }
 

@@ -23,7 +23,8 @@ class Forward {
       }
     } else if (node.aliases()) {
       // Whoever reads the top under its own shape gets it through fetch().
-      for (const PortSpec& top : node.tops) values_[top.id] = values_[node.bottoms[top.alias_of].id];
+      for (const PortSpec& top : node.tops)
+        values_[top.id] = values_[node.bottoms[top.alias_of].id];
     } else if (!node.tops.empty()) {
       add_step(node, type);
     }
@@ -36,37 +37,52 @@ class Forward {
   }
 
   void add_step(const Node& node, Type type) {
-    const auto leads = [](const PortSpec& port) { return port.layout == PortSpec::LayoutRule::any; };
+    const auto leads = [](const PortSpec& port) {
+      return port.layout == PortSpec::LayoutRule::any;
+    };
     const auto leader = std::find_if(node.bottoms.begin(), node.bottoms.end(), leads);
-    const bool follows = leader != node.bottoms.end() && values_[leader->id].format.shape == leader->seen;
+    const bool follows =
+        leader != node.bottoms.end() && values_[leader->id].format.shape == leader->seen;
     const Layout free_layout = follows ? values_[leader->id].format.layout : Layout::plain;
     const auto format = [&](const PortSpec& port) {
       const bool last = port.layout == PortSpec::LayoutRule::channels_last;
-      return Format{port.seen, port.any_type ? type : port.type, leads(port) ? free_layout : last ? Layout::channels_last : Layout::plain};
+      return Format{port.seen, port.any_type ? type : port.type,
+                    leads(port) ? free_layout
+                    : last      ? Layout::channels_last
+                                : Layout::plain};
     };
 
     std::vector<Argument>& all = b_.bound[b_.node];
-    const auto bind = [&](const std::deque<PortSpec>& ports, Role role, Access access, auto operand) {
-      for (int i = 0; i < std::ssize(ports); ++i) all.push_back({{role, i}, operand(ports[i], i), access});
+    const auto bind = [&](const std::deque<PortSpec>& ports, Role role, Access access,
+                          auto operand) {
+      for (int i = 0; i < std::ssize(ports); ++i)
+        all.push_back({{role, i}, operand(ports[i], i), access});
     };
-    bind(node.bottoms, Role::bottom, Access::read, [&](const PortSpec& p, int) { return b_.fetch(values_[p.id], format(p)); });
-    bind(node.params, Role::param, Access::read, [&](const PortSpec& p, int) { return b_.fetch(b_.weights(p.id), format(p)); });
-    bind(node.tops, Role::top, Access::write, [&](const PortSpec& p, int) { return values_[p.id] = b_.buffer(b_.value(p.id), format(p)); });
+    bind(node.bottoms, Role::bottom, Access::read,
+         [&](const PortSpec& p, int) { return b_.fetch(values_[p.id], format(p)); });
+    bind(node.params, Role::param, Access::read,
+         [&](const PortSpec& p, int) { return b_.fetch(b_.weights(p.id), format(p)); });
+    bind(node.tops, Role::top, Access::write, [&](const PortSpec& p, int) {
+      return values_[p.id] = b_.buffer(b_.value(p.id), format(p));
+    });
     bind(node.scratch, Role::scratch, Access::write, [&](const PortSpec& p, int i) {
       return b_.buffer({.name = cat(node.spec.name, ".scratch", i)}, format(p));
     });
     if (node.source) {
       const Format rows{{kBatchSlots, node.batch_size, node.source->row_bytes()}, Type::u8};
-      const Operand batch = b_.lasting(cat(b_.request.scope, "/batch/", node.members[0]), {.name = node.spec.name + ".batch"}, rows);
+      const Operand batch = b_.lasting(cat(b_.request.scope, "/batch/", node.members[0]),
+                                       {.name = node.spec.name + ".batch"}, rows);
       all.push_back({{Role::batch, 0}, b_.plan.batches[node.members[0]] = batch});
     }
 
     Step step{.node = b_.node, .flops = node.flops};
-    std::copy_if(all.begin(), all.end(), std::back_inserter(step.arguments), [&](const Argument& argument) {
-      return std::none_of(node.stages.begin(), node.stages.end(), [&](const Stage& stage) {
-        return std::find(stage.writes.begin(), stage.writes.end(), argument.slot) != stage.writes.end();
-      });
-    });
+    std::copy_if(
+        all.begin(), all.end(), std::back_inserter(step.arguments), [&](const Argument& argument) {
+          return std::none_of(node.stages.begin(), node.stages.end(), [&](const Stage& stage) {
+            return std::find(stage.writes.begin(), stage.writes.end(), argument.slot) !=
+                   stage.writes.end();
+          });
+        });
     b_.plan.steps.push_back(std::move(step));
   }
 
@@ -76,12 +92,15 @@ class Forward {
     const std::vector<int>& kept = b_.request.kept_values;
     const bool output = value.readers == 0;
     if (output || value.loss_weight != 0) validate(operand, Contract{});
-    if (output || std::find(kept.begin(), kept.end(), id) != kept.end()) b_.plan.values[id] = b_.keep(operand);
+    if (output || std::find(kept.begin(), kept.end(), id) != kept.end())
+      b_.plan.values[id] = b_.keep(operand);
     if (output && b_.request.summed_batches > 0) {
-      b_.plan.sums[id] = b_.summed(operand, cat(b_.request.scope, "/sum/", id), b_.request.summed_batches);
+      b_.plan.sums[id] =
+          b_.summed(operand, cat(b_.request.scope, "/sum/", id), b_.request.summed_batches);
     }
     if (value.loss_weight != 0) {
-      b_.op(has_loss_ ? "add_loss" : "set_loss", {operand}, {b_.plan.losses}, value.loss_weight, Access::update);
+      b_.op(has_loss_ ? "add_loss" : "set_loss", {operand}, {b_.plan.losses}, value.loss_weight,
+            Access::update);
       has_loss_ = true;
     }
   }
@@ -100,7 +119,8 @@ void add_forward(PlanBuilder& b, const std::vector<Type>& types) {
   b.bound.resize(b.plan.nodes.size());
   b.pass = Pass::forward;
   Forward forward(b);
-  for (b.node = 0; b.node < std::ssize(b.plan.nodes); ++b.node) forward.add(b.plan.nodes[b.node], types[b.node]);
+  for (b.node = 0; b.node < std::ssize(b.plan.nodes); ++b.node)
+    forward.add(b.plan.nodes[b.node], types[b.node]);
 }
 
 }  // namespace mini

@@ -51,7 +51,8 @@ class Matcher {
 
   static Node merge(const std::vector<const Node*>& chain, std::shared_ptr<Layer> layer) {
     const Node& head = *chain.front();
-    Node fused{.spec = head.spec, .type = head.type, .layer = std::move(layer), .random = head.random};
+    Node fused{
+        .spec = head.spec, .type = head.type, .layer = std::move(layer), .random = head.random};
     fused.spec.tops = chain.back()->spec.tops;
     fused.spec.bottoms.clear();
     fused.spec.loss_weights.clear();
@@ -66,13 +67,15 @@ class Matcher {
       for (size_t i = 0; i < node->bottoms.size(); ++i) {
         const PortSpec& b = node->bottoms[i];
         if (b.id == inner) continue;
-        fused.bottoms.push_back({.id = b.id, .shape = b.shape, .seen = b.shape, .origins = b.origins});
+        fused.bottoms.push_back(
+            {.id = b.id, .shape = b.shape, .seen = b.shape, .origins = b.origins});
         fused.spec.bottoms.push_back(node->spec.bottoms[i]);
       }
       for (const PortSpec& param : node->params) params.push_back(param.id);
       inner = node->tops[0].id;
     }
-    if (!fused.spec.propagate_down.empty()) fused.spec.propagate_down.resize(fused.bottoms.size(), 1);
+    if (!fused.spec.propagate_down.empty())
+      fused.spec.propagate_down.resize(fused.bottoms.size(), 1);
     fused.set_up();
     MINI_CHECK(fused.params.size() == params.size());
     for (size_t k = 0; k < params.size(); ++k) fused.params[k].id = params[k];

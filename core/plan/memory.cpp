@@ -79,18 +79,22 @@ void find_lifetimes(Plan& plan) {
 
 void place_buffers(Plan& plan) {
   find_lifetimes(plan);
-  const auto span = [&](const Buffer& buffer) { return round_up(buffer.format.bytes(), kAlignment) + 2 * plan.red_zone; };
+  const auto span = [&](const Buffer& buffer) {
+    return round_up(buffer.format.bytes(), kAlignment) + 2 * plan.red_zone;
+  };
   std::vector<std::vector<Buffer*>> born(plan.steps.size());
   std::vector<std::vector<Buffer*>> freed(plan.steps.size() + kLingeringSteps + 1);
   for (Buffer& buffer : plan.buffers) {
     if (!buffer.in_arena()) continue;
     born[buffer.first].push_back(&buffer);
-    freed[buffer.last + (buffer.format.bytes() < kSmallBuffer ? kLingeringSteps : 0)].push_back(&buffer);
+    freed[buffer.last + (buffer.format.bytes() < kSmallBuffer ? kLingeringSteps : 0)].push_back(
+        &buffer);
   }
   Arena arena;
   for (size_t i = 0; i < born.size(); ++i) {
     for (Buffer* buffer : born[i]) buffer->offset = arena.take(span(*buffer)) + plan.red_zone;
-    for (const Buffer* buffer : freed[i]) arena.give_back(buffer->offset - plan.red_zone, span(*buffer));
+    for (const Buffer* buffer : freed[i])
+      arena.give_back(buffer->offset - plan.red_zone, span(*buffer));
   }
   plan.arena_bytes = arena.size();
 }

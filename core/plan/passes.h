@@ -8,7 +8,8 @@ namespace mini {
 // Appends buffers and steps to a plan, converting operands to the formats that their readers want.
 class PlanBuilder {
  public:
-  PlanBuilder(const Net& of_net, const PlanRequest& with_request) : net(of_net), request(with_request) {}
+  PlanBuilder(const Net& of_net, const PlanRequest& with_request)
+      : net(of_net), request(with_request) {}
 
   const Net& net;
   const PlanRequest& request;
@@ -32,8 +33,9 @@ class PlanBuilder {
   // The same elements in another format. A conversion is made once, however many ask for it.
   Operand fetch(const Operand& from, const Format& format);
 
-  Step& op(const std::string& name, const std::vector<Operand>& reads, const std::vector<Operand>& writes,
-           std::any constants = {}, Access access = Access::write);
+  Step& op(const std::string& name, const std::vector<Operand>& reads,
+           const std::vector<Operand>& writes, std::any constants = {},
+           Access access = Access::write);
   Operand filled(Content content, const Format& format, float value);
   Operand summed(const Operand& term, const std::string& key, int64_t batches);
 

@@ -24,7 +24,8 @@ Plan make_plan(const Net& net, const PlanRequest& request) {
   drop_unused_steps(plan);
   if (std::ssize(plan.steps) > kMaxSteps) {
     throw Error({.code = Code::size_overflow,
-                 .message = cat("the net needs ", plan.steps.size(), " steps, and a plan holds ", kMaxSteps),
+                 .message = cat("the net needs ", plan.steps.size(), " steps, and a plan holds ",
+                                kMaxSteps),
                  .help = "use fewer layers"});
   }
   const auto in_pass = [](const Step& step) { return step.pass != Pass::update; };
@@ -36,7 +37,9 @@ Plan make_plan(const Net& net, const PlanRequest& request) {
 std::string Plan::title(const Step& step) const {
   if (step.node < 0) return step.name;
   const std::string layer = cat(nodes[step.node].spec.name, ' ', name_of(step.pass));
-  return step.name.empty() ? layer : step.op != nullptr ? cat(layer, " (", step.name, ')') : cat(layer, ' ', step.name);
+  return step.name.empty()    ? layer
+         : step.op != nullptr ? cat(layer, " (", step.name, ')')
+                              : cat(layer, ' ', step.name);
 }
 
 std::string Plan::str() const {
@@ -46,13 +49,15 @@ std::string Plan::str() const {
     for (const Argument& argument : step.arguments) {
       if ((argument.access != Access::read) != written) continue;
       const Content& content = buffers[argument.operand.buffer].content;
-      names.push_back(cat(content.is_diff() ? "d " : "", content.name, ' ', argument.operand.format.str()));
+      names.push_back(
+          cat(content.is_diff() ? "d " : "", content.name, ' ', argument.operand.format.str()));
     }
     return names.size() > kMostShown ? counted(std::ssize(names), "tensor") : join(names);
   };
   std::string out;
   for (size_t i = 0; i < steps.size(); ++i) {
-    out += fmt::format("{:4} {}: {} -> {}\n", i, title(steps[i]), list(steps[i], false), list(steps[i], true));
+    out += fmt::format("{:4} {}: {} -> {}\n", i, title(steps[i]), list(steps[i], false),
+                       list(steps[i], true));
   }
   return out;
 }

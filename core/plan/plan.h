@@ -36,8 +36,8 @@ struct Content {
 
 struct Buffer {
   Content content;
-  Format format;    // as first written
-  std::string key;  // names memory that outlasts a pass; empty for a buffer in the arena
+  Format format;      // as first written
+  std::string key;    // names memory that outlasts a pass; empty for a buffer in the arena
   bool kept = false;  // the host reads it after the pass
 
   // Set by the memory pass. A buffer that no step uses has last < 0.
@@ -84,10 +84,10 @@ struct PlanRequest {
 
   bool backward = false;
   std::optional<UpdateRule> update;
-  std::vector<int> kept_values;    // besides the outputs
-  std::vector<int> given_diffs;    // values whose gradient the caller supplies
-  bool keep_diffs = false;         // of inputs and parameters
-  int64_t summed_batches = 0;      // outputs are summed over runs of this many batches
+  std::vector<int> kept_values;  // besides the outputs
+  std::vector<int> given_diffs;  // values whose gradient the caller supplies
+  bool keep_diffs = false;       // of inputs and parameters
+  int64_t summed_batches = 0;    // outputs are summed over runs of this many batches
 };
 
 struct Plan {

@@ -10,7 +10,9 @@ std::vector<Type> choose_types(const Net& net, const std::vector<Node>& nodes, b
   std::vector<Type> types(nodes.size(), Type::f32);
   if (!bf16) return types;
   std::vector<bool> exact(net.values.size());
-  const auto counts = [](const Contract& contract) { return contract.domain.whole || contract.domain.ignores; };
+  const auto counts = [](const Contract& contract) {
+    return contract.domain.whole || contract.domain.ignores;
+  };
   for (auto n = std::ssize(nodes) - 1; n >= 0; --n) {
     const Node& node = nodes[n];
     bool feeds_index = false;

@@ -8,7 +8,8 @@ namespace mini {
 // nothing are checks, and stay. So do the layers' forward steps: their contracts hold regardless.
 void drop_unused_steps(Plan& plan) {
   std::vector<bool> needed(plan.buffers.size());
-  for (size_t i = 0; i < needed.size(); ++i) needed[i] = plan.buffers[i].kept || !plan.buffers[i].key.empty();
+  for (size_t i = 0; i < needed.size(); ++i)
+    needed[i] = plan.buffers[i].kept || !plan.buffers[i].key.empty();
   std::vector<Step> steps;
   for (auto step = plan.steps.rbegin(); step != plan.steps.rend(); ++step) {
     bool writes = false;

@@ -4,7 +4,9 @@
 
 namespace mini {
 
-std::string history_key(const std::string& param_key, int list) { return cat(param_key, "/history", list); }
+std::string history_key(const std::string& param_key, int list) {
+  return cat(param_key, "/history", list);
+}
 
 void add_update(PlanBuilder& b, std::map<int, Operand> gradients) {
   b.node = -1;
@@ -26,7 +28,8 @@ void add_update(PlanBuilder& b, std::map<int, Operand> gradients) {
     norm = {b.buffer({.name = "the gradient's norm"}, {{1}})};
     b.op("gradient_norm", all, norm);
   }
-  b.plan.clock = b.lasting(b.request.scope + "/clock", {.name = "the clock"}, {{sizeof(Clock)}, Type::u8});
+  b.plan.clock =
+      b.lasting(b.request.scope + "/clock", {.name = "the clock"}, {{sizeof(Clock)}, Type::u8});
   b.op("gate", norm, {b.plan.clock}, rule, Access::update).barrier = true;
   if (all.empty()) return;
 
@@ -40,7 +43,8 @@ void add_update(PlanBuilder& b, std::map<int, Operand> gradients) {
   }
   for (int list = 0; list < rule.optimizer.histories(); ++list) {
     for (const auto& [id, gradient] : gradients) {
-      state.push_back(b.lasting(history_key(b.request.param_keys[id], list), {.name = b.param(id).name + ".history"}, gradient.format));
+      state.push_back(b.lasting(history_key(b.request.param_keys[id], list),
+                                {.name = b.param(id).name + ".history"}, gradient.format));
     }
   }
   all.insert(all.begin(), b.plan.clock);

@@ -36,7 +36,8 @@ struct RateSchedule {
       case Policy::exp: return base * powf(gamma, i);
       case Policy::inv: return base * powf(1 + gamma * i, -power);
       case Policy::poly: return base * powf(1 - i / static_cast<float>(max_iter), power);
-      case Policy::sigmoid: return base / (1 + expf(-gamma * static_cast<float>(iteration - stepsize)));
+      case Policy::sigmoid:
+        return base / (1 + expf(-gamma * static_cast<float>(iteration - stepsize)));
       case Policy::fixed: break;
     }
     return base;

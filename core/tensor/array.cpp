@@ -36,14 +36,16 @@ void walk(Byte* bytes, const Format& format, Move move) {
 std::vector<std::byte> encode(const Array& array, const Format& format) {
   MINI_CHECK(static_cast<int64_t>(array.values.size()) == format.shape.count());
   std::vector<std::byte> bytes(format.bytes());
-  walk(bytes.data(), format, [&]<class T>(int64_t i, T& to) { to = static_cast<T>(array.values[i]); });
+  walk(bytes.data(), format,
+       [&]<class T>(int64_t i, T& to) { to = static_cast<T>(array.values[i]); });
   return bytes;
 }
 
 Array decode(const std::vector<std::byte>& bytes, const Format& format) {
   MINI_CHECK(static_cast<int64_t>(bytes.size()) == format.bytes());
   Array array = Array::zeros(format.shape);
-  walk(bytes.data(), format, [&](int64_t i, auto from) { array.values[i] = static_cast<float>(from); });
+  walk(bytes.data(), format,
+       [&](int64_t i, auto from) { array.values[i] = static_cast<float>(from); });
   return array;
 }
 

@@ -9,17 +9,24 @@ template <int N>
 struct Pack {
   float lanes[N] = {};
 
+  MINI_KERNEL static Pack all(float value) {
+    Pack pack;
+    MINI_LANES
+    for (int k = 0; k < N; ++k) pack[k] = value;
+    return pack;
+  }
+
   MINI_KERNEL float& operator[](int k) { return lanes[k]; }
   MINI_KERNEL float operator[](int k) const { return lanes[k]; }
 
   MINI_KERNEL friend Pack operator+(Pack a, const Pack& b) {
-    MINI_UNROLL
+    MINI_LANES
     for (int k = 0; k < N; ++k) a[k] += b[k];
     return a;
   }
 
   MINI_KERNEL friend Pack operator*(Pack a, float factor) {
-    MINI_UNROLL
+    MINI_LANES
     for (int k = 0; k < N; ++k) a[k] *= factor;
     return a;
   }
@@ -42,7 +49,7 @@ MINI_KERNEL Pack<N> load_pack(const T* from) {
   from = stored.lanes;
 #endif
   Pack<N> pack;
-  MINI_UNROLL
+  MINI_LANES
   for (int k = 0; k < N; ++k) pack[k] = static_cast<float>(from[k]);
   return pack;
 }
@@ -50,7 +57,7 @@ MINI_KERNEL Pack<N> load_pack(const T* from) {
 template <int N, class T>
 MINI_KERNEL void store_pack(T* to, const Pack<N>& pack) {
   detail::Stored<T, N> stored;
-  MINI_UNROLL
+  MINI_LANES
   for (int k = 0; k < N; ++k) stored.lanes[k] = static_cast<T>(pack[k]);
 #ifdef __CUDA_ARCH__
   *reinterpret_cast<detail::Stored<T, N>*>(to) = stored;

@@ -17,7 +17,11 @@ class Tensor {
 
   Tensor() = default;
   Tensor(void* data, Format format, DeviceKind device, Reporter reporter, bool wanted = true)
-      : data_(data), format_(std::move(format)), device_(device), reporter_(reporter), wanted_(wanted) {}
+      : data_(data),
+        format_(std::move(format)),
+        device_(device),
+        reporter_(reporter),
+        wanted_(wanted) {}
 
   explicit operator bool() const { return data_ != nullptr; }
   const Format& format() const { return format_; }

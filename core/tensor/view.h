@@ -28,8 +28,12 @@ class View {
       return *this;
     }
     // NOLINTNEXTLINE(*-self-assignment): assigns the value, so a = a is harmless
-    MINI_KERNEL Element& operator=(const Element& other) { return *this = static_cast<Value>(other); }
-    MINI_KERNEL Element& operator+=(Value value) { return *this = static_cast<Value>(*this) + value; }
+    MINI_KERNEL Element& operator=(const Element& other) {
+      return *this = static_cast<Value>(other);
+    }
+    MINI_KERNEL Element& operator+=(Value value) {
+      return *this = static_cast<Value>(*this) + value;
+    }
 
    private:
     Stored* place_;
@@ -107,7 +111,8 @@ class View {
 
   template <int N>
   MINI_KERNEL bool holds(int axis, int64_t index) const {
-    const int64_t starts = axis == Rank - 1 ? greater<int64_t>(dims_[axis] - N + 1, 0) : dims_[axis];
+    const int64_t starts =
+        axis == Rank - 1 ? greater<int64_t>(dims_[axis] - N + 1, 0) : dims_[axis];
     return static_cast<uint64_t>(index) < static_cast<uint64_t>(starts);
   }
 

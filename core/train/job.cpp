@@ -19,14 +19,17 @@ Job::Job(const JobRequest& request) {
     }
   };
   if (!request.snapshot.empty() && !request.weights.empty()) {
-    throw Error({.code = Code::usage, .message = "both --snapshot and --weights are given", .help = "use --snapshot to resume, or --weights to fine-tune"});
+    throw Error({.code = Code::usage,
+                 .message = "both --snapshot and --weights are given",
+                 .help = "use --snapshot to resume, or --weights to fine-tune"});
   }
   const Options solver = read_prototxt(Prototxt::solver, request.solver);
   spec = SolverSpec::read(solver, problems);
   if (!request.with_tests) spec.tests.clear();
   settings = spec.completed(request.settings);
 
-  if (request.trains && !spec.snapshot_prefix.empty()) attempt([&] { require_writable_place(spec.snapshot_prefix + "_iter_N"); });
+  if (request.trains && !spec.snapshot_prefix.empty())
+    attempt([&] { require_writable_place(spec.snapshot_prefix + "_iter_N"); });
 
   std::optional<StateFile> state;
   if (!request.snapshot.empty()) attempt([&] { state = StateFile::read(request.snapshot); });
@@ -52,25 +55,33 @@ Job::Job(const JobRequest& request) {
                           .where = spec.train->prototxt.where()});
     }
     for (const Net& net : nets) {
-      if (request.trains) attempt([&] { require_no_inputs(net, "training reads its data from a Data, ImageData or HDF5Data layer"); });
+      if (request.trains)
+        attempt([&] {
+          require_no_inputs(net,
+                            "training reads its data from a Data, ImageData or HDF5Data layer");
+        });
     }
-    const std::vector<std::string>& weights = request.weights.empty() ? spec.weights : request.weights;
+    const std::vector<std::string>& weights =
+        request.weights.empty() ? spec.weights : request.weights;
     if (state) attempt([&] { resume(*state); });
-    if (request.snapshot.empty() && !weights.empty()) attempt([&] { notes = load_weights(weights, keyed, parameters).describe(); });
+    if (request.snapshot.empty() && !weights.empty())
+      attempt([&] { notes = load_weights(weights, keyed, parameters).describe(); });
   }
   throw_if_any(problems);
 
   progress.solver_type = spec.type;
   progress.test_batches.resize(spec.tests.size());
   warnings.insert(warnings.end(), spec.warnings.begin(), spec.warnings.end());
-  for (const Options::Unread& option : solver.unread()) warnings.push_back(cat(option.where.str(), ": ", option.field, " has no effect"));
+  for (const Options::Unread& option : solver.unread())
+    warnings.push_back(cat(option.where.str(), ": ", option.field, " has no effect"));
 }
 
 void Job::add_net(const SolverSpec::NetSource& source) {
   const Net& net = nets.emplace_back(Net::build(source.prototxt, {source.state, *progress.seed}));
   keyed.push_back({&net, parameters.add(net)});
   for (const std::string& warning : net.warnings) {
-    if (std::find(warnings.begin(), warnings.end(), warning) == warnings.end()) warnings.push_back(warning);
+    if (std::find(warnings.begin(), warnings.end(), warning) == warnings.end())
+      warnings.push_back(warning);
   }
 }
 
@@ -78,7 +89,9 @@ void Job::resume(StateFile& state) {
   try {
     load_weights({state.weights}, {keyed[0]}, parameters).require_complete("");
   } catch (Error& error) {
-    const std::string help = "a snapshot resumes only the net that made it: to start from its weights, use --weights, and rename the layers that differ";
+    const std::string help =
+        "a snapshot resumes only the net that made it: to start from its weights, use --weights, "
+        "and rename the layers that differ";
     if (error.code == Code::weights_mismatch) error.help = help;
     if (error.because.empty()) error.because = cat(state.path, " names these weights");
     for (Report& report : error.further) report.help = help;

@@ -1,10 +1,12 @@
 #include "core/train/model.h"
 
 #include "core/base/log.h"
+#include "core/base/text.h"
 
 namespace mini {
 
-Model::Model(const Options& prototxt, NetRequest net_request, const std::vector<std::string>& weights, const Settings& settings)
+Model::Model(const Options& prototxt, NetRequest net_request,
+             const std::vector<std::string>& weights, const Settings& settings)
     : settings_(settings) {
   net_request.seed = settings.seed_or_default();
   net_ = Net::build(prototxt, net_request);
@@ -20,6 +22,35 @@ Runner& Model::start() {
   reserve_memory(*session_, {runner_.get()});
   parameters_.initialise(*session_);
   return *runner_;
+}
+
+Arrays Model::evaluate(const Arrays& inputs, const Arrays& gradients) {
+  const Net& net = net_;
+  Runner& runner = *runner_;
+  const Plan& plan = runner.plan();
+  for (const auto& [id, operand] : plan.inputs)
+    runner.write(operand, inputs.at(net.values[id].name));
+  for (const auto& [id, operand] : plan.given_diffs)
+    runner.write(operand, gradients.at(net.values[id].name));
+  runner.run();
+  runner.drain();
+
+  Arrays arrays;
+  for (const auto& entry : plan.values)
+    arrays[net.values[entry.first].name] = runner.value(entry.first);
+  if (!request.keep_diffs) return arrays;
+  for (const auto& [id, operand] : plan.value_diffs)
+    arrays[net.values[id].name + ".diff"] = runner.read(operand, net.values[id].shape);
+  for (const auto& [name, node] : weighted_layers(net)) {
+    for (size_t k = 0; k < node->params.size(); ++k) {
+      const PortSpec& param = node->params[k];
+      const auto found = plan.param_diffs.find(param.id);
+      arrays[cat(name.first, '.', k, ".diff")] = found == plan.param_diffs.end()
+                                                     ? Array::zeros(param.shape)
+                                                     : runner.read(found->second, param.shape);
+    }
+  }
+  return arrays;
 }
 
 }  // namespace mini

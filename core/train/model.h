@@ -6,16 +6,24 @@
 
 namespace mini {
 
+using Arrays = std::map<std::string, Array>;
+
 class Model {
  public:
   // Reads and checks the net and its weights. Nothing touches a device until start().
-  Model(const Options& prototxt, NetRequest request, const std::vector<std::string>& weights, const Settings& settings);
+  Model(const Options& prototxt, NetRequest request, const std::vector<std::string>& weights,
+        const Settings& settings);
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
 
   // Opens the device, plans and puts the weights there.
   Runner& start();
 
+  // One batch. Gives the outputs and kept values by name; with keep_diffs also BLOB.diff for inputs
+  // and LAYER.K.diff for parameters.
+  Arrays evaluate(const Arrays& inputs, const Arrays& gradients = {});
+
+  Runner& runner() { return *runner_; }
   Session& session() { return *session_; }
   const Net& net() const { return net_; }
   const KeyedNet& keyed() const { return keyed_; }

@@ -18,7 +18,8 @@ std::map<LayerName, const Blobs*> stored_layers(const pb::NetParameter& file) {
     if (layer.blobs_size() > 0) layers[{layer.name(), seen[layer.name()]++}] = &layer.blobs();
   };
   for (const pb::LayerParameter& layer : file.layer()) add(layer);
-  for (const pb::V1LayerParameter& layer : file.layers()) layer.has_layer() ? add(layer.layer()) : add(layer);
+  for (const pb::V1LayerParameter& layer : file.layers())
+    layer.has_layer() ? add(layer.layer()) : add(layer);
   return layers;
 }
 
@@ -30,15 +31,20 @@ std::string abridged(std::vector<std::string> names) {
   return cat(join(names), " and ", more, " more");
 }
 
-void load_layer(const std::string& path, const Blobs& blobs, const Node& node, const KeyedNet& net, Parameters& parameters) {
-  Report report{.code = Code::weights_mismatch, .help = "to train this layer afresh, give it a new name; to keep its weights, restore its options and its input's size"};
+void load_layer(const std::string& path, const Blobs& blobs, const Node& node, const KeyedNet& net,
+                Parameters& parameters) {
+  Report report{.code = Code::weights_mismatch,
+                .help =
+                    "to train this layer afresh, give it a new name; to keep its weights, restore "
+                    "its options and its input's size"};
   const auto fail = [&](const std::string& message) {
     report.message = message;
     node.spec.blame(report);
     throw Error(report);
   };
   if (blobs.size() != std::ssize(node.params)) {
-    fail(cat("the layer has ", counted(std::ssize(node.params), "parameter"), ", and ", path, " holds ", blobs.size(), " for it"));
+    fail(cat("the layer has ", counted(std::ssize(node.params), "parameter"), ", and ", path,
+             " holds ", blobs.size(), " for it"));
   }
   for (int k = 0; k < blobs.size(); ++k) {
     StoredBlob stored = from_proto(blobs[k], path);
@@ -46,7 +52,8 @@ void load_layer(const std::string& path, const Blobs& blobs, const Node& node, c
     if (!stored.fits(shape)) {
       report.expected_shape = shape.dims();
       report.actual_shape = stored.array.shape.dims();
-      fail(cat("parameter ", k, " has the shape ", shape, ", and ", path, " holds ", stored.array.shape));
+      fail(cat("parameter ", k, " has the shape ", shape, ", and ", path, " holds ",
+               stored.array.shape));
     }
     parameters.loaded[net.keys[node.params[k].id]] = std::move(stored.array);
   }
@@ -54,7 +61,8 @@ void load_layer(const std::string& path, const Blobs& blobs, const Node& node, c
 
 }  // namespace
 
-Loading load_weights(const std::vector<std::string>& files, const std::vector<KeyedNet>& nets, Parameters& parameters) {
+Loading load_weights(const std::vector<std::string>& files, const std::vector<KeyedNet>& nets,
+                     Parameters& parameters) {
   Loading loading;
   std::vector<Report> problems;
   for (const std::string& path : files) {
@@ -79,31 +87,40 @@ Loading load_weights(const std::vector<std::string>& files, const std::vector<Ke
     }
     loading.ignored.insert(loading.ignored.end(), unused.begin(), unused.end());
     const auto has_params = [](const KeyedNet& net) { return !net.keys.empty(); };
-    if (!used.empty() || (stored.empty() && std::none_of(nets.begin(), nets.end(), has_params))) continue;
-    problems.push_back({.code = Code::weights_mismatch,
-                        .message = cat("no layer in ", path, " has the name of a layer in the net"),
-                        .help = "weights are matched by layer name: check that the file belongs to this net",
-                        .because = stored.empty() ? "the file holds no weights" : "the file has " + abridged(unused),
-                        .where = {path}});
+    if (!used.empty() || (stored.empty() && std::none_of(nets.begin(), nets.end(), has_params)))
+      continue;
+    problems.push_back(
+        {.code = Code::weights_mismatch,
+         .message = cat("no layer in ", path, " has the name of a layer in the net"),
+         .help = "weights are matched by layer name: check that the file belongs to this net",
+         .because =
+             stored.empty() ? "the file holds no weights" : "the file has " + abridged(unused),
+         .where = {path}});
   }
   throw_if_any(problems);
   std::set<LayerName> listed;
   for (const KeyedNet& net : nets) {
-    const auto is_loaded = [&](const PortSpec& port) { return parameters.loaded.contains(net.keys[port.id]); };
+    const auto is_loaded = [&](const PortSpec& port) {
+      return parameters.loaded.contains(net.keys[port.id]);
+    };
     for (const auto& [name, node] : weighted_layers(*net.net)) {
-      if (!std::all_of(node->params.begin(), node->params.end(), is_loaded) && listed.insert(name).second) loading.unfilled.push_back(node);
+      if (!std::all_of(node->params.begin(), node->params.end(), is_loaded) &&
+          listed.insert(name).second)
+        loading.unfilled.push_back(node);
     }
   }
   return loading;
 }
 
 std::vector<std::string> Loading::describe() const {
-  std::vector<std::string> lines = {cat("Loaded ", counted(std::ssize(loaded), "layer"), ": ", abridged(loaded))};
+  std::vector<std::string> lines = {
+      cat("Loaded ", counted(std::ssize(loaded), "layer"), ": ", abridged(loaded))};
   std::vector<std::string> fresh;
   for (const Node* node : unfilled) {
     constexpr size_t kMostCompared = 100;
     const std::string close = fresh.size() < kMostCompared ? nearest(node->spec.name, ignored) : "";
-    fresh.push_back(close.empty() ? node->spec.name : cat(node->spec.name, " (the file has ", close, ')'));
+    fresh.push_back(close.empty() ? node->spec.name
+                                  : cat(node->spec.name, " (the file has ", close, ')'));
   }
   if (!fresh.empty()) lines.push_back("Left at their fillers: " + abridged(fresh));
   if (!ignored.empty()) lines.push_back("Not in the net, and ignored: " + abridged(ignored));
@@ -114,10 +131,11 @@ void Loading::require_complete(const std::string& help) const {
   std::vector<Report> problems;
   for (const Node* node : unfilled) {
     const std::string close = nearest(node->spec.name, ignored);
-    node->spec.blame(problems.emplace_back(Report{.code = Code::weights_mismatch,
-                                                  .message = cat("the weights hold nothing for layer ", node->spec.name),
-                                                  .help = help,
-                                                  .because = close.empty() ? "" : "they have a layer named " + close}));
+    node->spec.blame(problems.emplace_back(
+        Report{.code = Code::weights_mismatch,
+               .message = cat("the weights hold nothing for layer ", node->spec.name),
+               .help = help,
+               .because = close.empty() ? "" : "they have a layer named " + close}));
   }
   throw_if_any(problems);
 }

@@ -22,7 +22,8 @@ struct Loading {
 };
 
 // Matches layers by name; a later file overrides an earlier one.
-Loading load_weights(const std::vector<std::string>& files, const std::vector<KeyedNet>& nets, Parameters& parameters);
+Loading load_weights(const std::vector<std::string>& files, const std::vector<KeyedNet>& nets,
+                     Parameters& parameters);
 
 void save_weights(const std::string& path, const KeyedNet& net, Session& session);
 

@@ -16,8 +16,10 @@ int choice(const Options& o, std::string_view field, const std::vector<std::stri
   const std::string given = o.text(field);
   const auto found = std::find(names.begin(), names.end(), given);
   if (found != names.end()) return static_cast<int>(found - names.begin());
-  o.refuse(field, given.empty() ? cat(field, " is not set") : cat("there is no ", field, " \"", given, '"'),
-           suggest(given, names, "use one of " + join(names)));
+  o.refuse(
+      field,
+      given.empty() ? cat(field, " is not set") : cat("there is no ", field, " \"", given, '"'),
+      suggest(given, names, "use one of " + join(names)));
 }
 
 int64_t count_of(const Options& o, std::string_view field) {
@@ -34,20 +36,26 @@ float fraction(const Options& o, std::string_view field) {
 
 void read_optimizer(const Options& o, SolverSpec& spec) {
   using Kind = Optimizer::Kind;
-  const std::vector<std::string> types = {"SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam"};
-  if (o.has("solver_type") && o.has("type")) o.refuse("solver_type", "both type and the older solver_type are set", "keep type");
-  const int kind = o.has("solver_type") ? choice(o, "solver_type", {"SGD", "NESTEROV", "ADAGRAD", "RMSPROP", "ADADELTA", "ADAM"})
-                                        : choice(o, "type", types);
+  const std::vector<std::string> types = {"SGD",     "Nesterov", "AdaGrad",
+                                          "RMSProp", "AdaDelta", "Adam"};
+  if (o.has("solver_type") && o.has("type"))
+    o.refuse("solver_type", "both type and the older solver_type are set", "keep type");
+  const int kind =
+      o.has("solver_type")
+          ? choice(o, "solver_type", {"SGD", "NESTEROV", "ADAGRAD", "RMSPROP", "ADADELTA", "ADAM"})
+          : choice(o, "type", types);
   spec.type = types[kind];
   Optimizer& optimizer = spec.rule.optimizer;
   optimizer = {.kind = static_cast<Kind>(kind),
                .momentum = fraction(o, "momentum"),
                .weight_decay = o.real("weight_decay"),
                .l1 = choice(o, "regularization_type", {"L2", "L1"}) == 1};
-  if (optimizer.kind != Kind::sgd && optimizer.kind != Kind::nesterov) optimizer.delta = o.real("delta");
+  if (optimizer.kind != Kind::sgd && optimizer.kind != Kind::nesterov)
+    optimizer.delta = o.real("delta");
   if (optimizer.kind == Kind::adam) optimizer.momentum2 = fraction(o, "momentum2");
   if (optimizer.kind == Kind::rmsprop) optimizer.momentum2 = fraction(o, "rms_decay");
-  if ((optimizer.kind == Kind::adagrad || optimizer.kind == Kind::rmsprop) && optimizer.momentum != 0) {
+  if ((optimizer.kind == Kind::adagrad || optimizer.kind == Kind::rmsprop) &&
+      optimizer.momentum != 0) {
     o.refuse("momentum", spec.type + " takes no momentum", "remove it");
   }
 }
@@ -55,11 +63,13 @@ void read_optimizer(const Options& o, SolverSpec& spec) {
 void read_schedule(const Options& o, SolverSpec& spec) {
   using Policy = RateSchedule::Policy;
   RateSchedule& s = spec.rule.schedule;
-  s.policy = static_cast<Policy>(choice(o, "lr_policy", {"fixed", "step", "exp", "inv", "poly", "sigmoid", "multistep"}));
+  s.policy = static_cast<Policy>(
+      choice(o, "lr_policy", {"fixed", "step", "exp", "inv", "poly", "sigmoid", "multistep"}));
   s.base = o.real("base_lr");
   s.max_iter = std::max<int64_t>(spec.max_iter, 1);
   if (!o.has("base_lr") || s.base < 0 || !is_finite(s.base)) {
-    o.refuse("base_lr", o.has("base_lr") ? cat("base_lr is ", s.base) : "base_lr is not set", "set it to a rate such as 0.01");
+    o.refuse("base_lr", o.has("base_lr") ? cat("base_lr is ", s.base) : "base_lr is not set",
+             "set it to a rate such as 0.01");
   }
   if (s.policy != Policy::fixed && s.policy != Policy::poly) s.gamma = o.real("gamma");
   if (s.policy == Policy::inv || s.policy == Policy::poly) s.power = o.real("power");
@@ -67,7 +77,8 @@ void read_schedule(const Options& o, SolverSpec& spec) {
   if (s.policy == Policy::step || s.policy == Policy::sigmoid) {
     s.stepsize = o.integer("stepsize");
     if (s.stepsize < 1) {
-      o.refuse(o.has("stepsize") ? "stepsize" : "lr_policy", cat("lr_policy \"", o.text("lr_policy"), "\" needs a stepsize of 1 or more"),
+      o.refuse(o.has("stepsize") ? "stepsize" : "lr_policy",
+               cat("lr_policy \"", o.text("lr_policy"), "\" needs a stepsize of 1 or more"),
                "set stepsize to the iterations between changes of the rate");
     }
   }
@@ -92,11 +103,14 @@ void read_nets(const Options& o, SolverSpec& spec) {
     if (o.has(field)) given.emplace_back(field);
   }
   if (given.size() != 1) {
-    o.refuse(given.empty() ? "" : given[1], given.empty() ? "the solver names no net" : "the solver has both " + join(given, " and "),
-             "give one of net, net_param, train_net and train_net_param");
+    o.refuse(
+        given.empty() ? "" : given[1],
+        given.empty() ? "the solver names no net" : "the solver has both " + join(given, " and "),
+        "give one of net, net_param, train_net and train_net_param");
   }
   const std::string& field = given[0];
-  const Options train = field.ends_with("_param") ? o.child(field) : net_file(o, field, o.text(field));
+  const Options train =
+      field.ends_with("_param") ? o.child(field) : net_file(o, field, o.text(field));
   spec.train = {train, NetState{Phase::train}.overlaid_with(o.child("train_state"))};
 
   std::vector<Options> nets = o.children("test_net_param");
@@ -105,12 +119,17 @@ void read_nets(const Options& o, SolverSpec& spec) {
   if (field.starts_with("net") && nets.size() < batches.size()) nets.resize(batches.size(), train);
   const std::vector<Options> states = o.children("test_state");
   if (nets.size() != batches.size() || (!states.empty() && states.size() != nets.size())) {
-    o.refuse("test_iter", cat("the solver has ", counted(std::ssize(nets), "test net"), ", ", batches.size(), " test_iter and ", states.size(), " test_state"),
+    o.refuse("test_iter",
+             cat("the solver has ", counted(std::ssize(nets), "test net"), ", ", batches.size(),
+                 " test_iter and ", states.size(), " test_state"),
              "give each test net a test_iter, and give test_state to all or none");
   }
   for (size_t i = 0; i < nets.size(); ++i) {
-    if (batches[i] < 1) o.refuse("test_iter", cat("test_iter is ", batches[i]), "set it to the batches in one test pass");
-    spec.tests.push_back({nets[i], states.empty() ? NetState{} : NetState{}.overlaid_with(states[i]), batches[i]});
+    if (batches[i] < 1)
+      o.refuse("test_iter", cat("test_iter is ", batches[i]),
+               "set it to the batches in one test pass");
+    spec.tests.push_back(
+        {nets[i], states.empty() ? NetState{} : NetState{}.overlaid_with(states[i]), batches[i]});
   }
 }
 
@@ -131,9 +150,12 @@ void read_snapshots(const Options& o, SolverSpec& spec) {
   const fs::path solver = o.where().file;
   std::error_code ignored;
   const bool folder = !prefix.has_filename() || fs::is_directory(prefix, ignored);
-  spec.snapshot_prefix = prefix.empty() ? solver.parent_path() / solver.stem() : folder ? prefix / solver.stem() : prefix;
+  spec.snapshot_prefix = prefix.empty() ? solver.parent_path() / solver.stem()
+                         : folder       ? prefix / solver.stem()
+                                        : prefix;
   if (o.text("snapshot_format") == "HDF5") {
-    spec.warnings.push_back(o.where("snapshot_format").str() + ": snapshots are written in Caffe's binary format, not as HDF5");
+    spec.warnings.push_back(o.where("snapshot_format").str() +
+                            ": snapshots are written in Caffe's binary format, not as HDF5");
   }
 }
 
@@ -143,20 +165,23 @@ void read_run(const Options& o, SolverSpec& spec) {
   spec.device_id = static_cast<int>(o.integer("device_id"));
   if (o.integer("random_seed") >= 0) spec.seed = o.integer("random_seed");
   for (const std::string& list : o.texts("weights")) {
-    for (const std::string& name : split(list, ',')) spec.weights.push_back(resolve_path(name, o.where().file));
+    for (const std::string& name : split(list, ','))
+      spec.weights.push_back(resolve_path(name, o.where().file));
   }
   spec.max_iter = count_of(o, "max_iter");
   spec.display = count_of(o, "display");
   spec.rule.clip = o.real("clip_gradients");
   spec.rule.iter_size = o.extent("iter_size");
-  spec.rule.average_loss = std::min<int64_t>(o.extent("average_loss"), std::max<int64_t>(spec.max_iter, 1));
+  spec.rule.average_loss =
+      std::min<int64_t>(o.extent("average_loss"), std::max<int64_t>(spec.max_iter, 1));
 }
 
 }  // namespace
 
 SolverSpec SolverSpec::read(const Options& solver, std::vector<Report>& problems) {
   SolverSpec spec;
-  for (const auto part : {read_run, read_optimizer, read_schedule, read_tests, read_snapshots, read_nets}) {
+  for (const auto part :
+       {read_run, read_optimizer, read_schedule, read_tests, read_snapshots, read_nets}) {
     try {
       part(solver, spec);
     } catch (const Error& error) {

@@ -14,7 +14,8 @@ constexpr uint32_t kResumeVersion = 1;
 // Beside the state comes first: once the pair has been moved, the written path may lead to another
 // run's weights.
 std::string find_weights(const std::string& state, const std::string& written) {
-  const std::filesystem::path beside = std::filesystem::path(state).replace_filename(std::filesystem::path(written).filename());
+  const std::filesystem::path beside =
+      std::filesystem::path(state).replace_filename(std::filesystem::path(written).filename());
   std::error_code ignored;
   return std::filesystem::exists(beside, ignored) ? beside.string() : written;
 }
@@ -24,30 +25,41 @@ std::string find_weights(const std::string& state, const std::string& written) {
 StateFile StateFile::read(const std::string& path) {
   pb::SolverState stored;
   read_message(path, "solver state", stored);
-  if (!stored.has_iter() || stored.iter() < 0 || stored.current_step() < 0 || stored.learned_net().empty()) {
-    refuse_file(path, cat(path, " is not a solver state"), "give a .solverstate to --snapshot, and a .caffemodel to --weights");
+  if (!stored.has_iter() || stored.iter() < 0 || stored.current_step() < 0 ||
+      stored.learned_net().empty()) {
+    refuse_file(path, cat(path, " is not a solver state"),
+                "give a .solverstate to --snapshot, and a .caffemodel to --weights");
   }
-  StateFile state{path, find_weights(path, stored.learned_net()), {stored.iter(), stored.current_step()}};
+  StateFile state{
+      path, find_weights(path, stored.learned_net()), {stored.iter(), stored.current_step()}};
   if (stored.has_mini()) {
     const pb::ResumePoint& ours = stored.mini();
     if (ours.version() > kResumeVersion) {
-      refuse_file(path, cat("the state has version ", ours.version(), ", and this minitrain reads up to ", kResumeVersion), "update minitrain");
+      refuse_file(path,
+                  cat("the state has version ", ours.version(), ", and this minitrain reads up to ",
+                      kResumeVersion),
+                  "update minitrain");
     }
     state.progress.seed = ours.seed();
     state.progress.test_batches.assign(ours.test_batches().begin(), ours.test_batches().end());
     state.progress.solver_type = ours.solver_type();
   }
-  for (const pb::BlobProto& blob : stored.history()) state.histories.push_back(from_proto(blob, path));
+  for (const pb::BlobProto& blob : stored.history())
+    state.histories.push_back(from_proto(blob, path));
   return state;
 }
 
-void StateFile::load_histories(const KeyedNet& keyed, const std::string& solver_type, int lists, Parameters& parameters) {
+void StateFile::load_histories(const KeyedNet& keyed, const std::string& solver_type, int lists,
+                               Parameters& parameters) {
   const Net& net = *keyed.net;
-  Report report{.code = Code::state_mismatch, .help = cat("start a new history from these weights with --weights ", weights)};
+  Report report{.code = Code::state_mismatch,
+                .help = cat("start a new history from these weights with --weights ", weights)};
   if (!progress.solver_type.empty() && progress.solver_type != solver_type) {
-    report.message = cat("the state was written by ", progress.solver_type, ", and the solver is ", solver_type);
+    report.message =
+        cat("the state was written by ", progress.solver_type, ", and the solver is ", solver_type);
   } else if (histories.size() != lists * net.params.size()) {
-    report.message = cat("the state holds ", counted(std::ssize(histories), "history blob"), ", and ", solver_type, " on this net needs ", lists * net.params.size());
+    report.message = cat("the state holds ", counted(std::ssize(histories), "history blob"),
+                         ", and ", solver_type, " on this net needs ", lists * net.params.size());
   }
   if (!report.message.empty()) {
     report.where = {path};
@@ -57,17 +69,20 @@ void StateFile::load_histories(const KeyedNet& keyed, const std::string& solver_
     const size_t id = i % net.params.size();
     const Param& param = net.params[id];
     if (!histories[i].fits(param.format.shape)) {
-      report.message = cat("parameter ", param.index, " has the shape ", param.format.shape, ", and its history in ", path, " has ", histories[i].array.shape);
+      report.message = cat("parameter ", param.index, " has the shape ", param.format.shape,
+                           ", and its history in ", path, " has ", histories[i].array.shape);
       report.expected_shape = param.format.shape.dims();
       report.actual_shape = histories[i].array.shape.dims();
       net.nodes[param.node].spec.blame(report);
       throw Error(report);
     }
-    parameters.loaded[history_key(keyed.keys[id], static_cast<int>(i / net.params.size()))] = std::move(histories[i].array);
+    parameters.loaded[history_key(keyed.keys[id], static_cast<int>(i / net.params.size()))] =
+        std::move(histories[i].array);
   }
 }
 
-void save_state(const std::string& path, const std::string& weights, const Progress& progress, const KeyedNet& keyed, int lists, Session& session) {
+void save_state(const std::string& path, const std::string& weights, const Progress& progress,
+                const KeyedNet& keyed, int lists, Session& session) {
   pb::SolverState state;
   state.set_iter(static_cast<int32_t>(progress.iteration));
   state.set_learned_net(weights);
@@ -76,7 +91,8 @@ void save_state(const std::string& path, const std::string& weights, const Progr
     for (size_t id = 0; id < keyed.keys.size(); ++id) {
       const Format& format = keyed.net->params[id].format;
       const std::string key = history_key(keyed.keys[id], list);
-      to_proto(session.has(key) ? session.read(key, format) : Array::zeros(format.shape), *state.add_history());
+      to_proto(session.has(key) ? session.read(key, format) : Array::zeros(format.shape),
+               *state.add_history());
     }
   }
   pb::ResumePoint& ours = *state.mutable_mini();

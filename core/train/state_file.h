@@ -19,7 +19,8 @@ struct StateFile {
   static StateFile read(const std::string& path);
 
   // Throws state-mismatch unless the histories fit this net and solver.
-  void load_histories(const KeyedNet& net, const std::string& solver_type, int lists, Parameters& parameters);
+  void load_histories(const KeyedNet& net, const std::string& solver_type, int lists,
+                      Parameters& parameters);
 
   std::string path;
   std::string weights;
@@ -27,6 +28,7 @@ struct StateFile {
   std::vector<StoredBlob> histories;
 };
 
-void save_state(const std::string& path, const std::string& weights, const Progress& progress, const KeyedNet& net, int lists, Session& session);
+void save_state(const std::string& path, const std::string& weights, const Progress& progress,
+                const KeyedNet& net, int lists, Session& session);
 
 }  // namespace mini

@@ -20,7 +20,8 @@ std::string grouped(int64_t number) {
 std::string headline(const Net& net, const Plan& plan) {
   int64_t weights = 0;
   for (const Param& param : net.params) weights += param.format.shape.count();
-  return cat(net.name, net.name.empty() ? "" : ", ", name_of(net.phase), " net: ", counted(std::ssize(net.nodes), "layer"), ", ", grouped(weights),
+  return cat(net.name, net.name.empty() ? "" : ", ", name_of(net.phase),
+             " net: ", counted(std::ssize(net.nodes), "layer"), ", ", grouped(weights),
              " weights, ", byte_size(static_cast<double>(memory_needed({{&net, &plan}}))));
 }
 
@@ -30,12 +31,14 @@ std::vector<std::string> layer_table(const Net& net) {
     std::vector<std::string> tops;
     double bytes = 0;
     for (const PortSpec& top : node.tops) {
-      tops.push_back(top.shape.rank() == 0 ? "scalar" : fmt::format("{}", fmt::join(top.shape.dims(), "x")));
+      tops.push_back(top.shape.rank() == 0 ? "scalar"
+                                           : fmt::format("{}", fmt::join(top.shape.dims(), "x")));
       bytes += 4 * static_cast<double>(top.shape.count());
     }
     int64_t weights = 0;
     for (const PortSpec& param : node.params) weights += param.shape.count();
-    rows.push_back({node.spec.name, node.spec.type, join(tops), node.aliases() ? "" : byte_size(bytes), weights > 0 ? grouped(weights) : ""});
+    rows.push_back({node.spec.name, node.spec.type, join(tops),
+                    node.aliases() ? "" : byte_size(bytes), weights > 0 ? grouped(weights) : ""});
   }
   std::array<size_t, 5> widths = {};
   for (const auto& row : rows) {
@@ -43,7 +46,9 @@ std::vector<std::string> layer_table(const Net& net) {
   }
   std::vector<std::string> lines;
   for (const auto& r : rows) {
-    const std::string line = fmt::format("  {:{}}  {:{}}  {:{}}  {:>{}}  {:>{}}", r[0], widths[0], r[1], widths[1], r[2], widths[2], r[3], widths[3], r[4], widths[4]);
+    const std::string line =
+        fmt::format("  {:{}}  {:{}}  {:{}}  {:>{}}  {:>{}}", r[0], widths[0], r[1], widths[1], r[2],
+                    widths[2], r[3], widths[3], r[4], widths[4]);
     lines.push_back(line.substr(0, line.find_last_not_of(' ') + 1));
   }
   return lines;
@@ -62,7 +67,8 @@ std::vector<std::string> output_lines(const Net& net, const std::vector<Array>& 
     const Value& value = net.values[net.outputs[i]];
     const float weight = value.loss_weight;
     for (const float x : outputs[i].values) {
-      lines.push_back(cat(value.name, " = ", x, weight == 0 ? "" : cat(" (* ", weight, " = ", weight * x, " loss)")));
+      lines.push_back(cat(value.name, " = ", x,
+                          weight == 0 ? "" : cat(" (* ", weight, " = ", weight * x, " loss)")));
     }
   }
   return lines;
@@ -73,7 +79,8 @@ std::vector<Array> mean_outputs(Runner& runner, int64_t batches) {
   runner.drain();
   std::vector<Array> means;
   for (const int id : runner.net().outputs) {
-    Array& mean = means.emplace_back(runner.read(runner.plan().sums.at(id), runner.net().values[id].shape));
+    Array& mean =
+        means.emplace_back(runner.read(runner.plan().sums.at(id), runner.net().values[id].shape));
     for (float& x : mean.values) x /= static_cast<float>(batches);
   }
   return means;

@@ -9,7 +9,8 @@ namespace {
 double milliseconds(const std::function<void()>& work) {
   const auto start = std::chrono::steady_clock::now();
   work();
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+      .count();
 }
 
 double time_step(Executor& executor, int step) {
@@ -26,7 +27,8 @@ double time_step(Executor& executor, int step) {
            if (graph) graph->launch();
            for (int i = 0; i < repeats && !graph; ++i) executor.run_step(step);
            device.wait();
-         }) / repeats;
+         }) /
+         repeats;
 }
 
 }  // namespace
@@ -36,10 +38,14 @@ void fill_inputs(Runner& runner) {
   for (const auto& input : plan.inputs) {
     const Operand& operand = input.second;
     const bool counts = std::any_of(plan.steps.begin(), plan.steps.end(), [&](const Step& step) {
-      return step.contract && step.contract->domain.whole && step.arguments[0].operand.buffer == operand.buffer;
+      return step.contract && step.contract->domain.whole &&
+             step.arguments[0].operand.buffer == operand.buffer;
     });
-    const Filler filler = counts ? Filler{} : Filler{.kind = Filler::Kind::uniform, .base = 0x1p-10F, .spread = 0.99F};
-    runner.write(operand, {operand.format.shape, filler.values(Random{}.fork(input.first), operand.format.shape.count())});
+    const Filler filler =
+        counts ? Filler{}
+               : Filler{.kind = Filler::Kind::uniform, .base = 0x1p-10F, .spread = 0.99F};
+    runner.write(operand, {operand.format.shape, filler.values(Random{}.fork(input.first),
+                                                               operand.format.shape.count())});
   }
 }
 
@@ -50,7 +56,8 @@ double time_whole(Runner& runner, const std::function<void()>& step, int64_t ite
   };
   run(ceil_div(iterations, 4));
   std::array<double, 5> times{};
-  for (double& time : times) time = milliseconds([&] { run(iterations); }) / static_cast<double>(iterations);
+  for (double& time : times)
+    time = milliseconds([&] { run(iterations); }) / static_cast<double>(iterations);
   std::sort(times.begin(), times.end());
   return times[times.size() / 2];
 }
@@ -64,9 +71,11 @@ std::vector<StepTime> time_steps(Runner& runner) {
     double bytes = 0;
     for (const Argument& argument : step.arguments) {
       const double slots = argument.slot.role == Role::batch ? kBatchSlots : 1;
-      bytes += static_cast<double>(argument.operand.format.bytes()) * (argument.access == Access::update ? 2 : 1) / slots;
+      bytes += static_cast<double>(argument.operand.format.bytes()) *
+               (argument.access == Access::update ? 2 : 1) / slots;
     }
-    times.push_back({plan.title(step), step.node < 0 ? "" : plan.nodes[step.node].spec.name, step.pass, time_step(runner.executor(), i), step.flops, bytes});
+    times.push_back({plan.title(step), step.node < 0 ? "" : plan.nodes[step.node].spec.name,
+                     step.pass, time_step(runner.executor(), i), step.flops, bytes});
   }
   return times;
 }

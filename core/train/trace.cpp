@@ -16,7 +16,10 @@ constexpr int kTraceVersion = 1;
 double real(const Json& json) { return json.is_null() ? NAN : json.get<double>(); }
 
 [[noreturn]] void refuse(const std::string& path, int line, const std::string& message) {
-  throw Error({.code = Code::file_corrupt, .message = message, .help = "make the trace with --trace FILE", .where = {path, line}});
+  throw Error({.code = Code::file_corrupt,
+               .message = message,
+               .help = "make the trace with --trace FILE",
+               .where = {path, line}});
 }
 
 }  // namespace
@@ -27,9 +30,10 @@ Sketch Sketch::of(const Array& array) {
     const double x = array.values[i];
     const uint64_t draw = Random{}.bits(i);
     sketch.hash += mix(draw ^ bits_as<uint32_t>(array.values[i] + 0.0F));  // -0 is 0
-    if (std::isinf(x)) continue;                                           // it may be meant; the hash has it
+    if (std::isinf(x)) continue;  // it may be meant; the hash has it
     sketch.norm += x * x;
-    sketch.buckets[(std::ssize(array.values) <= kBuckets ? i : draw >> 1) % kBuckets] += (draw & 1) != 0 ? x : -x;
+    sketch.buckets[(std::ssize(array.values) <= kBuckets ? i : draw >> 1) % kBuckets] +=
+        (draw & 1) != 0 ? x : -x;
   }
   sketch.norm = std::sqrt(sketch.norm);
   return sketch;
@@ -37,39 +41,55 @@ Sketch Sketch::of(const Array& array) {
 
 double Sketch::distance(const Sketch& other) const {
   double sum = 0;
-  for (int i = 0; i < kBuckets; ++i) sum += (buckets[i] - other.buckets[i]) * (buckets[i] - other.buckets[i]);
+  for (int i = 0; i < kBuckets; ++i)
+    sum += (buckets[i] - other.buckets[i]) * (buckets[i] - other.buckets[i]);
   return std::sqrt(sum);
 }
 
 class Trace::Watcher : public Observer {
  public:
-  Watcher(Trace& trace, Runner& runner) : trace_(trace), runner_(runner), net_(runner.net()), plan_(runner.plan()) {}
+  Watcher(Trace& trace, Runner& runner)
+      : trace_(trace), runner_(runner), net_(runner.net()), plan_(runner.plan()) {}
 
   void after(int number) override {
     const Step& step = plan_.steps[number];
     const int64_t iteration = trace_.iteration_.value_or(runner_.batch());
     if (!trace_.first_) trace_.first_ = iteration;
-    if (iteration - *trace_.first_ >= trace_.iterations_ || (step.op != nullptr && step.pass != Pass::update)) return;
+    if (iteration - *trace_.first_ >= trace_.iterations_ ||
+        (step.op != nullptr && step.pass != Pass::update))
+      return;
     for (const Argument& argument : step.arguments) {
       const Content& content = plan_.buffers[argument.operand.buffer].content;
       if (argument.access == Access::read || content.id < 0 || !argument.wanted) continue;
-      const Shape& shape = content.is_value() ? net_.values[content.id].shape : net_.params[content.id].format.shape;
+      const Shape& shape =
+          content.is_value() ? net_.values[content.id].shape : net_.params[content.id].format.shape;
       const Sketch sketch = Sketch::of(runner_.read(argument.operand, shape));
-      const Json entry{{"iteration", iteration},   {"phase", name_of(net_.phase)},      {"batch", runner_.batch()},
-                       {"pass", name_of(step.pass)}, {"layer", layer_of(step, content)}, {"blob", content.name},
-                       {"shape", sketch.shape},    {"hash", sketch.hash},               {"norm", sketch.norm},
+      const Json entry{{"iteration", iteration},
+                       {"phase", name_of(net_.phase)},
+                       {"batch", runner_.batch()},
+                       {"pass", name_of(step.pass)},
+                       {"layer", layer_of(step, content)},
+                       {"blob", content.name},
+                       {"shape", sketch.shape},
+                       {"hash", sketch.hash},
+                       {"norm", sketch.norm},
                        {"sketch", sketch.buckets}};
       trace_.out_ << entry.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
     }
     if (trace_.out_.flush()) return;
-    throw Error({.code = Code::io_error, .message = "cannot write " + trace_.path_, .help = "free some space, or lower --trace-iterations", .where = {trace_.path_}});
+    throw Error({.code = Code::io_error,
+                 .message = "cannot write " + trace_.path_,
+                 .help = "free some space, or lower --trace-iterations",
+                 .where = {trace_.path_}});
   }
 
  private:
   // The layer as the prototxt has it, so that fused and unfused runs compare.
   const std::string& layer_of(const Step& step, const Content& content) const {
-    if (content.kind == Content::Kind::value) return net_.nodes[net_.values[content.id].producer].spec.name;
-    if (content.kind == Content::Kind::param) return net_.nodes[net_.params[content.id].node].spec.name;
+    if (content.kind == Content::Kind::value)
+      return net_.nodes[net_.values[content.id].producer].spec.name;
+    if (content.kind == Content::Kind::param)
+      return net_.nodes[net_.params[content.id].node].spec.name;
     for (const int member : plan_.nodes[step.node].members) {
       const Node& node = net_.nodes[member];
       for (const PortSpec& port : content.is_value() ? node.bottoms : node.params) {
@@ -85,7 +105,9 @@ class Trace::Watcher : public Observer {
   const Plan& plan_;
 };
 
-Trace::Trace(const std::string& path, int64_t iterations) : path_(path), iterations_(iterations) { require_writable(path); }
+Trace::Trace(const std::string& path, int64_t iterations) : path_(path), iterations_(iterations) {
+  require_writable(path);
+}
 
 Trace::~Trace() = default;
 
@@ -93,7 +115,10 @@ void Trace::watch(Runner& runner) {
   const Session& session = runner.executor().session();
   if (watchers_.empty()) {
     out_.open(path_);
-    out_ << Json{{"minitrain_trace", kTraceVersion}, {"run", session.describe()}, {"precision", name_of(*session.settings().precision)}} << '\n';
+    out_ << Json{{"minitrain_trace", kTraceVersion},
+                 {"run", session.describe()},
+                 {"precision", name_of(*session.settings().precision)}}
+         << '\n';
   }
   runner.observe(watchers_.emplace_back(std::make_unique<Watcher>(*this, runner)).get());
 }
@@ -105,7 +130,9 @@ TraceReader::TraceReader(const std::string& path) : path_(path), in_(path) {
   try {
     const Json header = Json::parse(line);
     if (const int version = header.at("minitrain_trace"); version > kTraceVersion) {
-      refuse(path, 1, cat("the trace has version ", version, ", and this minitrain reads up to ", kTraceVersion));
+      refuse(path, 1,
+             cat("the trace has version ", version, ", and this minitrain reads up to ",
+                 kTraceVersion));
     }
     run_ = header.at("run");
     precision_ = header.at("precision");
@@ -116,13 +143,20 @@ TraceReader::TraceReader(const std::string& path) : path_(path), in_(path) {
 
 std::optional<TraceEntry> TraceReader::next() {
   std::string line;
-  if (!std::getline(in_, line) || in_.eof()) return std::nullopt;  // a run that was killed leaves half a line
+  if (!std::getline(in_, line) || in_.eof())
+    return std::nullopt;  // a run that was killed leaves half a line
   ++line_;
   try {
     const Json json = Json::parse(line);
-    TraceEntry entry{json.at("iteration"), json.at("phase"), json.at("batch"), json.at("pass"), json.at("layer"), json.at("blob"),
+    TraceEntry entry{json.at("iteration"),
+                     json.at("phase"),
+                     json.at("batch"),
+                     json.at("pass"),
+                     json.at("layer"),
+                     json.at("blob"),
                      {json.at("shape"), json.at("hash"), real(json.at("norm"))}};
-    for (int i = 0; i < Sketch::kBuckets; ++i) entry.sketch.buckets[i] = real(json.at("sketch").at(i));
+    for (int i = 0; i < Sketch::kBuckets; ++i)
+      entry.sketch.buckets[i] = real(json.at("sketch").at(i));
     return entry;
   } catch (const Json::exception&) {
     refuse(path_, line_, "this line of the trace is damaged");

@@ -12,6 +12,7 @@ struct Comparison {
 };
 
 // A difference is |a - b| / max(|a|, |b|). By default the tolerance follows the coarser precision.
-Comparison compare_traces(const std::string& path_a, const std::string& path_b, std::optional<double> tolerance);
+Comparison compare_traces(const std::string& path_a, const std::string& path_b,
+                          std::optional<double> tolerance);
 
 }  // namespace mini

@@ -20,18 +20,21 @@ struct AnyReals {
   bool narrow = false;
 
   AnyReals() = default;
-  explicit AnyReals(const Tensor& tensor) : data(tensor.raw()), narrow(tensor.type() == Type::bf16) {
+  explicit AnyReals(const Tensor& tensor)
+      : data(tensor.raw()), narrow(tensor.type() == Type::bf16) {
     if (!narrow) tensor.require_type(Type::f32);
   }
 
   template <int N>
   MINI_KERNEL Pack<N> load(int64_t i) const {
-    return narrow ? load_pack<N>(static_cast<const Bf16*>(data) + i) : load_pack<N>(static_cast<const float*>(data) + i);
+    return narrow ? load_pack<N>(static_cast<const Bf16*>(data) + i)
+                  : load_pack<N>(static_cast<const float*>(data) + i);
   }
 
   template <int N>
   MINI_KERNEL void store(const Pack<N>& pack, int64_t i) const {
-    narrow ? store_pack(static_cast<Bf16*>(data) + i, pack) : store_pack(static_cast<float*>(data) + i, pack);
+    narrow ? store_pack(static_cast<Bf16*>(data) + i, pack)
+           : store_pack(static_cast<float*>(data) + i, pack);
   }
 
   // Calls body.at<N>(i) over the run of kWidth elements with this number, or what is left of it.
@@ -55,7 +58,7 @@ struct MapKernel {
   MINI_KERNEL void at(int64_t first) const {
     [[maybe_unused]] const Pack<N> x[] = {in[I].template load<N>(first)..., {}};
     Pack<N> y;
-    MINI_UNROLL
+    MINI_LANES
     for (int k = 0; k < N; ++k) {
       if constexpr (std::is_invocable_v<Function, Offset, decltype(x[I][0])...>) {
         y[k] = f(Offset{first + k}, x[I][k]...);
@@ -104,7 +107,8 @@ void Run::map(const Tensor& out, Function f, const Tensors&... in) {
   using Kernel = decltype(detail::map_kernel_for<Function>(std::index_sequence_for<Tensors...>{}));
   (out.require_like(in), ...);
   (require_reachable(out.raw()), ..., require_reachable(in.raw()));
-  for_each({ceil_div(out.count(), AnyReals::kWidth)}, Kernel{f, out.count(), AnyReals(out), {AnyReals(in)...}});
+  for_each({ceil_div(out.count(), AnyReals::kWidth)},
+           Kernel{f, out.count(), AnyReals(out), {AnyReals(in)...}});
 }
 
 }  // namespace mini

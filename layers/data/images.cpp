@@ -28,8 +28,11 @@ struct TransformImages {
     const int64_t pixel = y * images.dim(3) + from;
     const bool mean_image = mean.dim(1) * mean.dim(2) > 1;
     for (int64_t c = 0; c < channels; ++c) {
-      const auto value = static_cast<float>(rows(slot, n, kHeader + (header.interleaved != 0 ? pixel * channels + c : c * area + pixel)));
-      images(n, c, y, x) = (value - (mean_image ? mean(c, header.top + y, header.left + from) : mean(c, 0, 0))) * scale;
+      const auto value = static_cast<float>(rows(
+          slot, n, kHeader + (header.interleaved != 0 ? pixel * channels + c : c * area + pixel)));
+      images(n, c, y, x) =
+          (value - (mean_image ? mean(c, header.top + y, header.left + from) : mean(c, 0, 0))) *
+          scale;
     }
     if (has_labels && y == 0 && x == 0) labels(n) = header.label;
   }
@@ -44,7 +47,8 @@ Tensor rows_as(const Tensor& bytes) {
 class ImageLayer : public Layer {
  protected:
   // `own` is the block with the layer's batch_size and rand_skip.
-  void declare(Setup& s, const Options& own, const Transform& transform, std::unique_ptr<ImageReader> reader, bool shuffle) {
+  void declare(Setup& s, const Options& own, const Transform& transform,
+               std::unique_ptr<ImageReader> reader, bool shuffle) {
     Node& node = s.node();
     node.batch_size = own.extent("batch_size");
     const int64_t most_skipped = own.integer("rand_skip");
@@ -52,10 +56,12 @@ class ImageLayer : public Layer {
                             .random_crop = s.phase() == Phase::train,
                             .mirror = transform.mirror,
                             .one_size = !transform.mean_file.empty(),
-                            .order = {most_skipped > 0 ? node.random.below(0, most_skipped) : 0, shuffle, node.random.fork("order")},
+                            .order = {most_skipped > 0 ? node.random.below(0, most_skipped) : 0,
+                                      shuffle, node.random.fork("order")},
                             .random = node.random.fork("crop")};
     const auto source = std::make_shared<ImageSource>(std::move(reader), sampling);
-    if (own.knows("prefetch")) source->prefetch = std::clamp<int64_t>(own.integer("prefetch"), 1, 64);
+    if (own.knows("prefetch"))
+      source->prefetch = std::clamp<int64_t>(own.integer("prefetch"), 1, 64);
     node.source = source;
     mean_ = transform.mean_for(source->whole_shape());
     scale_ = transform.scale;
@@ -79,8 +85,10 @@ class ImageLayer : public Layer {
     const Tensor images = r.top(0);
     const bool has_labels = r.count(Role::top) > 1;
     r.for_each({images.dim(0), images.dim(2), images.dim(3)},
-               TransformImages<T, Pixel>{rows_as<ImageHeader>(batch), rows_as<Pixel>(batch), r.constant(mean_.values).reshaped(mean_.shape), images,
-                                         has_labels ? View<float, 1>(r.top(1)) : View<float, 1>(), r.context().state, scale_, has_labels});
+               TransformImages<T, Pixel>{rows_as<ImageHeader>(batch), rows_as<Pixel>(batch),
+                                         r.constant(mean_.values).reshaped(mean_.shape), images,
+                                         has_labels ? View<float, 1>(r.top(1)) : View<float, 1>(),
+                                         r.context().state, scale_, has_labels});
   }
 
   Array mean_;
@@ -104,9 +112,11 @@ class ImageData : public ImageLayer {
     const Options o = s.options("image_data_param");
     const Transform transform = Transform::from(s.node().spec, o);
     const Colour asked = o.flag("is_color") ? Colour::colour : Colour::grey;
-    const ImageList list{o.path("source"), o.text("root_folder"), transform.colour == Colour::as_stored ? asked : transform.colour,
+    const ImageList list{o.path("source"), o.text("root_folder"),
+                         transform.colour == Colour::as_stored ? asked : transform.colour,
                          o.integer("new_height"), o.integer("new_width")};
-    if ((list.height == 0) != (list.width == 0)) o.refuse("", "only one of new_height and new_width is set", "set both, or neither");
+    if ((list.height == 0) != (list.width == 0))
+      o.refuse("", "only one of new_height and new_width is set", "set both, or neither");
     declare(s, o, transform, read_listed_images(list), o.flag("shuffle"));
   }
 };

@@ -6,9 +6,12 @@ namespace {
 
 // The entry for top i in a list that has one for each top, or one for all.
 template <class T>
-const T& entry_for(const Setup& s, int i, const std::vector<T>& list, const Options& o, std::string_view field) {
+const T& entry_for(const Setup& s, int i, const std::vector<T>& list, const Options& o,
+                   std::string_view field) {
   if (list.size() != 1 && std::ssize(list) != s.top_count()) {
-    o.refuse(field, cat("the layer has ", counted(s.top_count(), "top"), " and ", list.size(), ' ', field), cat("give one ", field, ", or one for each top"));
+    o.refuse(field,
+             cat("the layer has ", counted(s.top_count(), "top"), " and ", list.size(), ' ', field),
+             cat("give one ", field, ", or one for each top"));
   }
   return list[list.size() == 1 ? 0 : i];
 }
@@ -32,14 +35,18 @@ struct Draw {
   BatchRandom random;
   int top;
 
-  MINI_KERNEL float operator()(Offset at) const { return filler(random.stream().fork(top), at.value); }
+  MINI_KERNEL float operator()(Offset at) const {
+    return filler(random.stream().fork(top), at.value);
+  }
 };
 
 struct SumRow {
   Draw draw;
   View<float, 1> sums;
 
-  MINI_KERNEL float operator()(int64_t row, int64_t i) const { return draw(Offset{row * draw.filler.span + i}); }
+  MINI_KERNEL float operator()(int64_t row, int64_t i) const {
+    return draw(Offset{row * draw.filler.span + i});
+  }
   MINI_KERNEL void finish(int64_t row, float total) const { sums(row) = total; }
 };
 
@@ -47,7 +54,9 @@ struct DrawShares {
   Draw draw;
   const float* sums;
 
-  MINI_KERNEL float operator()(Offset at) const { return draw(at) / sums[at.value / draw.filler.span]; }
+  MINI_KERNEL float operator()(Offset at) const {
+    return draw(at) / sums[at.value / draw.filler.span];
+  }
 };
 
 class DummyData : public Layer {
@@ -57,18 +66,24 @@ class DummyData : public Layer {
     for (int i = 0; i < s.top_count(); ++i) {
       const Shape shape = shape_of(s, o, i);
       const Port top = s.top(i, shape).no_gradient();
-      fillers_.push_back(fillers.empty() ? Filler{} : Filler::from(entry_for(s, i, fillers, o, "data_filler"), shape));
-      // Independent draws look the same in any layout, so images are made as convolutions take them.
+      fillers_.push_back(fillers.empty()
+                             ? Filler{}
+                             : Filler::from(entry_for(s, i, fillers, o, "data_filler"), shape));
+      // Independent draws look the same in any layout, so images are made as convolutions take
+      // them.
       const Filler::Kind kind = fillers_.back().kind;
-      if (shape.rank() == 4 && (kind == Filler::Kind::gaussian || kind == Filler::Kind::uniform)) top.any_type().channels_last();
+      if (shape.rank() == 4 && (kind == Filler::Kind::gaussian || kind == Filler::Kind::uniform))
+        top.any_type().channels_last();
     }
     if (s.top_count() == 0) s.top(0, {});
   }
 
   static Shape shape_of(const Setup& s, const Options& o, int i) {
-    if (!o.has("num")) return Shape(entry_for(s, i, o.children("shape"), o, "shape").integers("dim"));
+    if (!o.has("num"))
+      return Shape(entry_for(s, i, o.children("shape"), o, "shape").integers("dim"));
     std::vector<int64_t> dims;
-    for (const char* field : {"num", "channels", "height", "width"}) dims.push_back(entry_for(s, i, o.integers(field), o, field));
+    for (const char* field : {"num", "channels", "height", "width"})
+      dims.push_back(entry_for(s, i, o.integers(field), o, field));
     return Shape(dims);
   }
 

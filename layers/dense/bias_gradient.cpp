@@ -14,7 +14,7 @@ struct SumRows {
     Pack<N> g = dy.template load<N>(row, pack * N);
     if constexpr (Masks) {
       const Pack<N> out = y.template load<N>(row, pack * N);
-      MINI_UNROLL
+      MINI_LANES
       for (int k = 0; k < N; ++k) g[k] = out[k] > 0 ? g[k] : 0;
       masked.store(g, row, pack * N);
     }
@@ -29,7 +29,8 @@ struct Mask {
 
 }  // namespace
 
-void declare_linear_stages(Setup& s, Port x, Port w, std::optional<Port> bias, Port y, std::optional<Port> masked, double flops) {
+void declare_linear_stages(Setup& s, Port x, Port w, std::optional<Port> bias, Port y,
+                           std::optional<Port> masked, double flops) {
   std::vector<Slot> reads = {y.diff()};
   std::vector<Slot> writes;
   if (bias) writes.push_back(bias->diff());
@@ -39,12 +40,15 @@ void declare_linear_stages(Setup& s, Port x, Port w, std::optional<Port> bias, P
   }
   const Slot dy = masked ? Slot(*masked) : y.diff();
   s.node().flops = flops;
-  s.node().stages = {{"bias", reads, writes}, {"bottom", {dy, w}, {x.diff()}, flops}, {"weights", {dy, x}, {w.diff()}, flops}};
+  s.node().stages = {{"bias", reads, writes},
+                     {"bottom", {dy, w}, {x.diff()}, flops},
+                     {"weights", {dy, x}, {w.diff()}, flops}};
 }
 
 void sum_rows(Run& r, const Tensor& rows, const Tensor& out) {
   with_packs(rows.type(), rows.dim(1), [&]<class T, int N>() {
-    r.reduce(rows.dim(1) / N, rows.dim(0), SumRows<T, N, false>{.dy = rows, .sums = out}, Adjacent::outputs);
+    r.reduce(rows.dim(1) / N, rows.dim(0), SumRows<T, N, false>{.dy = rows, .sums = out},
+             Adjacent::outputs);
   });
 }
 
@@ -52,9 +56,12 @@ void bias_stage(Run& r, int64_t channels, bool has_bias, bool relu) {
   const Shape rows = {-1, channels};
   const Tensor dy = r.top_diff(0).as_stored(rows);
   if (!relu) return sum_rows(r, dy, r.param_diff(1));
-  if (!has_bias || !r.param_diff(1).wanted()) return r.map(r.scratch(0), Mask{}, r.top_diff(0), r.top(0));
+  if (!has_bias || !r.param_diff(1).wanted())
+    return r.map(r.scratch(0), Mask{}, r.top_diff(0), r.top(0));
   with_packs(dy.type(), channels, [&]<class T, int N>() {
-    r.reduce(channels / N, dy.dim(0), SumRows<T, N, true>{dy, r.top(0).as_stored(rows), r.scratch(0).as_stored(rows), r.param_diff(1)},
+    r.reduce(channels / N, dy.dim(0),
+             SumRows<T, N, true>{dy, r.top(0).as_stored(rows), r.scratch(0).as_stored(rows),
+                                 r.param_diff(1)},
              Adjacent::outputs);
   });
 }

@@ -7,7 +7,8 @@ namespace mini {
 
 // Declares the stages "bias", "weights" and "bottom" for y = relu(x * w + b), where the bias and
 // the ReLU may be absent. `masked` is scratch in the format of y, given if there is a ReLU.
-void declare_linear_stages(Setup& s, Port x, Port w, std::optional<Port> bias, Port y, std::optional<Port> masked, double flops);
+void declare_linear_stages(Setup& s, Port x, Port w, std::optional<Port> bias, Port y,
+                           std::optional<Port> masked, double flops);
 
 // The "bias" stage: one pass applies the ReLU's mask and sums each channel.
 void bias_stage(Run& r, int64_t channels, bool has_bias, bool relu);

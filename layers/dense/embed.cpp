@@ -31,7 +31,8 @@ class Embed : public Layer {
 
   void forward(Run& r) const override {
     const Tensor out = r.top(0).reshaped({r.bottom(0).count(), -1});
-    r.for_each(out.shape(), LookUp{r.bottom(0), r.param(0), r.param(has_bias_ ? 1 : 0), out, has_bias_});
+    r.for_each(out.shape(),
+               LookUp{r.bottom(0), r.param(0), r.param(has_bias_ ? 1 : 0), out, has_bias_});
   }
 
   void backward(Run& r) const override {

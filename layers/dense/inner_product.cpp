@@ -18,19 +18,27 @@ class InnerProduct : public Layer {
     const int64_t rows = x.shape().count(0, axis);
     const int64_t inputs = x.shape().count(axis);
     x.seen_as({rows, inputs});
-    const Port y = s.top(0, x.shape().slice(0, axis) + Shape{outputs}).sized_by(axis, outputs).any_type().seen_as({rows, outputs});
+    const Port y = s.top(0, x.shape().slice(0, axis) + Shape{outputs})
+                       .sized_by(axis, outputs)
+                       .any_type()
+                       .seen_as({rows, outputs});
     const Shape weights = transposed_ ? Shape{inputs, outputs} : Shape{outputs, inputs};
     const Port w = s.param(weights, o.child("weight_filler")).any_type().f32_gradient();
     std::optional<Port> bias;
     std::optional<Port> masked;
     if (has_bias_) bias = s.param({outputs}, o.child("bias_filler")).any_type().f32_gradient();
     if (relu_) masked = s.scratch({rows, outputs}).any_type();
-    declare_linear_stages(s, x, w, bias, y, masked, 2.0 * static_cast<double>(rows) * static_cast<double>(weights.count()));
+    declare_linear_stages(s, x, w, bias, y, masked,
+                          2.0 * static_cast<double>(rows) * static_cast<double>(weights.count()));
   }
 
   void forward(Run& r) const override {
-    r.multiply({.c = r.top(0), .a = r.bottom(0), .b = r.param(0), .transpose_b = !transposed_,
-                .bias = has_bias_ ? r.param(1) : Tensor(), .relu = relu_});
+    r.multiply({.c = r.top(0),
+                .a = r.bottom(0),
+                .b = r.param(0),
+                .transpose_b = !transposed_,
+                .bias = has_bias_ ? r.param(1) : Tensor(),
+                .relu = relu_});
   }
 
   void backward(Run& r) const override {
@@ -40,7 +48,10 @@ class InnerProduct : public Layer {
       r.multiply({.c = r.bottom_diff(0), .a = dy, .b = r.param(0), .transpose_b = transposed_});
     } else {
       const Tensor x = r.bottom(0);
-      r.multiply({.c = r.param_diff(0), .a = transposed_ ? x : dy, .b = transposed_ ? dy : x, .transpose_a = true});
+      r.multiply({.c = r.param_diff(0),
+                  .a = transposed_ ? x : dy,
+                  .b = transposed_ ? dy : x,
+                  .transpose_a = true});
     }
   }
 

@@ -19,7 +19,9 @@ struct CountRivals {
     const float own = at_position(x, position, label);
     return score > own || (score == own && static_cast<float>(c) > label) ? 1 : 0;
   }
-  MINI_KERNEL void finish(int64_t position, float rivals) const { hits(position) = rivals < top_k ? 1 : 0; }
+  MINI_KERNEL void finish(int64_t position, float rivals) const {
+    hits(position) = rivals < top_k ? 1 : 0;
+  }
 };
 
 struct ShareOfHits {
@@ -30,7 +32,9 @@ struct ShareOfHits {
 
   MINI_KERNEL Tally operator()(int64_t c, int64_t position) const {
     const float label = labels(position);
-    return ignored(label) || (by_class && label != static_cast<float>(c)) ? Tally{} : Tally{hits(position), 1};
+    return ignored(label) || (by_class && label != static_cast<float>(c))
+               ? Tally{}
+               : Tally{hits(position), 1};
   }
   MINI_KERNEL void finish(int64_t c, const Tally& tally) const {
     share(c) = tally.count > 0 ? static_cast<float>(tally.sum / tally.count) : 0;
@@ -47,16 +51,22 @@ class Accuracy : public Layer {
     declare_labels(s, x, axis, "accuracy_param");
     ignored_ = ignored_label(o);
     top_k_ = o.extent("top_k");
-    if (top_k_ > axis_.classes) o.refuse("top_k", cat("top_k is ", top_k_, ", and there are only ", axis_.classes, " classes"), "lower it");
+    if (top_k_ > axis_.classes)
+      o.refuse("top_k",
+               cat("top_k is ", top_k_, ", and there are only ", axis_.classes, " classes"),
+               "lower it");
     s.top(0, {});
     if (s.top_count() > 1) s.top(1, {axis_.classes});
   }
 
   void forward(Run& r) const override {
     const Tensor hits = r.temporary({axis_.positions()});
-    r.reduce(axis_.positions(), axis_.classes, CountRivals{r.bottom(0), r.bottom(1), hits, ignored_, static_cast<float>(top_k_)}, axis_.adjacent());
+    r.reduce(axis_.positions(), axis_.classes,
+             CountRivals{r.bottom(0), r.bottom(1), hits, ignored_, static_cast<float>(top_k_)},
+             axis_.adjacent());
     for (int i = 0; i < r.count(Role::top); ++i) {
-      r.reduce(r.top(i).count(), axis_.positions(), ShareOfHits{hits, r.bottom(1), r.top(i), ignored_, i == 1});
+      r.reduce(r.top(i).count(), axis_.positions(),
+               ShareOfHits{hits, r.bottom(1), r.top(i), ignored_, i == 1});
     }
   }
 

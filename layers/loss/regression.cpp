@@ -8,7 +8,9 @@ namespace {
 Port declare_targets(Setup& s, const Port& prediction, const std::string& help) {
   const Port targets = s.bottom(1).min_rank(1);
   if (targets.dim(0) != prediction.dim(0) || targets.count() != prediction.count()) {
-    targets.mismatch(cat("the targets have the shape ", targets.shape(), ", and the prediction ", prediction.shape()), help, prediction.shape());
+    targets.mismatch(cat("the targets have the shape ", targets.shape(), ", and the prediction ",
+                         prediction.shape()),
+                     help, prediction.shape());
   }
   return targets;
 }
@@ -18,7 +20,9 @@ struct SumSquares {
   View<float, 1> loss;
   float batch;
 
-  MINI_KERNEL float operator()(int64_t /*output*/, int64_t i) const { return (a(i) - b(i)) * (a(i) - b(i)); }
+  MINI_KERNEL float operator()(int64_t /*output*/, int64_t i) const {
+    return (a(i) - b(i)) * (a(i) - b(i));
+  }
   MINI_KERNEL void finish(int64_t /*output*/, float total) const { loss(0) = total / (2 * batch); }
 };
 
@@ -36,11 +40,14 @@ class EuclideanLoss : public Layer {
   }
 
   void forward(Run& r) const override {
-    r.reduce(1, r.bottom(0).count(), SumSquares{r.bottom(0), r.bottom(1), r.top(0), static_cast<float>(r.bottom(0).dim(0))});
+    r.reduce(
+        1, r.bottom(0).count(),
+        SumSquares{r.bottom(0), r.bottom(1), r.top(0), static_cast<float>(r.bottom(0).dim(0))});
   }
 
   void backward(Run& r) const override {
-    const ScaledDifference f{r.top_diff(0).data<float>(), 1 / static_cast<float>(r.bottom(0).dim(0))};
+    const ScaledDifference f{r.top_diff(0).data<float>(),
+                             1 / static_cast<float>(r.bottom(0).dim(0))};
     for (int i = 0; i < 2; ++i) {
       if (r.bottom_diff(i).wanted()) r.map(r.bottom_diff(i), f, r.bottom(i), r.bottom(1 - i));
     }
@@ -78,7 +85,9 @@ class SigmoidCrossEntropyLoss : public Layer {
   void setup(Setup& s) override {
     const Options o = s.options("loss_param");
     const Port x = s.bottom(0);
-    const Port targets = declare_targets(s, x, "a sigmoid loss takes one output for each target: for a 0/1 mask set num_output to 1, or use SoftmaxWithLoss");
+    const Port targets = declare_targets(s, x,
+                                         "a sigmoid loss takes one output for each target: for a "
+                                         "0/1 mask set num_output to 1, or use SoftmaxWithLoss");
     targets.probabilities(o, "loss_param");
     ignored_ = ignored_label(o);
     normalizer_ = Normalizer::from(o, x.dim(0), x.count(), "BATCH_SIZE");
@@ -87,11 +96,15 @@ class SigmoidCrossEntropyLoss : public Layer {
   }
 
   void forward(Run& r) const override {
-    r.reduce(1, r.bottom(0).count(), SumCrossEntropy{r.bottom(0), r.bottom(1), r.top(0), r.scratch(0), ignored_, normalizer_});
+    r.reduce(
+        1, r.bottom(0).count(),
+        SumCrossEntropy{r.bottom(0), r.bottom(1), r.top(0), r.scratch(0), ignored_, normalizer_});
   }
 
   void backward(Run& r) const override {
-    r.map(r.bottom_diff(0), CrossEntropyGradient{r.top_diff(0).data<float>(), r.scratch(0).data<float>(), ignored_}, r.bottom(0), r.bottom(1));
+    r.map(r.bottom_diff(0),
+          CrossEntropyGradient{r.top_diff(0).data<float>(), r.scratch(0).data<float>(), ignored_},
+          r.bottom(0), r.bottom(1));
   }
 
   IgnoredLabel ignored_;

@@ -14,7 +14,8 @@ struct Exponentials {
 
   MINI_KERNEL friend Exponentials operator+(const Exponentials& a, const Exponentials& b) {
     const float less = expf(-fabsf(a.max - b.max));
-    return a.max < b.max ? Exponentials{b.max, b.sum + a.sum * less} : Exponentials{a.max, a.sum + b.sum * less};
+    return a.max < b.max ? Exponentials{b.max, b.sum + a.sum * less}
+                         : Exponentials{a.max, a.sum + b.sum * less};
   }
 };
 
@@ -41,7 +42,9 @@ struct Probabilities {
   View<const float, 2> kept;
   View<float, 3> y;
 
-  MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t i) const { y(n, c, i) = probability(kept, n * x.dim(2) + i, x(n, c, i)); }
+  MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t i) const {
+    y(n, c, i) = probability(kept, n * x.dim(2) + i, x(n, c, i));
+  }
 };
 
 struct WeighGradient {
@@ -59,7 +62,9 @@ struct SoftmaxGradient {
   View<const float, 1> dots;
   View<float, 3> dx;
 
-  MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t i) const { dx(n, c, i) = y(n, c, i) * (dy(n, c, i) - dots(n * y.dim(2) + i)); }
+  MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t i) const {
+    dx(n, c, i) = y(n, c, i) * (dy(n, c, i) - dots(n * y.dim(2) + i));
+  }
 };
 
 int softmax_axis(Setup& s, const Port& scores) {
@@ -78,13 +83,15 @@ class Softmax : public Layer {
 
   void forward(Run& r) const override {
     const Tensor kept = r.temporary({axis_.positions(), 2});
-    r.reduce(axis_.positions(), axis_.classes, SumExponentials{r.bottom(0), kept}, axis_.adjacent());
+    r.reduce(axis_.positions(), axis_.classes, SumExponentials{r.bottom(0), kept},
+             axis_.adjacent());
     r.for_each(axis_.shape(), Probabilities{r.bottom(0), kept, r.top(0)});
   }
 
   void backward(Run& r) const override {
     const Tensor dots = r.temporary({axis_.positions()});
-    r.reduce(axis_.positions(), axis_.classes, WeighGradient{r.top(0), r.top_diff(0), dots}, axis_.adjacent());
+    r.reduce(axis_.positions(), axis_.classes, WeighGradient{r.top(0), r.top_diff(0), dots},
+             axis_.adjacent());
     r.for_each(axis_.shape(), SoftmaxGradient{r.top(0), r.top_diff(0), dots, r.bottom_diff(0)});
   }
 
@@ -105,7 +112,8 @@ struct SumLosses {
     if (ignored(label)) return {};
     // Caffe floors the probability at FLT_MIN. The comparison lets NaN through.
     constexpr float kMostLoss = 87.336544F;
-    const float cost = logf(kept(position, 1)) - (at_position(x, position, label) - kept(position, 0));
+    const float cost =
+        logf(kept(position, 1)) - (at_position(x, position, label) - kept(position, 0));
     return {cost > kMostLoss ? kMostLoss : cost, 1};
   }
   MINI_KERNEL void finish(int64_t /*output*/, const Tally& tally) const {
@@ -125,7 +133,8 @@ struct LossGradient {
   MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t i) const {
     const int64_t position = n * x.dim(2) + i;
     const float label = labels(position);
-    const float error = probability(kept, position, x(n, c, i)) - (static_cast<float>(c) == label ? 1.0F : 0.0F);
+    const float error =
+        probability(kept, position, x(n, c, i)) - (static_cast<float>(c) == label ? 1.0F : 0.0F);
     dx(n, c, i) = ignored(label) ? 0 : error * (weight(0) / divisor(0));
   }
 };
@@ -138,7 +147,8 @@ class SoftmaxWithLoss : public Layer {
     x.seen_as(axis_.shape());
     const Port labels = declare_labels(s, x, axis, "loss_param");
     ignored_ = ignored_label(s.options("loss_param"));
-    normalizer_ = Normalizer::from(s.options("loss_param"), axis_.outer, axis_.positions(), "VALID");
+    normalizer_ =
+        Normalizer::from(s.options("loss_param"), axis_.outer, axis_.positions(), "VALID");
     s.loss();
     if (s.top_count() > 1) s.top(1, x.shape()).seen_as(axis_.shape()).no_gradient();
     const Port kept = s.scratch({axis_.positions(), 2});
@@ -146,13 +156,18 @@ class SoftmaxWithLoss : public Layer {
   }
 
   void forward(Run& r) const override {
-    r.reduce(axis_.positions(), axis_.classes, SumExponentials{r.bottom(0), r.scratch(0)}, axis_.adjacent());
-    r.reduce(1, axis_.positions(), SumLosses{r.bottom(0), r.bottom(1), r.scratch(0), r.top(0), r.scratch(1), ignored_, normalizer_});
-    if (r.count(Role::top) > 1) r.for_each(axis_.shape(), Probabilities{r.bottom(0), r.scratch(0), r.top(1)});
+    r.reduce(axis_.positions(), axis_.classes, SumExponentials{r.bottom(0), r.scratch(0)},
+             axis_.adjacent());
+    r.reduce(1, axis_.positions(),
+             SumLosses{r.bottom(0), r.bottom(1), r.scratch(0), r.top(0), r.scratch(1), ignored_,
+                       normalizer_});
+    if (r.count(Role::top) > 1)
+      r.for_each(axis_.shape(), Probabilities{r.bottom(0), r.scratch(0), r.top(1)});
   }
 
   void backward(Run& r) const override {
-    r.for_each(axis_.shape(), LossGradient{r.bottom(0), r.bottom(1), r.scratch(0), r.top_diff(0), r.scratch(1), r.bottom_diff(0), ignored_});
+    r.for_each(axis_.shape(), LossGradient{r.bottom(0), r.bottom(1), r.scratch(0), r.top_diff(0),
+                                           r.scratch(1), r.bottom_diff(0), ignored_});
   }
 
   ClassAxis axis_;

@@ -10,14 +10,17 @@ struct Drop {
   float scale;
 
   // A product and not a choice, so that a dropped NaN is still seen.
-  MINI_KERNEL float operator()(Offset at, float x) const { return x * (random.stream().uniform(at.value) < ratio ? 0 : scale); }
+  MINI_KERNEL float operator()(Offset at, float x) const {
+    return x * (random.stream().uniform(at.value) < ratio ? 0 : scale);
+  }
 };
 
 class Dropout : public Layer {
   void setup(Setup& s) override {
     const Options o = s.options("dropout_param");
     ratio_ = o.real("dropout_ratio");
-    if (ratio_ < 0 || ratio_ >= 1) o.refuse("dropout_ratio", cat("dropout_ratio is ", ratio_), "set it in [0, 1)");
+    if (ratio_ < 0 || ratio_ >= 1)
+      o.refuse("dropout_ratio", cat("dropout_ratio is ", ratio_), "set it in [0, 1)");
     const Port x = s.bottom(0).any_type().any_layout();
     const Port y = s.top(0, x.shape()).any_type().any_layout();
     if (s.phase() == Phase::test || ratio_ == 0) y.aliases(x);

@@ -22,7 +22,8 @@ struct Transpose {
       return;
     }
     const int64_t end = lesser(in.dim(1), (run + 1) * kRun);
-    for (int64_t row = run * kRun; row < end; ++row) out(image, column, row) = in(image, row, column);
+    for (int64_t row = run * kRun; row < end; ++row)
+      out(image, column, row) = in(image, row, column);
   }
 };
 
@@ -32,18 +33,22 @@ void transpose(Run& r, const Tensor& in, const Tensor& out) {
   const bool to_last = in.layout() == Layout::plain;
   const int64_t rows = to_last ? shape[1] : shape.count(2);
   const int64_t columns = to_last ? shape.count(2) : shape[1];
-  r.for_each({shape[0], ceil_div(rows, Transpose<From, To>::kRun), columns},
-             Transpose<From, To>{in.as_stored({-1, rows, columns}), out.as_stored({-1, columns, rows})});
+  r.for_each(
+      {shape[0], ceil_div(rows, Transpose<From, To>::kRun), columns},
+      Transpose<From, To>{in.as_stored({-1, rows, columns}), out.as_stored({-1, columns, rows})});
 }
 
 void convert(Run& r) {
   const Tensor in = r.bottom(0);
   const Tensor out = r.top(0);
-  if (in.format().lies_as(out.layout())) return r.map(out.as_stored({-1}), Identity{}, in.as_stored({-1}));
+  if (in.format().lies_as(out.layout()))
+    return r.map(out.as_stored({-1}), Identity{}, in.as_stored({-1}));
   if (in.type() == Type::f32) {
-    out.type() == Type::f32 ? transpose<float, float>(r, in, out) : transpose<float, Bf16>(r, in, out);
+    out.type() == Type::f32 ? transpose<float, float>(r, in, out)
+                            : transpose<float, Bf16>(r, in, out);
   } else {
-    out.type() == Type::f32 ? transpose<Bf16, float>(r, in, out) : transpose<Bf16, Bf16>(r, in, out);
+    out.type() == Type::f32 ? transpose<Bf16, float>(r, in, out)
+                            : transpose<Bf16, Bf16>(r, in, out);
   }
 }
 MINI_REGISTER_OP("convert", convert);

@@ -16,7 +16,8 @@ struct Poison {
   MINI_KERNEL void operator()(int64_t run) const {
     const int64_t first = run * 2 * kWords;
     if (first + 2 * kWords <= count) {
-      *reinterpret_cast<Words*>(halves + first) = {{kPoisonWord, kPoisonWord, kPoisonWord, kPoisonWord}};
+      *reinterpret_cast<Words*>(halves +
+                                first) = {{kPoisonWord, kPoisonWord, kPoisonWord, kPoisonWord}};
       return;
     }
     for (int64_t i = first; i < count; ++i) halves[i] = kPoison;
@@ -26,7 +27,8 @@ struct Poison {
 void poison(Run& r) {
   for (int i = 0; i < r.count(Role::top); ++i) {
     const int64_t bytes = r.top(i).format().bytes();
-    r.for_each({ceil_div(bytes, sizeof(Words))}, Poison{static_cast<uint16_t*>(r.top(i).raw()), bytes / 2});
+    r.for_each({ceil_div(bytes, sizeof(Words))},
+               Poison{static_cast<uint16_t*>(r.top(i).raw()), bytes / 2});
   }
 }
 MINI_REGISTER_OP("poison", poison);
@@ -46,7 +48,8 @@ struct Probe {
     } else {
       MINI_UNROLL
       for (int k = 0; k < kBytes; ++k) {
-        if (run * kBytes + k < count) words.lanes[k / 4] |= uint32_t{bytes[run * kBytes + k]} << (8 * (k % 4));
+        if (run * kBytes + k < count)
+          words.lanes[k / 4] |= uint32_t{bytes[run * kBytes + k]} << (8 * (k % 4));
       }
     }
     const auto pair = [&](int k) { return uint64_t{words.lanes[k]} << 32 | words.lanes[k + 1]; };
@@ -83,7 +86,8 @@ void probe(Run& r) {
   for (int i = 0; i < r.count(Role::bottom); ++i) {
     const Format format = r.bottom(i).format();
     r.reduce(1, ceil_div(format.bytes(), sizeof(Words)),
-             Probe{static_cast<const uint8_t*>(r.bottom(i).raw()), format.bytes(), format.type, CaffeOrder(format), r.top(0).data<Findings>() + i});
+             Probe{static_cast<const uint8_t*>(r.bottom(i).raw()), format.bytes(), format.type,
+                   CaffeOrder(format), r.top(0).data<Findings>() + i});
   }
 }
 MINI_REGISTER_OP("probe", probe);
@@ -105,7 +109,9 @@ struct Zones {
 struct PaintZones {
   Zones zones;
 
-  MINI_KERNEL void operator()(int64_t zone, int64_t i) const { zones.starts[zone][i] = kRedZoneByte; }
+  MINI_KERNEL void operator()(int64_t zone, int64_t i) const {
+    zones.starts[zone][i] = kRedZoneByte;
+  }
 };
 
 void paint_red_zones(Run& r) {
@@ -134,7 +140,8 @@ struct CheckZones {
 void check_red_zones(Run& r) {
   for (int first = 0; first < r.count(Role::bottom); first += Zones::kMost) {
     const Zones zones = Zones::from(r, Role::bottom, first);
-    r.reduce(1, zones.count * kAlignment, CheckZones{zones, first, static_cast<int64_t*>(r.top(0).raw())});
+    r.reduce(1, zones.count * kAlignment,
+             CheckZones{zones, first, static_cast<int64_t*>(r.top(0).raw())});
   }
 }
 MINI_REGISTER_OP("check_red_zones", check_red_zones);

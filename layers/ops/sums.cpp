@@ -28,11 +28,14 @@ struct Accumulate {
   const PassState* state;
   int64_t period;
 
-  MINI_KERNEL float operator()(float sum, float term) const { return state->batch % period == 0 ? term : sum + term; }
+  MINI_KERNEL float operator()(float sum, float term) const {
+    return state->batch % period == 0 ? term : sum + term;
+  }
 };
 
 void accumulate(Run& r) {
-  r.map(r.top(0), Accumulate{r.context().state, r.context().constants<int64_t>()}, r.top(0), r.bottom(0));
+  r.map(r.top(0), Accumulate{r.context().state, r.context().constants<int64_t>()}, r.top(0),
+        r.bottom(0));
 }
 MINI_REGISTER_OP("accumulate", accumulate);
 
@@ -52,7 +55,9 @@ struct LossTerm {
 
 template <bool Adds>
 void loss_term(Run& r) {
-  r.reduce(1, r.bottom(0).count(), LossTerm{AnyReals(r.bottom(0)), r.top(0), r.context().state, r.context().constants<float>(), Adds});
+  r.reduce(1, r.bottom(0).count(),
+           LossTerm{AnyReals(r.bottom(0)), r.top(0), r.context().state,
+                    r.context().constants<float>(), Adds});
 }
 MINI_REGISTER_OP("set_loss", loss_term<false>);
 MINI_REGISTER_OP("add_loss", loss_term<true>);

@@ -18,7 +18,7 @@ MINI_KERNEL void cover(const Body& body, const Chunk& chunk, int64_t lane) {
 struct GradientChunk {
   const float* values;
   int64_t count;
-  int64_t offset;      // in its tensor
+  int64_t offset;       // in its tensor
   int64_t first_index;  // of its tensor, among all
   CaffeOrder order;
 };
@@ -29,7 +29,8 @@ std::vector<GradientChunk> gradient_chunks(Run& r) {
     const Tensor& gradient = r.context().tensors[k];
     const int64_t first_index = std::ssize(chunks) * kChunk;
     for (int64_t i = 0, count = gradient.count(); i < count; i += kChunk) {
-      chunks.push_back({gradient.data<float>() + i, std::min(kChunk, count - i), i, first_index, CaffeOrder(gradient.format())});
+      chunks.push_back({gradient.data<float>() + i, std::min(kChunk, count - i), i, first_index,
+                        CaffeOrder(gradient.format())});
     }
   }
   return chunks;
@@ -40,21 +41,31 @@ struct CheckGradients {
   PassState* state;
   int step;
 
-  MINI_KERNEL void operator()(int64_t chunk, int64_t lane) const { cover(*this, chunks[chunk], lane); }
+  MINI_KERNEL void operator()(int64_t chunk, int64_t lane) const {
+    cover(*this, chunks[chunk], lane);
+  }
 
   template <int N>
   MINI_KERNEL void at(const GradientChunk& chunk, int64_t i) const {
     const Pack<N> g = load_pack<N>(chunk.values + i);
+    const Pack<N> zeros = g * 0;
+    float probe = 0;  // NaN unless all are finite
+    MINI_UNROLL
+    for (int k = 0; k < N; ++k) probe += zeros[k];
+    if (probe == 0) return;
     MINI_UNROLL
     for (int k = 0; k < N; ++k) {
-      if (!is_finite(g[k])) state->pending.bad.report(step, chunk.first_index + chunk.order(chunk.offset + i + k), g[k]);
+      if (!is_finite(g[k]))
+        state->pending.bad.report(step, chunk.first_index + chunk.order(chunk.offset + i + k),
+                                  g[k]);
     }
   }
 };
 
 void check_gradients(Run& r) {
   const std::vector<GradientChunk> chunks = gradient_chunks(r);
-  r.for_each({std::ssize(chunks), kLanes}, CheckGradients{r.context().table(chunks), r.context().state, r.context().step_number});
+  r.for_each({std::ssize(chunks), kLanes},
+             CheckGradients{r.context().table(chunks), r.context().state, r.context().step_number});
 }
 MINI_REGISTER_OP("check_gradients", check_gradients);
 
@@ -68,7 +79,9 @@ struct GradientNorm {
     const double g = i % kChunk < chunk.count ? chunk.values[i % kChunk] : 0;
     return g * g;
   }
-  MINI_KERNEL void finish(int64_t /*output*/, double total) const { norm(0) = static_cast<float>(sqrt(total)); }
+  MINI_KERNEL void finish(int64_t /*output*/, double total) const {
+    norm(0) = static_cast<float>(sqrt(total));
+  }
 };
 
 void gradient_norm(Run& r) {
@@ -93,13 +106,16 @@ struct Gate {
     Clock now = *clock;
     now.open = state->faulted() ? 0 : 1;
     if (now.open != 0) {
-      if (schedule.policy == RateSchedule::Policy::step) now.rate_step = static_cast<int32_t>(now.iteration / schedule.stepsize);
-      if (now.rate_step < stepvalue_count && now.iteration >= stepvalues[now.rate_step]) ++now.rate_step;
+      if (schedule.policy == RateSchedule::Policy::step)
+        now.rate_step = static_cast<int32_t>(now.iteration / schedule.stepsize);
+      if (now.rate_step < stepvalue_count && now.iteration >= stepvalues[now.rate_step])
+        ++now.rate_step;
       now.rate = schedule.at(now.iteration++, now.rate_step);
       now.gradient_scale = (norm != nullptr && *norm > clip ? clip / *norm : 1) / iter_size;
       if (optimizer.kind == Optimizer::Kind::adam) {
         const auto t = static_cast<double>(now.iteration);
-        now.correction = static_cast<float>(sqrt(1 - pow(double{optimizer.momentum2}, t)) / (1 - pow(double{optimizer.momentum}, t)));
+        now.correction = static_cast<float>(sqrt(1 - pow(double{optimizer.momentum2}, t)) /
+                                            (1 - pow(double{optimizer.momentum}, t)));
       }
     }
     *clock = now;
@@ -108,9 +124,11 @@ struct Gate {
 
 void gate(Run& r) {
   const auto& rule = r.context().constants<UpdateRule>();
-  r.for_each({1}, Gate{r.context().state, r.top(0).data<Clock>(), r.count(Role::bottom) > 0 ? r.bottom(0).data<float>() : nullptr,
-                       r.context().table(rule.stepvalues), std::ssize(rule.stepvalues), rule.schedule, rule.optimizer, rule.clip,
-                       static_cast<float>(rule.iter_size)});
+  r.for_each({1},
+             Gate{r.context().state, r.top(0).data<Clock>(),
+                  r.count(Role::bottom) > 0 ? r.bottom(0).data<float>() : nullptr,
+                  r.context().table(rule.stepvalues), std::ssize(rule.stepvalues), rule.schedule,
+                  rule.optimizer, rule.clip, static_cast<float>(rule.iter_size)});
 }
 MINI_REGISTER_OP("gate", gate);
 
@@ -140,14 +158,16 @@ struct Update {
   MINI_KERNEL void at(const UpdateChunk& chunk, int64_t i) const {
     constexpr bool kTwoHistories = Rule == Kind::adam || Rule == Kind::adadelta;
     const Clock now = *clock;
+    const float l1 = o.l1 ? 1 : 0;
     const Pack<N> gradient = load_pack<N>(chunk.gradient + i);
     Pack<N> w = load_pack<N>(chunk.weights + i);
     Pack<N> h = load_pack<N>(chunk.history + i);
     Pack<N> v = kTwoHistories ? load_pack<N>(chunk.second_history + i) : Pack<N>{};
-    MINI_UNROLL
+    MINI_LANES
     for (int k = 0; k < N; ++k) {
       const float sign = (w[k] > 0 ? 1.0F : 0.0F) - (w[k] < 0 ? 1.0F : 0.0F);
-      const float g = gradient[k] * now.gradient_scale + chunk.decay * (o.l1 ? sign : w[k]);
+      const float g =
+          gradient[k] * now.gradient_scale + chunk.decay * (l1 * sign + (1 - l1) * w[k]);
       w[k] -= change(g, now.rate * chunk.lr_mult, now.correction, h[k], v[k]);
     }
     store_pack(chunk.weights + i, w);
@@ -182,7 +202,8 @@ struct Update {
 
 template <Optimizer::Kind Rule>
 void update_with(Run& r, const std::vector<UpdateChunk>& chunks, const Optimizer& optimizer) {
-  r.for_each({std::ssize(chunks), kLanes}, Update<Rule>{r.context().table(chunks), r.bottom(0).data<Clock>(), optimizer});
+  r.for_each({std::ssize(chunks), kLanes},
+             Update<Rule>{r.context().table(chunks), r.bottom(0).data<Clock>(), optimizer});
 }
 
 void update(Run& r) {
@@ -191,9 +212,12 @@ void update(Run& r) {
   const size_t params = constants.lr_mults.size();
   std::vector<UpdateChunk> chunks;
   for (size_t k = 0; k < params; ++k) {
-    const auto list = [&](size_t n) { return r.context().tensors[1 + n * params + k].data<float>(); };
+    const auto list = [&](size_t n) {
+      return r.context().tensors[1 + n * params + k].data<float>();
+    };
     for (int64_t i = 0, count = r.context().tensors[1 + k].count(); i < count; i += kChunk) {
-      chunks.push_back({list(1) + i, list(0) + i, list(2) + i, o.histories() == 2 ? list(3) + i : nullptr, std::min(kChunk, count - i),
+      chunks.push_back({list(1) + i, list(0) + i, list(2) + i,
+                        o.histories() == 2 ? list(3) + i : nullptr, std::min(kChunk, count - i),
                         constants.lr_mults[k], constants.decay_mults[k] * o.weight_decay});
     }
   }

@@ -28,7 +28,8 @@ void validate(Run& r) {
   const Run::Context& context = r.context();
   const Tensor values = r.bottom(0);
   r.for_each({ceil_div(values.count(), AnyReals::kWidth)},
-             Validate{AnyReals(values), values.count(), context.constants<Domain>(), CaffeOrder(values.format()), context.state, context.step_number});
+             Validate{AnyReals(values), values.count(), context.constants<Domain>(),
+                      CaffeOrder(values.format()), context.state, context.step_number});
 }
 MINI_REGISTER_OP("validate", validate);
 

@@ -11,7 +11,8 @@ class Flatten : public Layer {
     const int first = x.axis(o, "axis");
     const int end = x.axis(o, "end_axis") + 1;
     if (end <= first) o.refuse("end_axis", "end_axis comes before axis", "swap them");
-    s.top(0, x.shape().slice(0, first) + Shape{x.shape().count(first, end)} + x.shape().slice(end)).aliases(x);
+    s.top(0, x.shape().slice(0, first) + Shape{x.shape().count(first, end)} + x.shape().slice(end))
+        .aliases(x);
   }
 };
 MINI_REGISTER_LAYER("Flatten", Flatten);
@@ -26,7 +27,9 @@ class Reshape : public Layer {
     const int64_t first = axis < 0 ? axis + in.rank() + 1 : axis;
     const int64_t end = o.integer("num_axes") == -1 ? in.rank() : first + o.integer("num_axes");
     if (first < 0 || end < first || end > in.rank()) {
-      x.mismatch(cat("axis ", axis, " and num_axes ", o.integer("num_axes"), " do not fit the bottom ", in), "correct them");
+      x.mismatch(cat("axis ", axis, " and num_axes ", o.integer("num_axes"),
+                     " do not fit the bottom ", in),
+                 "correct them");
     }
     const Shape before = in.slice(0, static_cast<int>(first));
     const Shape after = in.slice(static_cast<int>(end));
@@ -34,12 +37,14 @@ class Reshape : public Layer {
     int64_t* inferred = nullptr;
     for (int i = 0; i < std::ssize(dims); ++i) {
       if (dims[i] < -1 || (dims[i] == -1 && inferred != nullptr)) {
-        o.refuse("shape", cat("the shape ", Shape(dims), " cannot be worked out"), "use sizes, 0 to copy an axis, and at most one -1");
+        o.refuse("shape", cat("the shape ", Shape(dims), " cannot be worked out"),
+                 "use sizes, 0 to copy an axis, and at most one -1");
       }
       if (dims[i] == 0) dims[i] = x.dim(before.rank() + i);
       if (dims[i] == -1) *(inferred = &dims[i]) = 1;
     }
-    if (inferred != nullptr) *inferred = std::max<int64_t>(1, in.count() / (before + Shape(dims) + after).count());
+    if (inferred != nullptr)
+      *inferred = std::max<int64_t>(1, in.count() / (before + Shape(dims) + after).count());
     s.top(0, before + Shape(dims) + after).aliases(x);
   }
 };

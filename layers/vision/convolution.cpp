@@ -18,11 +18,18 @@ class ConvolutionLayer : public Layer {
     const Port x = s.bottom(0).any_type().channels_last();
     const int axis = x.axis(o, "axis");
     const Shape in = x.shape().slice(axis + 1);
-    if (in.rank() > 3) x.mismatch(cat("the bottom ", x.shape(), " has ", in.rank(), " spatial axes"), "a convolution takes up to 3");
+    if (in.rank() > 3)
+      x.mismatch(cat("the bottom ", x.shape(), " has ", in.rank(), " spatial axes"),
+                 "a convolution takes up to 3");
 
-    shape_ = {.batch = x.shape().count(0, axis), .in_channels = x.dim(axis), .out_channels = outputs, .groups = o.extent("group")};
+    shape_ = {.batch = x.shape().count(0, axis),
+              .in_channels = x.dim(axis),
+              .out_channels = outputs,
+              .groups = o.extent("group")};
     if (shape_.in_channels % shape_.groups != 0 || outputs % shape_.groups != 0) {
-      o.refuse("group", cat("group is ", shape_.groups, ", with ", shape_.in_channels, " channels in and ", outputs.size, " out"),
+      o.refuse("group",
+               cat("group is ", shape_.groups, ", with ", shape_.in_channels, " channels in and ",
+                   outputs.size, " out"),
                "group must divide both");
     }
     read_window(o, x, in);
@@ -30,8 +37,13 @@ class ConvolutionLayer : public Layer {
     const Shape out = last(shape_.out, in.rank());
     const Shape seen = Shape{shape_.batch, outputs} + out;
     x.seen_as(Shape{shape_.batch, shape_.in_channels} + in);
-    const Port y = s.top(0, x.shape().slice(0, axis) + Shape{outputs} + out).sized_by(axis, outputs).any_type().channels_last().seen_as(seen);
-    const Shape weights = Shape{outputs, shape_.in_channels / shape_.groups} + last(shape_.kernel, in.rank());
+    const Port y = s.top(0, x.shape().slice(0, axis) + Shape{outputs} + out)
+                       .sized_by(axis, outputs)
+                       .any_type()
+                       .channels_last()
+                       .seen_as(seen);
+    const Shape weights =
+        Shape{outputs, shape_.in_channels / shape_.groups} + last(shape_.kernel, in.rank());
     const Port w = s.param(weights, o.child("weight_filler")).any_type().channels_last();
     std::optional<Port> bias;
     std::optional<Port> masked;
@@ -41,7 +53,8 @@ class ConvolutionLayer : public Layer {
   }
 
   void forward(Run& r) const override {
-    convolve(r, {Convolution::Result::y, shape_, r.bottom(0), r.param(0), r.top(0), has_bias_ ? r.param(1) : Tensor(), relu_});
+    convolve(r, {Convolution::Result::y, shape_, r.bottom(0), r.param(0), r.top(0),
+                 has_bias_ ? r.param(1) : Tensor(), relu_});
   }
 
   void backward(Run& r) const override {
@@ -55,12 +68,18 @@ class ConvolutionLayer : public Layer {
   }
 
  private:
-  static void convolve(Run& r, const Convolution& convolution) { r.context().device.convolve(convolution, r); }
-  static Shape last(const ConvShape::Axes& axes, int count) { return Shape(std::vector<int64_t>(axes.end() - count, axes.end())); }
+  static void convolve(Run& r, const Convolution& convolution) {
+    r.context().device.convolve(convolution, r);
+  }
+  static Shape last(const ConvShape::Axes& axes, int count) {
+    return Shape(std::vector<int64_t>(axes.end() - count, axes.end()));
+  }
 
   void read_window(const Options& o, const Port& x, const Shape& in) {
     const int axes = in.rank();
-    const auto put = [&](ConvShape::Axes& to, const std::vector<int64_t>& from) { std::copy(from.begin(), from.end(), to.end() - axes); };
+    const auto put = [&](ConvShape::Axes& to, const std::vector<int64_t>& from) {
+      std::copy(from.begin(), from.end(), to.end() - axes);
+    };
     put(shape_.in, in.dims());
     put(shape_.kernel, window_option(o, "kernel_size", "kernel", true, axes, 1, std::nullopt));
     put(shape_.stride, window_option(o, "stride", "stride", true, axes, 1, 1));
@@ -70,7 +89,8 @@ class ConvolutionLayer : public Layer {
       const int64_t reach = shape_.dilation[a] * (shape_.kernel[a] - 1) + 1;
       const int64_t padded = shape_.in[a] + 2 * shape_.pad[a];
       if (reach > padded) {
-        x.mismatch(cat("the kernel spans ", reach, ", and the bottom ", x.shape(), " only ", padded, " with its padding"),
+        x.mismatch(cat("the kernel spans ", reach, ", and the bottom ", x.shape(), " only ", padded,
+                       " with its padding"),
                    "use a smaller kernel_size, more pad, or larger inputs");
       }
       shape_.out[a] = (padded - reach) / shape_.stride[a] + 1;

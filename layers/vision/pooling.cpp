@@ -16,7 +16,9 @@ struct Axis {
   int in, out, kernel, stride, pad;
 
   MINI_KERNEL int start(int o) const { return o * stride - pad; }
-  MINI_KERNEL Range inputs(int o) const { return {greater(start(o), 0), lesser(start(o) + kernel, in)}; }
+  MINI_KERNEL Range inputs(int o) const {
+    return {greater(start(o), 0), lesser(start(o) + kernel, in)};
+  }
 
   // The mean counts padding, but not what hangs over it after rounding up.
   MINI_KERNEL int counted(int o) const { return greater(lesser(kernel, in + pad - start(o)), 1); }
@@ -27,6 +29,17 @@ struct Axis {
   MINI_KERNEL int divide(int x) const { return stride <= 2 ? x >> (stride - 1) : x / stride; }
 };
 
+// A CPU needs no alignment, so there packs serve any number of channels: the last overlaps.
+template <int N>
+MINI_KERNEL int64_t first_channel(int64_t pack, int64_t channels) {
+  return lesser(pack * N, channels - N);
+}
+
+template <class Body>
+void with_channel_packs(const Run& r, const Tensor& pixels, const Body& body) {
+  with_packs(pixels.type(), r.on_gpu() || pixels.dim(3) < 8 ? pixels.dim(3) : 8, body);
+}
+
 // The winner is kept as its place in the window, which for all but huge windows fits a byte.
 template <class T, int N, class Place>
 struct MaxForward {
@@ -36,27 +49,33 @@ struct MaxForward {
   Axis v, h;
 
   MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t pack) const {
+    const int64_t c = first_channel<N>(pack, x.dim(3));
     const auto oy = static_cast<int>(row);
     const auto ox = static_cast<int>(column);
     const Range rows = v.inputs(oy);
     const Range columns = h.inputs(ox);
-    Pack<N> best;  // a window beyond the image gives 0, where Caffe gives -FLT_MAX
-    Pack<N> place;
-    bool first = true;
+    // A window beyond the image gives 0, where Caffe gives -FLT_MAX.
+    Pack<N> best =
+        Pack<N>::all(rows.first < rows.end && columns.first < columns.end ? -INFINITY : 0);
+    Pack<N> place = Pack<N>::all(
+        static_cast<float>((rows.first - v.start(oy)) * h.kernel + columns.first - h.start(ox)));
     for (int iy = rows.first; iy < rows.end; ++iy) {
-      for (int ix = columns.first; ix < columns.end; ++ix, first = false) {
-        const Pack<N> value = x.template load<N>(n, iy, ix, pack * N);
+      for (int ix = columns.first; ix < columns.end; ++ix) {
+        const Pack<N> value = x.template load<N>(n, iy, ix, c);
         const auto here = static_cast<float>((iy - v.start(oy)) * h.kernel + ix - h.start(ox));
-        MINI_UNROLL
+        MINI_LANES
         for (int k = 0; k < N; ++k) {
-          const bool wins = first | (value[k] > best[k]) | (value[k] != value[k]);  // NaN wins
-          best[k] = wins ? value[k] : best[k];
-          place[k] = wins ? here : place[k];
+          const float rival = value[k];
+          const float held = best[k];
+          const float held_place = place[k];
+          const bool wins = (rival > held) | (rival != rival);  // NaN wins
+          best[k] = wins ? rival : held;
+          place[k] = wins ? here : held_place;
         }
       }
     }
-    y.store(best, n, row, column, pack * N);
-    winner.store(place, n, row, column, pack * N);
+    y.store(best, n, row, column, c);
+    winner.store(place, n, row, column, c);
   }
 };
 
@@ -68,6 +87,7 @@ struct MaxBackward {
   Axis v, h;
 
   MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t pack) const {
+    const int64_t c = first_channel<N>(pack, dx.dim(3));
     const auto iy = static_cast<int>(row);
     const auto ix = static_cast<int>(column);
     const Range rows = v.windows(iy);
@@ -75,14 +95,17 @@ struct MaxBackward {
     Pack<N> sum;
     for (int oy = rows.first; oy < rows.end; ++oy) {
       for (int ox = columns.first; ox < columns.end; ++ox) {
-        const Pack<N> place = winner.template load<N>(n, oy, ox, pack * N);
-        const Pack<N> g = dy.template load<N>(n, oy, ox, pack * N);
+        const Pack<N> place = winner.template load<N>(n, oy, ox, c);
+        const Pack<N> g = dy.template load<N>(n, oy, ox, c);
         const auto here = static_cast<float>((iy - v.start(oy)) * h.kernel + ix - h.start(ox));
-        MINI_UNROLL
-        for (int k = 0; k < N; ++k) sum[k] += place[k] == here ? g[k] : 0;
+        MINI_LANES
+        for (int k = 0; k < N; ++k) {
+          const float term = g[k];
+          sum[k] += place[k] == here ? term : 0;
+        }
       }
     }
-    dx.store(sum, n, row, column, pack * N);
+    dx.store(sum, n, row, column, c);
   }
 };
 
@@ -108,6 +131,7 @@ struct MeanForward {
   Axis v, h;
 
   MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t pack) const {
+    const int64_t c = first_channel<N>(pack, x.dim(3));
     const auto oy = static_cast<int>(row);
     const auto ox = static_cast<int>(column);
     const Range rows = v.inputs(oy);
@@ -115,10 +139,11 @@ struct MeanForward {
     Pack<N> sum;
     for (int iy = rows.first; iy < rows.end; ++iy) {
       Pack<N> line;
-      for (int ix = columns.first; ix < columns.end; ++ix) line = line + x.template load<N>(n, iy, ix, pack * N);
+      for (int ix = columns.first; ix < columns.end; ++ix)
+        line = line + x.template load<N>(n, iy, ix, c);
       sum = sum + line;
     }
-    y.store(sum * (1 / static_cast<float>(v.counted(oy) * h.counted(ox))), n, row, column, pack * N);
+    y.store(sum * (1 / static_cast<float>(v.counted(oy) * h.counted(ox))), n, row, column, c);
   }
 };
 
@@ -129,15 +154,17 @@ struct MeanBackward {
   Axis v, h;
 
   MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t pack) const {
+    const int64_t c = first_channel<N>(pack, dx.dim(3));
     const Range rows = v.windows(static_cast<int>(row));
     const Range columns = h.windows(static_cast<int>(column));
     Pack<N> sum;
     for (int oy = rows.first; oy < rows.end; ++oy) {
       for (int ox = columns.first; ox < columns.end; ++ox) {
-        sum = sum + dy.template load<N>(n, oy, ox, pack * N) * (1 / static_cast<float>(v.counted(oy) * h.counted(ox)));
+        sum = sum + dy.template load<N>(n, oy, ox, c) *
+                        (1 / static_cast<float>(v.counted(oy) * h.counted(ox)));
       }
     }
-    dx.store(sum, n, row, column, pack * N);
+    dx.store(sum, n, row, column, c);
   }
 };
 
@@ -148,7 +175,8 @@ class Pooling : public Layer {
     const Options o = s.options("pooling_param");
     o.hint("engine");
     const std::string method = o.text("pool");
-    if (method == "STOCHASTIC") o.refuse("pool", "stochastic pooling is not supported", "use MAX or AVE");
+    if (method == "STOCHASTIC")
+      o.refuse("pool", "stochastic pooling is not supported", "use MAX or AVE");
     is_max_ = method == "MAX";
     const Port x = s.bottom(0).rank(4).any_type().channels_last();
     read_window(o, x);
@@ -163,28 +191,39 @@ class Pooling : public Layer {
     const bool global = o.flag("global_pooling");
     const std::vector<int64_t> stride = window_option(o, "stride", "stride", false, 2, 1, 1);
     const std::vector<int64_t> pad = window_option(o, "pad", "pad", false, 2, 0, 0);
-    if (global && (o.has("kernel_size") || o.has("kernel_h") || stride[0] * stride[1] != 1 || pad[0] + pad[1] != 0)) {
-      o.refuse("global_pooling", "global_pooling is set together with a kernel, stride or pad", "remove one or the other");
+    if (global && (o.has("kernel_size") || o.has("kernel_h") || stride[0] * stride[1] != 1 ||
+                   pad[0] + pad[1] != 0)) {
+      o.refuse("global_pooling", "global_pooling is set together with a kernel, stride or pad",
+               "remove one or the other");
     }
-    const std::vector<int64_t> kernel = global ? x.shape().slice(2).dims() : window_option(o, "kernel_size", "kernel", false, 2, 1, std::nullopt);
+    const std::vector<int64_t> kernel =
+        global ? x.shape().slice(2).dims()
+               : window_option(o, "kernel_size", "kernel", false, 2, 1, std::nullopt);
     if (std::max(x.shape()[2], x.shape()[3]) > (1 << 30) || kernel[0] * kernel[1] > (1 << 24)) {
-      throw Error({.code = Code::size_overflow,
-                   .message = cat("pooling takes sides up to 2^30 and windows up to 2^24 pixels, and the bottom is ", x.shape()),
-                   .help = "pool in two layers"});
+      throw Error(
+          {.code = Code::size_overflow,
+           .message = cat(
+               "pooling takes sides up to 2^30 and windows up to 2^24 pixels, and the bottom is ",
+               x.shape()),
+           .help = "pool in two layers"});
     }
     const bool rounds_up = o.text("round_mode") == "CEIL";
     for (int a = 0; a < 2; ++a) {
-      if (pad[a] >= kernel[a]) o.refuse("pad", cat("pad is ", pad[a], ", and the kernel ", kernel[a]), "pad must be smaller than the kernel");
+      if (pad[a] >= kernel[a])
+        o.refuse("pad", cat("pad is ", pad[a], ", and the kernel ", kernel[a]),
+                 "pad must be smaller than the kernel");
       const int64_t in = x.dim(2 + a);
       const int64_t reach = in + 2 * pad[a] - kernel[a] + (rounds_up ? stride[a] - 1 : 0);
       if (reach < 0) {
-        x.mismatch(cat("the kernel spans ", kernel[a], ", and the bottom ", x.shape(), " only ", in + 2 * pad[a], " with its padding"),
+        x.mismatch(cat("the kernel spans ", kernel[a], ", and the bottom ", x.shape(), " only ",
+                       in + 2 * pad[a], " with its padding"),
                    "use a smaller kernel_size, global_pooling, or larger inputs");
       }
       int64_t out = reach / stride[a] + 1;
       if (pad[0] + pad[1] > 0 && (out - 1) * stride[a] >= in + pad[a]) --out;
       const auto narrow = [](int64_t size) { return static_cast<int>(size); };
-      (a == 0 ? v_ : h_) = {narrow(in), narrow(out), narrow(kernel[a]), narrow(stride[a]), narrow(pad[a])};
+      (a == 0 ? v_ : h_) = {narrow(in), narrow(out), narrow(kernel[a]), narrow(stride[a]),
+                            narrow(pad[a])};
     }
   }
 
@@ -193,23 +232,24 @@ class Pooling : public Layer {
   void forward(Run& r) const override {
     const Tensor x = pixels(r.bottom(0));
     const Tensor y = pixels(r.top(0));
-    with_packs(x.type(), x.dim(3), [&]<class T, int N>() {
-      const Shape grid = y.shape().with(3, y.dim(3) / N);
+    with_channel_packs(r, x, [&]<class T, int N>() {
+      const Shape grid = y.shape().with(3, ceil_div(y.dim(3), N));
       if (!is_max_) return r.for_each(grid, MeanForward<T, N>{x, y, v_, h_});
       const Tensor winner = pixels(r.scratch(0));
       small_window() ? r.for_each(grid, MaxForward<T, N, uint8_t>{x, y, winner, v_, h_})
                      : r.for_each(grid, MaxForward<T, N, float>{x, y, winner, v_, h_});
     });
     if (r.count(Role::top) == 1) return;
-    small_window() ? r.for_each(r.top(1).shape(), WriteMask<uint8_t>{r.scratch(0), r.top(1), v_, h_})
-                   : r.for_each(r.top(1).shape(), WriteMask<float>{r.scratch(0), r.top(1), v_, h_});
+    small_window()
+        ? r.for_each(r.top(1).shape(), WriteMask<uint8_t>{r.scratch(0), r.top(1), v_, h_})
+        : r.for_each(r.top(1).shape(), WriteMask<float>{r.scratch(0), r.top(1), v_, h_});
   }
 
   void backward(Run& r) const override {
     const Tensor dy = pixels(r.top_diff(0));
     const Tensor dx = pixels(r.bottom_diff(0));
-    with_packs(dx.type(), dx.dim(3), [&]<class T, int N>() {
-      const Shape grid = dx.shape().with(3, dx.dim(3) / N);
+    with_channel_packs(r, dx, [&]<class T, int N>() {
+      const Shape grid = dx.shape().with(3, ceil_div(dx.dim(3), N));
       if (!is_max_) return r.for_each(grid, MeanBackward<T, N>{dy, dx, v_, h_});
       const Tensor winner = pixels(r.scratch(0));
       small_window() ? r.for_each(grid, MaxBackward<T, N, uint8_t>{dy, winner, dx, v_, h_})

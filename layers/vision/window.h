@@ -7,7 +7,8 @@ namespace mini {
 
 // One value for each spatial axis: from `field` given once or for each axis, or from STEM_h and
 // STEM_w. Refuses values below `least`. With no `fallback` one of the forms is required.
-std::vector<int64_t> window_option(const Options& options, const std::string& field, const std::string& stem, bool repeated,
-                                   int axes, int64_t least, std::optional<int64_t> fallback);
+std::vector<int64_t> window_option(const Options& options, const std::string& field,
+                                   const std::string& stem, bool repeated, int axes, int64_t least,
+                                   std::optional<int64_t> fallback);
 
 }  // namespace mini

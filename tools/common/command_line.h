@@ -23,12 +23,18 @@ class CommandLine {
 
   // A name without dashes is positional.
   void flag(const std::string& name, bool& target, const std::string& help);
-  void text(const std::string& name, std::string& target, const std::string& kind, const std::string& help, bool required = false);
-  void texts(const std::string& name, std::vector<std::string>& target, const std::string& kind, const std::string& help, bool required = false);
-  void comma_list(const std::string& name, std::vector<std::string>& target, const std::string& kind, const std::string& help, bool required = false);
-  void choice(const std::string& name, std::string& target, const std::vector<std::string>& choices, const std::string& help);
-  void integer(const std::string& name, std::optional<int64_t>& target, int64_t least, const std::string& help);
-  void real(const std::string& name, std::optional<double>& target, double least, double most, const std::string& help);
+  void text(const std::string& name, std::string& target, const std::string& kind,
+            const std::string& help, bool required = false);
+  void texts(const std::string& name, std::vector<std::string>& target, const std::string& kind,
+             const std::string& help, bool required = false);
+  void comma_list(const std::string& name, std::vector<std::string>& target,
+                  const std::string& kind, const std::string& help, bool required = false);
+  void choice(const std::string& name, std::string& target, const std::vector<std::string>& choices,
+              const std::string& help);
+  void integer(const std::string& name, std::optional<int64_t>& target, int64_t least,
+               const std::string& help);
+  void real(const std::string& name, std::optional<double>& target, double least, double most,
+            const std::string& help);
 
   // Throws usage. Returns false if it has answered --help or --version.
   bool parse(std::vector<std::string> words);

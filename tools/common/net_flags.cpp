@@ -11,7 +11,8 @@ namespace {
 int gpu_number(const std::string& flag) {
   const Words listed = split(flag, ',');
   if (flag == "all" ? gpu_backend().count() > 1 : listed.size() > 1) {
-    usage_error(cat("--gpu ", flag, " names several GPUs, and minitrain runs on one"), "name one; iter_size gives the same batch on it");
+    usage_error(cat("--gpu ", flag, " names several GPUs, and minitrain runs on one"),
+                "name one; iter_size gives the same batch on it");
   }
   int number = 0;
   const char* end = flag.data() + flag.size();
@@ -31,14 +32,19 @@ void NetFlags::add_to(CommandLine& line, const std::string& phase) {
   line.integer("--level", level_, INT32_MIN, "The level for those rules");
   line.texts("--plugin", plugins_, "LIB.so", "Load custom layers");
   line.group("How to run");
-  line.choice("--device", device_, {"auto", "cpu", "gpu"}, "auto follows solver_mode, and uses the CPU if there is no GPU");
+  line.choice("--device", device_, {"auto", "cpu", "gpu"},
+              "auto follows solver_mode, and uses the CPU if there is no GPU");
   line.text("--gpu", gpu_, "N", "Which GPU; implies --device gpu");
-  line.choice("--mode", mode_, {"release", "debug"}, "debug checks every step, and computes the same");
-  line.choice("--precision", precision_, {"fp32", "tf32", "bf16"}, "Default: tf32 on a GPU that has it, else fp32");
-  line.flag("--deterministic", deterministic_, "The same seed gives the same bits on the same machine");
+  line.choice("--mode", mode_, {"release", "debug"},
+              "debug checks every step, and computes the same");
+  line.choice("--precision", precision_, {"fp32", "tf32", "bf16"},
+              "Default: tf32 on a GPU that has it, else fp32");
+  line.flag("--deterministic", deterministic_,
+            "The same seed gives the same bits on the same machine");
   line.integer("--seed", seed_, 0, "In place of the solver's random_seed");
   line.flag("--no-fuse", no_fuse_, "Run each layer on its own, for comparison");
-  line.flag("--separate-buffers", separate_buffers_, "One allocation for each buffer, for compute-sanitizer");
+  line.flag("--separate-buffers", separate_buffers_,
+            "One allocation for each buffer, for compute-sanitizer");
 }
 
 void NetFlags::add_trace_to(CommandLine& line) {
@@ -48,7 +54,8 @@ void NetFlags::add_trace_to(CommandLine& line) {
 
 Settings NetFlags::settings() const {
   for (const std::string& plugin : plugins_) load_plugin(plugin);
-  Settings s{.debug = mode_ == "debug", .deterministic = deterministic_, .fuse = !no_fuse_, .seed = seed_};
+  Settings s{
+      .debug = mode_ == "debug", .deterministic = deterministic_, .fuse = !no_fuse_, .seed = seed_};
   s.separate_buffers |= separate_buffers_;
   if (device_ != "auto") s.device = device_ == "cpu" ? DeviceChoice::cpu : DeviceChoice::gpu;
   if (!gpu_.empty()) {
@@ -56,24 +63,32 @@ Settings NetFlags::settings() const {
     s.device = DeviceChoice::gpu;
     s.gpu = gpu_number(gpu_);
   }
-  if (!precision_.empty()) s.precision = precision_ == "fp32" ? Precision::fp32 : precision_ == "tf32" ? Precision::tf32 : Precision::bf16;
+  if (!precision_.empty())
+    s.precision = precision_ == "fp32"   ? Precision::fp32
+                  : precision_ == "tf32" ? Precision::tf32
+                                         : Precision::bf16;
   return s;
 }
 
-JobRequest NetFlags::job(const std::string& solver, const Words& weights, const std::string& snapshot) const {
+JobRequest NetFlags::job(const std::string& solver, const Words& weights,
+                         const std::string& snapshot) const {
   return {solver, weights, snapshot, level_, stages_, settings()};
 }
 
-std::unique_ptr<Model> NetFlags::model(const std::string& prototxt, const Words& weights, std::map<std::string, Shape> input_shapes, bool tune) const {
+std::unique_ptr<Model> NetFlags::model(const std::string& prototxt, const Words& weights,
+                                       std::map<std::string, Shape> input_shapes, bool tune) const {
   Settings how = settings();
   how.tune = tune;
   const NetState state{phase_ == "TRAIN" ? Phase::train : Phase::test, level_, stages_};
-  return std::make_unique<Model>(read_prototxt(Prototxt::net, prototxt), NetRequest{state, 0, std::move(input_shapes)}, weights, how);
+  return std::make_unique<Model>(read_prototxt(Prototxt::net, prototxt),
+                                 NetRequest{state, 0, std::move(input_shapes)}, weights, how);
 }
 
 std::unique_ptr<Trace> NetFlags::trace() const {
-  if (trace_.empty() && trace_iterations_) usage_error("--trace-iterations is given without --trace", "add --trace FILE");
-  return trace_.empty() ? nullptr : std::make_unique<Trace>(trace_, trace_iterations_.value_or(INT64_MAX));
+  if (trace_.empty() && trace_iterations_)
+    usage_error("--trace-iterations is given without --trace", "add --trace FILE");
+  return trace_.empty() ? nullptr
+                        : std::make_unique<Trace>(trace_, trace_iterations_.value_or(INT64_MAX));
 }
 
 }  // namespace mini

@@ -16,8 +16,10 @@ class NetFlags {
 
   // These load the plugins first.
   Settings settings() const;
-  JobRequest job(const std::string& solver, const Words& weights, const std::string& snapshot) const;
-  std::unique_ptr<Model> model(const std::string& prototxt, const Words& weights, std::map<std::string, Shape> input_shapes = {},
+  JobRequest job(const std::string& solver, const Words& weights,
+                 const std::string& snapshot) const;
+  std::unique_ptr<Model> model(const std::string& prototxt, const Words& weights,
+                               std::map<std::string, Shape> input_shapes = {},
                                bool tune = true) const;
 
   std::unique_ptr<Trace> trace() const;  // null without --trace

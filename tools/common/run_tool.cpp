@@ -19,7 +19,9 @@ std::string error_file(const Words& words) {
     std::string name = words[i].substr(0, equals);
     std::replace(name.begin(), name.end(), '_', '-');
     if (name != "--error-json" && name != "-error-json") continue;
-    path = equals != std::string::npos ? words[i].substr(equals + 1) : i + 1 < words.size() ? words[i + 1] : "";
+    path = equals != std::string::npos ? words[i].substr(equals + 1)
+           : i + 1 < words.size()      ? words[i + 1]
+                                       : "";
   }
   return path;
 }
@@ -28,8 +30,10 @@ void report(const Error& error, const std::string& json_path) {
   constexpr size_t kMostShown = 20;
   std::cout.flush();
   std::cerr << error.text();
-  for (size_t i = 0; i < std::min(kMostShown, error.further.size()); ++i) std::cerr << error.further[i].text();
-  if (error.further.size() > kMostShown) std::cerr << "and " << error.further.size() - kMostShown << " more\n";
+  for (size_t i = 0; i < std::min(kMostShown, error.further.size()); ++i)
+    std::cerr << error.further[i].text();
+  if (error.further.size() > kMostShown)
+    std::cerr << "and " << error.further.size() - kMostShown << " more\n";
   try {
     if (!json_path.empty()) write_file(json_path, to_json(error));
   } catch (const Error& second) {
@@ -53,11 +57,14 @@ int run_tool(int argc, char** argv, const std::function<int(const Words&)>& body
   } catch (const Error& error) {
     return fail(error);
   } catch (const std::bad_alloc&) {
-    return fail(Error({.code = Code::out_of_memory, .message = "the host ran out of memory", .help = "use a smaller net, batch or prefetch"}));
+    return fail(Error({.code = Code::out_of_memory,
+                       .message = "the host ran out of memory",
+                       .help = "use a smaller net, batch or prefetch"}));
   } catch (const std::exception& error) {
-    return fail(Error({.code = Code::internal,
-                       .message = cat("unexpected failure: ", error.what()),
-                       .help = "if no custom layer threw this, please report it with the command and the net"}));
+    return fail(Error(
+        {.code = Code::internal,
+         .message = cat("unexpected failure: ", error.what()),
+         .help = "if no custom layer threw this, please report it with the command and the net"}));
   }
 }
 

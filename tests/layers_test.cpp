@@ -1,0 +1,180 @@
+// Walks the registry: every built-in layer needs a case here.
+#include <set>
+
+#include "core/base/files.h"
+#include "core/check/layer_check.h"
+#include "tests/support/datasets.h"
+#include "tests/support/nets.h"
+#include "tests/support/support.h"
+
+namespace mini {
+namespace {
+
+struct Case {
+  std::string type;
+  std::string options;
+  std::vector<Shape> bottoms;
+  int tops = 1;
+  std::map<int, float> index_limits = {};  // the bottoms that hold labels or indices
+
+  std::string net() const { return net_around(cat("type: '", type, "' ", options), bottoms, tops); }
+};
+
+std::vector<Case> all_cases() {
+  const auto conv = [](const char* options, const std::vector<Shape>& bottoms) {
+    return Case{"Convolution", cat("convolution_param { ", options, " }"), bottoms,
+                static_cast<int>(bottoms.size())};
+  };
+  const auto pool = [](const char* options, const Shape& bottom, int tops = 1) {
+    return Case{"Pooling", cat("pooling_param { ", options, " }"), {bottom}, tops};
+  };
+  return {
+      {"Accuracy", "accuracy_param { top_k: 2 ignore_label: 9 }", {{6, 4, 2}, {6, 2}}, 2, {{1, 4}}},
+      conv("num_output: 1 kernel_size: 1", {{1, 1, 1, 1}}),
+      conv("num_output: 8 kernel_size: 3 pad: 1 stride: 2", {{2, 8, 7, 6}}),
+      conv("num_output: 6 kernel_size: 2 group: 3 dilation: 2 bias_term: false", {{2, 3, 5, 5}}),
+      conv("num_output: 3 kernel_size: 3 pad: 1", {{1, 2, 70, 3}}),
+      conv("num_output: 2 kernel_size: 2 pad: 1", {{1, 2, 3, 3, 4}}),
+      conv("num_output: 2 kernel_size: 3 axis: 2", {{2, 2, 3, 5}, {2, 2, 3, 5}}),
+      {"Data",
+       "data_param { source: 'lmdb' batch_size: 3 } transform_param { crop_size: 5 mirror: true "
+       "mean_value: 9 }",
+       {},
+       2},
+      {"Dropout", "", {{3, 5, 2}}},
+      {"DummyData",
+       "dummy_data_param { shape { dim: [2, 3, 4, 5] } data_filler { type: 'gaussian' } "
+       "data_filler { type: 'positive_unitball' } }",
+       {},
+       2},
+      {"Embed", "embed_param { input_dim: 5 num_output: 3 }", {{40, 2}}, 1, {{0, 5}}},
+      {"EuclideanLoss", "", {{3, 4}, {3, 4, 1}}},
+      {"Flatten", "", {{2, 3, 4}}},
+      {"HDF5Data", "hdf5_data_param { source: 'hdf5.txt' batch_size: 3 shuffle: true }", {}},
+      {"ImageData",
+       "image_data_param { source: 'images.txt' batch_size: 2 new_height: 3 new_width: 5 }",
+       {},
+       2},
+      {"InnerProduct", "inner_product_param { num_output: 8 }", {{3, 2, 4}}},
+      {"InnerProduct",
+       "inner_product_param { num_output: 3 axis: 2 transpose: true bias_term: false }",
+       {{2, 3, 5}}},
+      {"Input", "input_param { shape { dim: 3 } }", {}},
+      {"Log", "log_param { base: 2 scale: 3 shift: 1 }", {{3, 7}}},
+      pool("pool: MAX kernel_size: 3 stride: 2 pad: 1", {2, 8, 6, 5}),
+      pool("pool: MAX kernel_size: 2 stride: 3", {1, 11, 6, 6}, 2),
+      pool("pool: MAX global_pooling: true", {1, 2, 17, 16}),
+      pool("pool: AVE kernel_size: 3 stride: 2 pad: 1", {2, 3, 6, 5}),
+      {"ReLU", "", {{3, 7}}},
+      {"ReLU", "relu_param { negative_slope: -0.3 }", {{2, 3, 2, 2}}},
+      {"Reshape", "reshape_param { shape { dim: [0, -1, 2] } }", {{2, 3, 4}}},
+      {"SigmoidCrossEntropyLoss",
+       "loss_param { ignore_label: 255 normalization: VALID }",
+       {{3, 4}, {3, 4}}},
+      {"Silence", "", {{2}, {3}}, 0},
+      {"Softmax", "", {{2, 5, 3}}},
+      {"Softmax", "", {{2, 700}}},
+      {"SoftmaxWithLoss", "", {{4, 5}, {4}}, 2, {{1, 5}}},
+      {"SoftmaxWithLoss",
+       "loss_weight: 3 loss_param { ignore_label: 255 }",
+       {{2, 3, 4, 2}, {2, 1, 4, 2}},
+       1,
+       {{1, 3}}},
+      {"Split", "", {{2, 3}}, 3},
+  };
+}
+
+void write_sources() {
+  write_lmdb("lmdb", 5, [](int i) { return banded_image(i, {3, 8, 7}); });
+  write_hdf5("rows.h5", {{"y0", {{4, 2}, {1, 2, 3, 4, 5, 6, 7, 8}}}});
+  write_file("hdf5.txt", "rows.h5\n");
+  write_file("a.png", png_bytes(1, 2, 2, {0, 50, 100, 150}));
+  write_file("images.txt", "a.png 1\n");
+}
+
+TEST(Registry, EveryLayerHasACase) {
+  std::set<std::string> covered;
+  for (const Case& c : all_cases()) covered.insert(c.type);
+  for (const auto& [name, type] : layer_types()) {
+    EXPECT_TRUE(!type.plugin.empty() || covered.contains(name))
+        << name << " needs a case in all_cases()";
+  }
+}
+
+MINI_ON_EACH_DEVICE(Layers);
+
+TEST_P(Layers, PassTheCheckerInDebugMode) {
+  write_sources();
+  for (const Case& c : all_cases())
+    EXPECT_EQ(check_net(c.net(), {.on_gpu = on_gpu()}), "") << c.net();
+}
+
+TEST_P(Layers, GiveTheSameBitsInDebugAndRelease) {
+  write_sources();
+  for (const Case& c : all_cases()) {
+    Trial release(c.net(), settings());
+    const Arrays eager = release.run();
+    EXPECT_EQ(release.run(), eager) << "replayed: " << c.net();
+    EXPECT_EQ(Trial(c.net(), settings(true)).run(), eager) << c.net();
+  }
+}
+
+// On inputs that bf16 holds exactly, so that no maximum or ReLU flips.
+TEST_P(Layers, StayCloseInLowerPrecision) {
+  write_sources();
+  for (const Case& c : all_cases()) {
+    const auto run_in = [&](Precision precision) {
+      Trial trial(
+          c.net(),
+          {.device = GetParam(), .debug = true, .precision = precision, .tune = false, .seed = 0});
+      for (auto& input : trial.inputs) {
+        for (float& x : input.second.values) x = Bf16(x);
+      }
+      return trial.run();
+    };
+    const Arrays exact = run_in(Precision::fp32);
+    for (const auto& [precision, tolerance] :
+         {std::pair(Precision::tf32, 5e-3), std::pair(Precision::bf16, 3e-2)}) {
+      for (const auto& [name, array] : run_in(precision)) {
+        EXPECT_LT(relative_difference(array, exact.at(name)), tolerance)
+            << name << " in " << name_of(precision) << " of " << c.net();
+      }
+    }
+  }
+}
+
+TEST_P(Layers, TakeTheLastIndexAndRefuseAnyOtherNumber) {
+  write_sources();
+  for (const Case& c : all_cases()) {
+    for (const bool debug : {false, true}) {
+      Trial trial(c.net(), settings(debug));
+      const Node& node = trial.model.net().nodes.back();
+      for (int i = 0; i < std::ssize(node.bottoms); ++i) {
+        const std::vector<Contract>& contracts = node.bottoms[i].contracts;
+        ASSERT_EQ(!contracts.empty() && contracts[0].domain.whole, c.index_limits.contains(i))
+            << c.net();
+        if (!c.index_limits.contains(i)) continue;
+        const float limit = c.index_limits.at(i);
+        Array& indices = trial.inputs.at(cat('x', i));
+        const Code outside = contracts[0].kind == Contract::Kind::labels ? Code::label_out_of_range
+                                                                         : Code::index_out_of_range;
+        const std::pair<float, Code> refused[] = {{-1, outside},
+                                                  {limit, outside},
+                                                  {0.5, Code::index_not_integer},
+                                                  {NAN, Code::non_finite}};
+        for (const auto& [value, code] : refused) {
+          indices.values.back() = value;
+          const Error error = error_from([&] { trial.run(); });
+          EXPECT_EQ(error.code, code) << value << " in " << c.net();
+          EXPECT_EQ(error.blob, cat('x', i));
+          EXPECT_EQ(error.index, Format{indices.shape}.index_at(indices.shape.count() - 1));
+        }
+        indices.values.back() = limit - 1;
+        EXPECT_EQ(error_text([&] { trial.run(); }), "");
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace mini

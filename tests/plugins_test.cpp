@@ -1,0 +1,205 @@
+// Custom layers, with and without planted bugs.
+#include "core/check/layer_check.h"
+#include "tests/support/datasets.h"
+#include "tests/support/nets.h"
+#include "tests/support/support.h"
+
+namespace mini {
+namespace {
+
+MINI_ON_EACH_DEVICE(Plugins);
+using PluginsOnGpu = OnGpu;
+using PluginFiles = InFolder;
+
+void plant(const std::string& type) {
+  load_test_plugins();
+  write_job("max_iter: 3",
+            cat("layer { name: 'custom' type: '", type, "' bottom: 'conv' top: 'conv' }"));
+}
+
+std::string train_with(const std::string& type, const Settings& settings) {
+  plant(type);
+  return error_text([&] { train(settings); });
+}
+
+// A raw write into a red zone or the arena is harmless; with separate buffers it is a real overrun.
+Settings in_one_arena(Settings settings) {
+  settings.separate_buffers = false;
+  return settings;
+}
+
+TEST_P(Plugins, ALayerWithNoBugTrainsInBothModes) {
+  EXPECT_EQ(train_with("Twice", settings()), "");
+  const std::string release = take_snapshot("run_iter_3");
+  EXPECT_EQ(train_with("Twice", settings(true)), "");
+  EXPECT_TRUE(take_snapshot("run_iter_3") == release);
+}
+
+TEST_P(Plugins, AViewMissIsReportedInBothModes) {
+  for (const bool debug : {false, true}) {
+    EXPECT_EQ(train_with("ViewMiss", settings(debug)),
+              "error[out-of-bounds]: a kernel used index 576 on axis 0 of its view of bottom(0)\n"
+              "  layer    custom (ViewMiss), net.prototxt:6\n"
+              "  blob     conv, train iteration 0\n"
+              "  because  conv has the shape [4, 4, 6, 6]\n"
+              "  help     the access was dropped: correct the kernel's indexing, or declare the "
+              "index with indices_below()\n"
+              "  state    nothing had been trained yet\n");
+  }
+}
+
+TEST_P(Plugins, ARawWriteJustPastTheEnd) {
+  EXPECT_EQ(train_with("WritePastEnd", in_one_arena(settings(true))),
+            "error[buffer-overrun]: a kernel wrote element 576 of top(0), which has 576 elements\n"
+            "  layer    custom (WritePastEnd), net.prototxt:6\n"
+            "  blob     conv, train iteration 0\n"
+            "  help     correct the kernel's bounds; a View in place of the raw pointer checks "
+            "each access\n"
+            "  state    nothing had been trained yet\n");
+}
+
+TEST_P(Plugins, ARawWriteFarPastTheEnd) {
+  EXPECT_EQ(
+      train_with("WriteFarAway", in_one_arena(settings(true))),
+      "error[buffer-overrun]: a kernel wrote into unused memory, far from the layer's own buffers\n"
+      "  layer    custom (WriteFarAway), net.prototxt:6\n"
+      "  when     train iteration 0\n"
+      "  help     correct the kernel's indexing; a View in place of the raw pointer checks each "
+      "access\n"
+      "  state    nothing had been trained yet\n");
+}
+
+TEST_P(Plugins, AWildWriteEndsTheToolWithAnErrorAndNotASignal) {
+  plant("WriteNowhere");
+  const Outcome outcome = shell(cat("mini_train --solver solver.prototxt --mode debug --plugin ",
+                                    plugin_path("planted"), flags()));
+  EXPECT_EQ(outcome.status, 4);
+  EXPECT_TRUE(outcome.error().starts_with("error[device-fault]")) << outcome.err;
+  EXPECT_NE(outcome.error().find("  layer    custom (WriteNowhere), net.prototxt:6\n"),
+            std::string::npos)
+      << outcome.err;
+}
+
+TEST_P(Plugins, ASkippedOutput) {
+  EXPECT_EQ(
+      train_with("SkippedOutput", settings(true)),
+      "error[unwritten-output]: the layer left part of top(0) unwritten\n"
+      "  layer    custom (SkippedOutput), net.prototxt:6\n"
+      "  blob     conv[3, 3, 5, 5], train iteration 0\n"
+      "  help     write every element, zeros too: buffers are reused, and nothing clears them\n"
+      "  state    nothing had been trained yet\n");
+}
+
+TEST_P(Plugins, AChangedInput) {
+  EXPECT_EQ(train_with("ChangedInput", settings(true)),
+            "error[input-modified]: the layer changed bottom(0), which it may only read\n"
+            "  layer    custom (ChangedInput), net.prototxt:6\n"
+            "  blob     conv, train iteration 0\n"
+            "  help     write to a top, or to scratch: other steps still need this buffer\n"
+            "  state    nothing had been trained yet\n");
+}
+
+TEST_P(Plugins, ANanInBackwardIsPinnedInBothModes) {
+  for (const bool debug : {false, true}) {
+    load_test_plugins();
+    write_job(
+        "max_iter: 3",
+        "layer { name: 'fc' type: 'InnerProduct' bottom: 'conv' top: 'fc' inner_product_param { "
+        "num_output: 3 } } "
+        "layer { name: 'custom' type: 'NanInBackward' bottom: 'fc' top: 'fc' loss_weight: 1 }");
+    const Error error = error_from([&] { train(settings(debug)); });
+    EXPECT_EQ(std::tuple(error.message, error.layer, error.pass),
+              std::tuple("the gradient of fc holds NaN", "custom", "backward"));
+    EXPECT_EQ(error.index, (std::vector<int64_t>{0, 2}));
+  }
+}
+
+TEST_P(Plugins, NothingCanReadADeadBuffer) {
+  plant("StalePointer");
+  const Error stale = error_from([] { train(settings(true)); });
+  EXPECT_EQ(std::tuple(stale.layer, stale.pass), std::tuple("custom", "backward"));
+  plant("UndeclaredRead");
+  const Error undeclared = error_from([] { train(settings()); });
+  EXPECT_EQ(std::tuple(undeclared.layer, undeclared.message),
+            std::tuple("custom", "the layer asks for bottom(0), which this step does not have"));
+}
+
+TEST_P(Plugins, TheCheckerPassesRightLayersAndFindsAWrongGradient) {
+  load_test_plugins();
+  const CheckOptions options{.on_gpu = on_gpu()};
+  EXPECT_EQ(
+      check_layer("type: 'FocalLoss' focal_loss_param { gamma: 1.5 }", {{4, 5}, {4}}, options), "");
+  EXPECT_EQ(check_layer("type: 'Gather'", {{4, 3}, {9}}, options), "");
+  EXPECT_TRUE(
+      check_layer("type: 'WrongGradient'", {{3}}, options).starts_with("the gradient of x0["));
+}
+
+TEST_P(Plugins, TheFocalLossWithNoFocusIsTheSoftmaxLoss) {
+  load_test_plugins();
+  const auto run = [](const char* layer) {
+    return Trial(net_around(layer, {{6, 5}, {6}}), settings()).run();
+  };
+  const Arrays softmax = run("type: 'SoftmaxWithLoss'");
+  for (const auto& [name, array] : run("type: 'FocalLoss' focal_loss_param { gamma: 0 }"))
+    EXPECT_LT(relative_difference(array, softmax.at(name)), 1e-6);
+}
+
+TEST_P(Plugins, ALayerWithoutGpuCodeHasItsContractsChecked) {
+  load_test_plugins();
+  const Array table{{2, 1}, {10, 20}};
+  EXPECT_EQ(forward("type: 'Gather'", {table, {{3}, {1, 0, 1}}}, settings()).at("y0").values,
+            (std::vector<float>{20, 10, 20}));
+  EXPECT_EQ(error_from([&] {
+              forward("type: 'Gather'", {table, {{1}, {2}}}, settings());
+            }).code,
+            Code::index_out_of_range);
+}
+
+TEST_F(PluginsOnGpu, AHostPointerIsRefusedBeforeTheLaunch) {
+  plant("HostPointer");
+  const Error error = error_from([] { train({.device = DeviceChoice::gpu}); });
+  EXPECT_EQ(std::tuple(error.code, error.layer), std::tuple(Code::wrong_device, "custom"));
+  EXPECT_TRUE(error.message.ends_with("is given a pointer into host memory")) << error.message;
+}
+
+TEST_F(PluginsOnGpu, ALayerThatIsWrongOnOneDeviceIsFound) {
+  plant("WrongOnGpu");
+  EXPECT_EQ(check_layer("type: 'WrongOnGpu'", {{3}}),
+            "y0 differs between the CPU and the GPU by 0.2 of its norm");
+  const Outcome outcome =
+      shell("mini_diff --solver solver.prototxt --a '--device cpu' --b '--device gpu' --plugin " +
+            plugin_path("planted"));
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_TRUE(outcome.out.starts_with(
+      "The runs differ at train iteration 0, forward, layer custom, conv\n"))
+      << outcome.out << outcome.err;
+}
+
+TEST_F(PluginsOnGpu, APluginForAnotherCardNamesBothArchitectures) {
+  const Outcome outcome = shell("mini_check --device gpu --plugin " + plugin_path("turing_gather"));
+  if (outcome.status == 0) GTEST_SKIP() << "this card runs sm_75";
+  EXPECT_EQ(outcome.status, 4);
+  EXPECT_TRUE(
+      outcome.error().starts_with("error[arch-mismatch]: the plugin was built for sm_75, and the "))
+      << outcome.err;
+}
+
+TEST_F(PluginFiles, OwnOptionsParseAndTheirTyposDoNot) {
+  load_test_plugins();
+  EXPECT_EQ(
+      error_text([] {
+        net_from(net_around("type: 'FocalLoss'\n focal_loss_param { gama: 1 }", {{4, 5}, {4}}));
+      }),
+      "error[config-syntax]: focal_loss_param has no field gama\n"
+      "  file     net.prototxt:2\n"
+      "  help     did you mean gamma?\n");
+}
+
+TEST_F(PluginFiles, AFileThatIsNoPluginIsRefused) {
+  write_solver("");
+  EXPECT_EQ(error_from([] { load_plugin("solver.prototxt"); }).code, Code::file_corrupt);
+  EXPECT_EQ(error_from([] { load_plugin("absent.so"); }).code, Code::file_missing);
+}
+
+}  // namespace
+}  // namespace mini

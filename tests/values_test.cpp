@@ -1,0 +1,189 @@
+// What layers compute, against figures worked out by hand and against plain loops.
+#include <numeric>
+
+#include "core/check/layer_check.h"
+#include "tests/support/nets.h"
+#include "tests/support/support.h"
+
+namespace mini {
+namespace {
+
+MINI_ON_EACH_DEVICE(Values);
+
+struct Window {
+  int64_t kernel, stride, pad, dilation, groups;
+};
+
+// The definition of a convolution and of its gradients.
+Arrays plain_convolution(const Trial& trial, const Window& k) {
+  const Array& x = trial.inputs.at("x0");
+  const Array& w = trial.weights.at("it.0");
+  const Array& dy = trial.gradients.at("y0");
+  Arrays out{{"y0", Array::zeros(dy.shape)},
+             {"x0.diff", Array::zeros(x.shape)},
+             {"it.0.diff", Array::zeros(w.shape)},
+             {"it.1.diff", Array::zeros({w.shape[0]})}};
+  float* dx = out["x0.diff"].values.data();
+  float* dw = out["it.0.diff"].values.data();
+  const int64_t depth = w.shape[1];
+  const int64_t height = x.shape[2];
+  const int64_t width = x.shape[3];
+  for (int64_t i = 0; i < dy.shape.count(); ++i) {
+    const std::vector<int64_t> at = Format{dy.shape}.index_at(i);
+    const int64_t first_plane = at[0] * x.shape[1] + at[1] / (w.shape[0] / k.groups) * depth;
+    double sum = trial.weights.at("it.1").values[at[1]];
+    for (int64_t tap = 0; tap < depth * k.kernel * k.kernel; ++tap) {
+      const int64_t row = at[2] * k.stride - k.pad + tap / k.kernel % k.kernel * k.dilation;
+      const int64_t column = at[3] * k.stride - k.pad + tap % k.kernel * k.dilation;
+      if (row < 0 || row >= height || column < 0 || column >= width) continue;
+      const int64_t xi =
+          ((first_plane + tap / (k.kernel * k.kernel)) * height + row) * width + column;
+      const int64_t wi = at[1] * depth * k.kernel * k.kernel + tap;
+      sum += double{x.values[xi]} * w.values[wi];
+      dx[xi] += dy.values[i] * w.values[wi];
+      dw[wi] += dy.values[i] * x.values[xi];
+    }
+    out["y0"].values[i] = static_cast<float>(sum);
+    out["it.1.diff"].values[at[1]] += dy.values[i];
+  }
+  return out;
+}
+
+TEST_P(Values, ConvolutionsOfRandomShapesMatchTheDefinition) {
+  for (int seed = 0; seed < 40; ++seed) {
+    const Random random = Random{}.fork(seed);
+    auto pick = [&, i = 0](int64_t least, int64_t most) mutable {
+      return least + random.below(i++, most - least + 1);
+    };
+    const Window k{pick(1, 5), pick(1, 3), pick(0, 3), seed % 4 == 0 ? 2 : 1,
+                   seed % 3 == 0 ? pick(2, 8) : 1};
+    const int64_t reach = k.dilation * (k.kernel - 1) + 1;
+    const Shape x = {pick(1, 3), k.groups * (seed % 6 == 0 ? 1 : pick(1, 4)),
+                     reach + pick(0, seed % 5 == 0 ? 90 : 9), reach + pick(0, 9)};
+    const std::string layer =
+        cat("type: 'Convolution' convolution_param { num_output: ",
+            k.groups * (seed % 6 == 0 ? 1 : pick(1, 4)), " kernel_size: ", k.kernel,
+            " stride: ", k.stride, " pad: ", k.pad, " dilation: ", k.dilation, " group: ", k.groups,
+            " }");
+    Trial trial(net_around(layer, {x}), settings(true));
+    const Arrays got = trial.run();
+    for (const auto& [name, expected] : plain_convolution(trial, k)) {
+      EXPECT_LT(relative_difference(got.at(name), expected), 2e-5)
+          << name << " of " << layer << " on " << x;
+    }
+  }
+}
+
+TEST_P(Values, MaxPoolingRoundsUpAndTakesTheFirstMaximum) {
+  const Arrays out = forward("type: 'Pooling' pooling_param { kernel_size: 2 stride: 2 }",
+                             {{{1, 1, 2, 3}, {-5, -1, -7, -1, -2, -6}}}, settings(), 2);
+  EXPECT_EQ(out.at("y0"), (Array{{1, 1, 1, 2}, {-1, -6}}));
+  EXPECT_EQ(out.at("y1").values, (std::vector<float>{1, 5}));
+}
+
+TEST_P(Values, MeanPoolingCountsPaddingButNotTheOverhang) {
+  const Array ones{{1, 1, 1, 4}, {6, 6, 6, 6}};
+  const Array y =
+      forward(
+          "type: 'Pooling' pooling_param { pool: AVE kernel_h: 1 kernel_w: 3 stride: 2 pad_w: 1 }",
+          {ones}, settings())
+          .at("y0");
+  EXPECT_LT(relative_difference(y, {{1, 1, 1, 3}, {4, 6, 3}}), 1e-6);
+}
+
+TEST_P(Values, SoftmaxSurvivesHugeAndMaskedScores) {
+  EXPECT_EQ(forward("type: 'Softmax'", {{{1, 4}, {-INFINITY, 1e30F, 1e30F, 0}}}, settings(true))
+                .at("y0")
+                .values,
+            (std::vector<float>{0, 0.5, 0.5, 0}));
+}
+
+TEST_P(Values, TheSoftmaxLossIsDividedAsAsked) {
+  const auto loss = [](const char* options) {
+    const std::vector<Array> bottoms = {Array::zeros({2, 4, 3}), {{2, 3}, {0, 9, 9, 1, 2, 3}}};
+    return forward(cat("type: 'SoftmaxWithLoss' loss_param { ignore_label: 9 ", options, " }"),
+                   bottoms, settings())
+               .at("y0")
+               .values[0] /
+           std::log(4.0F);
+  };
+  EXPECT_FLOAT_EQ(loss(""), 1);
+  EXPECT_FLOAT_EQ(loss("normalization: FULL"), 4.0F / 6);
+  EXPECT_FLOAT_EQ(loss("normalize: false"), 2);
+  EXPECT_FLOAT_EQ(loss("normalization: NONE"), 4);
+}
+
+TEST_P(Values, AccuracyGivesATieToTheHigherClass) {
+  const Arrays out = forward(
+      "type: 'Accuracy'", {{{4, 2}, {1, 1, 1, 1, 2, 1, 0, 3}}, {{4}, {0, 1, 0, 1}}}, settings(), 2);
+  EXPECT_EQ(out.at("y0").values[0], 0.75);
+  EXPECT_EQ(out.at("y1").values, (std::vector<float>{0.5, 1}));
+}
+
+TEST_P(Values, DropoutKeepsItsShareAndDrawsAfreshForEachBatch) {
+  Trial trial(net_around("type: 'Dropout' dropout_param { dropout_ratio: 0.75 }", {{20000}}),
+              settings());
+  trial.inputs["x0"].values.assign(20000, 1);
+  const Array first = trial.run().at("y0");
+  const auto kept = std::count(first.values.begin(), first.values.end(), 4.0F);
+  EXPECT_EQ(std::count(first.values.begin(), first.values.end(), 0.0F), 20000 - kept);
+  EXPECT_NEAR(kept, 5000, 250);
+  EXPECT_NE(trial.model.evaluate(trial.inputs, trial.gradients).at("y0"), first);
+}
+
+TEST_P(Values, LongSumsAreExactWhereFloatsAllow) {
+  for (const int64_t count : {1, 255, 257, 8193, 1000003}) {
+    Array x = Array::zeros({1, count});
+    std::fill(x.values.begin(), x.values.end(), 2.0F);
+    EXPECT_EQ(forward("type: 'EuclideanLoss'", {x, Array::zeros({1, count})}, settings())
+                  .at("y0")
+                  .values[0],
+              2 * count);
+  }
+}
+
+TEST_P(Values, UnorderedScatterAgreesWithTheOrderedOne) {
+  const std::string net =
+      net_around("type: 'Embed' embed_param { input_dim: 70 num_output: 33 }", {{5000}});
+  Settings unordered = settings();
+  unordered.deterministic = false;
+  EXPECT_LT(relative_difference(Trial(net, unordered).run().at("it.0.diff"),
+                                Trial(net, settings()).run().at("it.0.diff")),
+            1e-5);
+}
+
+const char* const kBranches =
+    "layer { name: 'in' type: 'Input' top: 'x' input_param { shape { dim: [2, 4, 5, 5] } } }"
+    "layer { name: 'a' type: 'Convolution' bottom: 'x' top: 'a' param { name: 'w' } "
+    "convolution_param { num_output: 4 kernel_size: 3 pad: 1 } }"
+    "layer { name: 'b' type: 'Convolution' bottom: 'x' top: 'b' param { name: 'w' } "
+    "convolution_param { num_output: 4 kernel_size: 3 bias_term: false } }"
+    "layer { name: 'ra' type: 'ReLU' bottom: 'a' top: 'a' }"
+    "layer { name: 'rb' type: 'ReLU' bottom: 'b' top: 'b' }"
+    "layer { name: 'flat' type: 'Flatten' bottom: 'a' top: 'flat' }"
+    "layer { name: 'pool' type: 'Pooling' bottom: 'a' top: 'pool' pooling_param { pool: AVE "
+    "kernel_size: 2 } }"
+    "layer { name: 'f' type: 'InnerProduct' bottom: 'flat' top: 'f' inner_product_param { "
+    "num_output: 6 } }"
+    "layer { name: 'rf' type: 'ReLU' bottom: 'f' top: 'f' }";
+
+TEST_P(Values, GradientsAddUpOverBranchesAndSharedWeights) {
+  EXPECT_EQ(check_net(kBranches, {.on_gpu = on_gpu()}), "");
+}
+
+TEST_P(Values, FusedTunedAndPlainRunsAgree) {
+  const Arrays plain = Trial(kBranches, {.device = GetParam(),
+                                         .precision = Precision::fp32,
+                                         .deterministic = true,
+                                         .fuse = false})
+                           .run();
+  for (int run = 0; run < 2; ++run) {  // the second finds the first one's choices on disk
+    Trial tuned(kBranches, {.device = GetParam(), .precision = Precision::fp32});
+    tuned.run();
+    for (const auto& [name, array] : tuned.run())
+      EXPECT_LT(relative_difference(array, plain.at(name)), 1e-5) << name;
+  }
+}
+
+}  // namespace
+}  // namespace mini
