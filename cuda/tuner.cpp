@@ -60,6 +60,13 @@ std::optional<Tuner::Choice> Tuner::recall(const Problem& problem) {
 }
 
 Tuner::Choice Tuner::choose(const Problem& problem, Run& run) {
+  // cuDNN accepts some larger tensors, and then reads outside them.
+  if (problem.largest > INT32_MAX) {
+    throw Error({.code = Code::size_overflow,
+                 .message = cat("a tensor of ", problem.largest, " elements is more than the 2^31 - 1 that cuDNN and cuBLAS are safe with"),
+                 .help = cat("divide batch_size by ", ceil_div(problem.largest, INT32_MAX), " or more and raise iter_size to match, or cut the input into tiles"),
+                 .because = "it is part of this " + problem.key});
+  }
   if (std::optional<Choice> known = numerics_.tune ? recall(problem) : std::nullopt) return *known;
   const auto refusals = std::make_shared<std::string>();
   std::optional<Choice> best;
@@ -92,7 +99,7 @@ Tuner::Choice Tuner::choose(const Problem& problem, Run& run) {
     }
   }
   if (!best && !oversized) {
-    throw Error({.code = problem.largest > INT32_MAX ? Code::size_overflow : Code::config_invalid,
+    throw Error({.code = Code::config_invalid,
                  .message = "the library has no algorithm for this " + problem.key,
                  .help = "try a smaller batch, another --precision, or --device cpu",
                  .because = refusals->empty() ? "it suggested none" : *refusals});

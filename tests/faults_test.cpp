@@ -10,7 +10,7 @@ namespace {
 MINI_ON_EACH_DEVICE(Faults);
 
 // Spoils one record. The run must stop with `expected`, having saved what a clean run saves at
-// that iteration; the process must then be able to train again.
+// that iteration, batch-norm statistics included; the process must then be able to train again.
 void expect_fault(Settings settings, const std::string& dataset, int bad,
                   const std::function<void(Record&)>& spoil, int iteration,
                   const std::string& expected, const std::string& solver = "") {
@@ -27,7 +27,7 @@ void expect_fault(Settings settings, const std::string& dataset, int bad,
   for (const bool debug : {false, true}) {
     SCOPED_TRACE(debug ? "debug" : "release");
     settings.debug = debug;
-    write_job(common + "100");
+    write_job(common + "100", "layer { name: 'norm' type: 'BatchNorm' bottom: 'conv' top: 'conv' }");
     write_data(true);
     EXPECT_EQ(error_text([&] { train(settings); }), expected);
     const std::string saved = take_snapshot(stem);

@@ -106,8 +106,7 @@ TEST_F(LargeOnGpu, ABlobBeyond32BitsIsComputedWhole) {
   EXPECT_NEAR(means.back(), last / 65536, 1e-5);
 }
 
-// Whether a library takes this is its own affair. Either the result is right or the error is whole.
-TEST_F(LargeOnGpu, ALibrarysRefusalNamesTheLayerAndTheProblem) {
+TEST_F(LargeOnGpu, AConvolutionBeyond32BitsIsRefused) {
   const Settings settings{.device = DeviceChoice::gpu, .deterministic = true};
   if (Session(settings).device().free_bytes() < int64_t{24} << 30) GTEST_SKIP() << "needs 24 GiB";
   Model model(parse_prototxt(Prototxt::net,
@@ -115,21 +114,15 @@ TEST_F(LargeOnGpu, ALibrarysRefusalNamesTheLayerAndTheProblem) {
                              "shape { dim: [1, 1, 2147483656] } data_filler { value: 2 } } }"
                              "layer { name: 'wide' type: 'Convolution' bottom: 'x' top: 'y' "
                              "convolution_param { num_output: 1 kernel_size: 1 "
-                             "stride: 16777216 weight_filler { value: 3 } } }",
-                             ""),
+                             "stride: 16777216 weight_filler { value: 3 } } }", "net.prototxt"),
               {}, {}, settings);
   model.start();
-  try {
-    EXPECT_EQ(model.evaluate({}).at("y").values, std::vector<float>(129, 6));
-  } catch (const Error& error) {
-    EXPECT_EQ(std::tuple(error.code, error.layer), std::tuple(Code::size_overflow, "wide"))
-        << error.text();
-    EXPECT_NE(error.message.find("tf32 convolution + bias: batch 1, 1x1x2147483656 to 1x1x129"),
-              std::string::npos)
-        << error.text();
-    EXPECT_TRUE(error.because.starts_with("cuDNN says: ")) << error.text();
-    std::cout << error.text();
-  }
+  EXPECT_EQ(error_text([&] { model.evaluate({}); }),
+            "error[size-overflow]: a tensor of 2147483656 elements is more than the 2^31 - 1 that cuDNN and cuBLAS are safe with\n"
+            "  layer    wide (Convolution), net.prototxt:1\n"
+            "  when     test iteration 0\n"
+            "  because  it is part of this tf32 convolution + bias: batch 1, 1x1x2147483656 to 1x1x129, kernel 1x1, stride 1x16777216, pad 0x0, dilation 1x1, 1 group\n"
+            "  help     divide batch_size by 2 or more and raise iter_size to match, or cut the input into tiles\n");
 }
 
 }  // namespace

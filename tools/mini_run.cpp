@@ -112,6 +112,7 @@ int run(const Words& words) {
   if (!weights.empty() && !model->loading().unfilled.empty())
     log_warning(model->loading().describe()[1]);
   model->request.backward = model->request.keep_diffs = backward;
+  model->request.commits_state = true;
   for (const std::string& blob : blobs) model->request.kept_values.push_back(net.value_named(blob));
   for (const auto& [blob, array] : gradients)
     model->request.given_diffs.push_back(given_gradient(net, blob, array.shape));

@@ -14,6 +14,24 @@ volatile int32_t* as_alarm(const Memory& memory) {
   return reinterpret_cast<volatile int32_t*>(memory.get());
 }
 
+// Waits for each step, so that a kernel that kills the context is blamed, and not a later one.
+class StepByStep : public Observer {
+ public:
+  explicit StepByStep(Executor& executor) : executor_(executor) {}
+
+  void after(int step) override {
+    try {
+      executor_.session().device().wait();
+    } catch (Error& error) {
+      Diagnosis(executor_.net(), executor_.plan()).blame(error, step);
+      throw;
+    }
+  }
+
+ private:
+  Executor& executor_;
+};
+
 }  // namespace
 
 Runner::Runner(Session& session, const Net& net, PlanRequest request)
@@ -56,8 +74,8 @@ void Runner::rehearse() {
   try {
     session_.put(executor_.state(),
                  PassState{.batch = batch_, .faulty_batch = 0, .alarm = as_alarm(alarm_)});
-    executor_.run(end);
-    session_.device().wait();
+    StepByStep waiting(executor_);
+    executor_.run(end, {&waiting});
     if (observers_.empty()) executor_.prepare(end);
   } catch (Error& error) {
     error.phase = name_of(net_.phase);

@@ -115,6 +115,12 @@ void require_reachable(const Run& run, Kernel& kernel) {
 
 namespace mini {
 
+// Calls body<T>() with the C++ type of an f32 or bf16 tensor.
+template <class Body>
+void with_type(Type type, const Body& body) {
+  type == Type::bf16 ? body.template operator()<Bf16>() : body.template operator()<float>();
+}
+
 // Calls body<T, N>() with the C++ type of an f32 or bf16 tensor, and the N of the packs that
 // divide rows of this length: 16 bytes if they can, else single elements.
 template <class Body>

@@ -26,7 +26,9 @@ struct Param {
   std::optional<float> lr_mult;
   std::optional<float> decay_mult;
 
-  bool learns() const { return lr_mult.value_or(1) != 0; }
+  bool has_gradient = true;
+
+  bool learns() const { return has_gradient && lr_mult.value_or(1) != 0; }
 };
 
 struct NetRequest {

@@ -28,6 +28,8 @@ struct PortSpec {
   LayoutRule layout = LayoutRule::plain;
 
   bool gradient = true;
+  bool gradient_in_two = false;
+  bool updated = false;
   std::vector<Contract> contracts;
   int alias_of = -1;  // a bottom's number
   Filler filler;

@@ -135,6 +135,16 @@ Port Port::no_gradient() const {
   return *this;
 }
 
+Port Port::updated_by_forward() const {
+  spec().updated = true;
+  return no_gradient();
+}
+
+Port Port::gradient_in_two() const {
+  spec().gradient_in_two = true;
+  return *this;
+}
+
 Port Port::sized_by(int axis, const Extent& extent) const {
   spec().origins.at(axis < 0 ? axis + rank() : axis) = extent.origin;
   return *this;

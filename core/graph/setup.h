@@ -51,6 +51,15 @@ class Port {
   Port finite() const;
 
   Port no_gradient() const;
+
+  // A parameter that forward changes, as it does statistics. It changes a pending copy, which
+  // becomes the parameter only if the iteration has no fault.
+  Port updated_by_forward() const;
+
+  // A top whose gradient backward will add up itself: it may get a Role::top_diff_addend too.
+  // Only one stage may read it.
+  Port gradient_in_two() const;
+
   Port sized_by(int axis, const Extent& extent) const;  // names the option behind a top's axis
 
   // Formats. Without these a layer sees plain f32, and the plan converts.

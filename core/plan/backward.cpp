@@ -61,6 +61,11 @@ class Backward {
     for (const Slot slot : stage.reads) {
       const Operand& forward = bound(slot);
       const int id = node.port(slot).id;
+      if (slot.role == Role::top_diff && node.port(slot).gradient_in_two && value_terms_[id].size() > 1) {
+        const Operand addend = b_.fetch(value_terms_[id].back(), forward.format);
+        value_terms_[id].pop_back();
+        step.arguments.push_back({{Role::top_diff_addend, slot.index}, addend});
+      }
       step.arguments.push_back(
           {slot, slot.role == Role::top_diff
                      ? total(value_terms_[id], b_.value(id, true), forward.format)
@@ -117,7 +122,8 @@ class Backward {
 
   void finish(int id) {
     const Param& param = b_.net.params[id];
-    if (!param.learns() && (!b_.net.force_backward || b_.request.update)) return;
+    const bool forced = param.has_gradient && b_.net.force_backward && !b_.request.update;
+    if (!param.learns() && !forced) return;
     Operand gradient = total(param_terms_[id], b_.param(id, true), param.format);
     if (b_.request.update && b_.request.update->iter_size > 1) {
       gradient = b_.summed(gradient, b_.request.param_keys[id] + "/gradient",

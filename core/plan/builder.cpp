@@ -28,6 +28,26 @@ Operand PlanBuilder::weights(int param_id) {
   return lasting(request.param_keys.at(param_id), param(param_id), net.params[param_id].format);
 }
 
+Operand PlanBuilder::pending(int param_id) {
+  return lasting(request.param_keys.at(param_id) + "/pending", param(param_id), net.params[param_id].format);
+}
+
+void PlanBuilder::copy_state(const std::string& name, int64_t period) {
+  std::set<int> ids;
+  for (const Node& layer : plan.nodes) {
+    for (const PortSpec& port : layer.params) {
+      if (port.updated) ids.insert(port.id);
+    }
+  }
+  std::vector<Operand> from;
+  std::vector<Operand> to;
+  for (const int id : ids) {
+    from.push_back(period > 0 ? weights(id) : pending(id));
+    to.push_back(period > 0 ? pending(id) : weights(id));
+  }
+  if (!ids.empty()) op(name, from, to, period, Access::update);
+}
+
 Operand PlanBuilder::keep(const Operand& operand) {
   plan.buffers[operand.buffer].kept = true;
   return operand;

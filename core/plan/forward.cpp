@@ -61,7 +61,10 @@ class Forward {
     bind(node.bottoms, Role::bottom, Access::read,
          [&](const PortSpec& p, int) { return b_.fetch(values_[p.id], format(p)); });
     bind(node.params, Role::param, Access::read,
-         [&](const PortSpec& p, int) { return b_.fetch(b_.weights(p.id), format(p)); });
+         [&](const PortSpec& p, int) { return p.updated ? b_.pending(p.id) : b_.fetch(b_.weights(p.id), format(p)); });
+    for (Argument& argument : all) {
+      if (argument.slot.role == Role::param && node.port(argument.slot).updated) argument.access = Access::update;
+    }
     bind(node.tops, Role::top, Access::write, [&](const PortSpec& p, int) {
       return values_[p.id] = b_.buffer(b_.value(p.id), format(p));
     });
@@ -118,6 +121,7 @@ void add_forward(PlanBuilder& b, const std::vector<Type>& types) {
   b.plan.losses = b.lasting(b.request.scope + "/losses", {.name = "the loss"}, {{remembered}});
   b.bound.resize(b.plan.nodes.size());
   b.pass = Pass::forward;
+  b.copy_state("open_state", update ? update->iter_size : 1);
   Forward forward(b);
   for (b.node = 0; b.node < std::ssize(b.plan.nodes); ++b.node)
     forward.add(b.plan.nodes[b.node], types[b.node]);

@@ -11,6 +11,9 @@ namespace {
 constexpr int64_t kSmallBuffer = 8 << 20;
 constexpr int kLingeringSteps = 24;
 
+// In backward, memory is past its peak, and a weight gradient can run beside the steps after it.
+constexpr int kLingeringInBackward = 3;
+
 // Best fit, with neighbouring holes merged.
 class Arena {
  public:
@@ -87,7 +90,9 @@ void place_buffers(Plan& plan) {
   for (Buffer& buffer : plan.buffers) {
     if (!buffer.in_arena()) continue;
     born[buffer.first].push_back(&buffer);
-    freed[buffer.last + (buffer.format.bytes() < kSmallBuffer ? kLingeringSteps : 0)].push_back(
+    const bool backward = buffer.last < plan.pass_end && plan.steps[buffer.last].pass == Pass::backward;
+    const int large = std::getenv("LINGER") ? std::atoi(std::getenv("LINGER")) : kLingeringInBackward;
+    freed[buffer.last + (buffer.format.bytes() < kSmallBuffer ? kLingeringSteps : backward ? large : 0)].push_back(
         &buffer);
   }
   Arena arena;

@@ -28,6 +28,11 @@ class PlanBuilder {
   Operand buffer(Content content, const Format& format);
   Operand lasting(const std::string& key, Content content, const Format& format);
   Operand weights(int param_id);
+  Operand pending(int param_id);
+
+  // With a period, copies what forward updates to its pending copies; with 0, back.
+  void copy_state(const std::string& name, int64_t period);
+
   Operand keep(const Operand& operand);
 
   // The same elements in another format. A conversion is made once, however many ask for it.

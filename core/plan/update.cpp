@@ -18,6 +18,7 @@ void add_update(PlanBuilder& b, std::map<int, Operand> gradients) {
   };
   if (!b.request.update) check_gradients();
   b.op("end_pass", {}, {}).barrier = true;
+  if (b.request.commits_state) b.copy_state("commit_state", 0);
   if (!b.request.update) return;
 
   b.pass = Pass::update;
@@ -31,6 +32,7 @@ void add_update(PlanBuilder& b, std::map<int, Operand> gradients) {
   b.plan.clock =
       b.lasting(b.request.scope + "/clock", {.name = "the clock"}, {{sizeof(Clock)}, Type::u8});
   b.op("gate", norm, {b.plan.clock}, rule, Access::update).barrier = true;
+  b.copy_state("commit_state", 0);
   if (all.empty()) return;
 
   UpdateConstants constants{rule.optimizer};

@@ -44,6 +44,7 @@ Arrays Model::evaluate(const Arrays& inputs, const Arrays& gradients) {
   for (const auto& [name, node] : weighted_layers(net)) {
     for (size_t k = 0; k < node->params.size(); ++k) {
       const PortSpec& param = node->params[k];
+      if (!param.gradient) continue;
       const auto found = plan.param_diffs.find(param.id);
       arrays[cat(name.first, '.', k, ".diff")] = found == plan.param_diffs.end()
                                                      ? Array::zeros(param.shape)

@@ -29,8 +29,7 @@ struct Mask {
 
 }  // namespace
 
-void declare_linear_stages(Setup& s, Port x, Port w, std::optional<Port> bias, Port y,
-                           std::optional<Port> masked, double flops) {
+Slot declare_bias_stage(Setup& s, std::optional<Port> bias, Port y, std::optional<Port> masked) {
   std::vector<Slot> reads = {y.diff()};
   std::vector<Slot> writes;
   if (bias) writes.push_back(bias->diff());
@@ -38,11 +37,14 @@ void declare_linear_stages(Setup& s, Port x, Port w, std::optional<Port> bias, P
     reads.push_back(y);
     writes.push_back(*masked);
   }
-  const Slot dy = masked ? Slot(*masked) : y.diff();
+  s.backward_stage("bias", reads, writes);
+  return masked ? Slot(*masked) : y.diff();
+}
+
+void declare_product_stages(Setup& s, Slot dz, Port x, Slot kept, Port w, double flops) {
   s.node().flops = flops;
-  s.node().stages = {{"bias", reads, writes},
-                     {"bottom", {dy, w}, {x.diff()}, flops},
-                     {"weights", {dy, x}, {w.diff()}, flops}};
+  s.node().stages.push_back({"bottom", {dz, w}, {x.diff()}, flops});
+  s.node().stages.push_back({"weights", {dz, kept}, {w.diff()}, flops});
 }
 
 void sum_rows(Run& r, const Tensor& rows, const Tensor& out) {
@@ -66,8 +68,6 @@ void bias_stage(Run& r, int64_t channels, bool has_bias, bool relu) {
   });
 }
 
-bool ends_in_plain_relu(const std::vector<const Node*>& chain) {
-  return chain.back()->spec.options.child("relu_param").real("negative_slope") == 0;
-}
+bool is_plain_relu(const Node& relu) { return relu.spec.options.child("relu_param").real("negative_slope") == 0; }
 
 }  // namespace mini

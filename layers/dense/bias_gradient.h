@@ -5,10 +5,12 @@
 
 namespace mini {
 
-// Declares the stages "bias", "weights" and "bottom" for y = relu(x * w + b), where the bias and
-// the ReLU may be absent. `masked` is scratch in the format of y, given if there is a ReLU.
-void declare_linear_stages(Setup& s, Port x, Port w, std::optional<Port> bias, Port y,
-                           std::optional<Port> masked, double flops);
+// Declares the stage "bias" for y = relu(z + b), where the bias and the ReLU may be absent. `masked`
+// is scratch 0, in the format of y, given if there is a ReLU. Returns what holds the gradient of z.
+Slot declare_bias_stage(Setup& s, std::optional<Port> bias, Port y, std::optional<Port> masked);
+
+// Declares the stages "bottom" and "weights" for z = x * w. `kept` is x, or what stands for it.
+void declare_product_stages(Setup& s, Slot dz, Port x, Slot kept, Port w, double flops);
 
 // The "bias" stage: one pass applies the ReLU's mask and sums each channel.
 void bias_stage(Run& r, int64_t channels, bool has_bias, bool relu);
@@ -16,7 +18,6 @@ void bias_stage(Run& r, int64_t channels, bool has_bias, bool relu);
 // out = the sum of the rows.
 void sum_rows(Run& r, const Tensor& rows, const Tensor& out);
 
-// For a fusion's chain: whether its last layer is a ReLU without a slope.
-bool ends_in_plain_relu(const std::vector<const Node*>& chain);
+bool is_plain_relu(const Node& relu);  // one without a slope
 
 }  // namespace mini

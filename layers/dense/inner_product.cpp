@@ -28,7 +28,7 @@ class InnerProduct : public Layer {
     std::optional<Port> masked;
     if (has_bias_) bias = s.param({outputs}, o.child("bias_filler")).any_type().f32_gradient();
     if (relu_) masked = s.scratch({rows, outputs}).any_type();
-    declare_linear_stages(s, x, w, bias, y, masked,
+    declare_product_stages(s, declare_bias_stage(s, bias, y, masked), x, x, w,
                           2.0 * static_cast<double>(rows) * static_cast<double>(weights.count()));
   }
 
@@ -63,7 +63,7 @@ class InnerProduct : public Layer {
 
 MINI_REGISTER_LAYER("InnerProduct", InnerProduct);
 MINI_REGISTER_FUSION({"InnerProduct", "ReLU"}, [](const auto& chain) {
-  return ends_in_plain_relu(chain) ? std::make_unique<InnerProduct>(true) : nullptr;
+  return is_plain_relu(*chain[1]) ? std::make_unique<InnerProduct>(true) : nullptr;
 });
 
 }  // namespace

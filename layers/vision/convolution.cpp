@@ -1,5 +1,11 @@
 // Convolution, over up to three spatial axes. The device does the arithmetic, in channels-last.
+//
+// It may be fused with a ReLU, and then with max pooling. The maximum passes on a gradient only
+// where its own value passed the ReLU, so the mask and the bias gradient come from the pooled top,
+// and the full one is not kept.
 #include "layers/dense/bias_gradient.h"
+#include "layers/vision/narrow_input.h"
+#include "layers/vision/pooling.h"
 #include "layers/vision/window.h"
 
 namespace mini {
@@ -7,7 +13,7 @@ namespace {
 
 class ConvolutionLayer : public Layer {
  public:
-  explicit ConvolutionLayer(bool relu = false) : relu_(relu) {}
+  explicit ConvolutionLayer(bool relu = false, std::optional<Pooler> pooler = {}) : relu_(relu), pooler_(pooler) {}
 
   void setup(Setup& s) override {
     const Options o = s.options("convolution_param");
@@ -35,39 +41,55 @@ class ConvolutionLayer : public Layer {
     read_window(o, x, in);
 
     const Shape out = last(shape_.out, in.rank());
-    const Shape seen = Shape{shape_.batch, outputs} + out;
+    full_ = Shape{shape_.batch, outputs} + out;
+    const Shape seen = pooler_ ? pooler_->pooled(full_) : full_;
     x.seen_as(Shape{shape_.batch, shape_.in_channels} + in);
-    const Port y = s.top(0, x.shape().slice(0, axis) + Shape{outputs} + out)
-                       .sized_by(axis, outputs)
-                       .any_type()
-                       .channels_last()
-                       .seen_as(seen);
-    const Shape weights =
-        Shape{outputs, shape_.in_channels / shape_.groups} + last(shape_.kernel, in.rank());
+    const Port y = s.top(0, pooler_ ? seen : x.shape().slice(0, axis) + Shape{outputs} + out);
+    y.sized_by(axis, outputs).any_type().channels_last().seen_as(seen);
+    const Shape weights = Shape{outputs, shape_.in_channels / shape_.groups} + last(shape_.kernel, in.rank());
     const Port w = s.param(weights, o.child("weight_filler")).any_type().channels_last();
     std::optional<Port> bias;
-    std::optional<Port> masked;
     if (has_bias_) bias = s.param({outputs}, o.child("bias_filler")).any_type().f32_gradient();
-    if (relu_) masked = s.scratch(seen).any_type().channels_last();
-    declare_linear_stages(s, x, w, bias, y, masked, shape_.flops());
+    declare_backward(s, x, w, bias, y, seen);
   }
 
   void forward(Run& r) const override {
-    convolve(r, {Convolution::Result::y, shape_, r.bottom(0), r.param(0), r.top(0),
-                 has_bias_ ? r.param(1) : Tensor(), relu_});
+    Convolution c{Convolution::Result::y, shape_, r.bottom(0), r.param(0), pooler_ ? r.at(unpooled_) : r.top(0), has_bias_ ? r.param(1) : Tensor(), relu_};
+    if (folding_) {
+      folding_->fold_input(r, r.bottom(0), c.x = r.at(input_));
+      folding_->fold_weights(r, r.param(0), c.w = r.temporary(folding_->weights_shape(), c.w.type()));
+      c.shape = folding_->folded();
+    }
+    convolve(r, c);
+    if (pooler_) pooler_->forward(r, c.y, r.top(0), r.at(winners_));
   }
 
   void backward(Run& r) const override {
     if (r.stage() == "bias") return bias_stage(r, shape_.out_channels, has_bias_, relu_);
-    const Tensor dy = relu_ ? r.scratch(0) : r.top_diff(0);
-    if (r.stage() == "bottom") {
-      convolve(r, {Convolution::Result::x, shape_, r.bottom_diff(0), r.param(0), dy});
-    } else {
-      convolve(r, {Convolution::Result::w, shape_, r.bottom(0), r.param_diff(0), dy});
-    }
+    const Tensor dy = r.at(gradient_);
+    if (r.stage() == "pooling") return pooler_->backward(r, r.scratch(0), r.at(winners_), dy);
+    if (r.stage() == "bottom") return convolve(r, {Convolution::Result::x, shape_, r.bottom_diff(0), r.param(0), dy});
+    if (!folding_) return convolve(r, {Convolution::Result::w, shape_, r.bottom(0), r.param_diff(0), dy});
+    const Tensor dw = r.temporary(folding_->weights_shape(), dy.type());
+    convolve(r, {Convolution::Result::w, folding_->folded(), r.at(input_), dw, dy});
+    folding_->unfold_weights(r, dw, r.param_diff(0));
   }
 
  private:
+  void declare_backward(Setup& s, const Port& x, const Port& w, const std::optional<Port>& bias, const Port& y, const Shape& seen) {
+    const auto image = [&](const Shape& shape) { return s.scratch(shape).any_type().channels_last(); };
+    gradient_ = declare_bias_stage(s, bias, y, relu_ ? std::optional(image(seen)) : std::nullopt);
+    if (pooler_) {
+      unpooled_ = image(full_);
+      winners_ = pooler_->declare_winners(s, seen);
+      const Slot masked = std::exchange(gradient_, image(full_));
+      s.backward_stage("pooling", {masked, winners_}, {gradient_});
+    }
+    folding_ = Folding::of(shape_);
+    input_ = folding_ ? s.scratch(folding_->input_shape()).any_type() : x;
+    declare_product_stages(s, gradient_, x, input_, w, shape_.flops());
+  }
+
   static void convolve(Run& r, const Convolution& convolution) {
     r.context().device.convolve(convolution, r);
   }
@@ -98,14 +120,26 @@ class ConvolutionLayer : public Layer {
   }
 
   bool relu_;
+  std::optional<Pooler> pooler_;
   bool has_bias_ = true;
   ConvShape shape_;
+  Shape full_;  // of the convolution's own result
+  std::optional<Folding> folding_;
+  Slot input_, gradient_, unpooled_, winners_;
 };
 
+std::unique_ptr<Layer> fuse(const std::vector<const Node*>& chain) {
+  if (!is_plain_relu(*chain[1])) return nullptr;
+  if (chain.size() == 2) return std::make_unique<ConvolutionLayer>(true);
+  Node pooling = *chain[2];
+  const Pooler pooler(pooling.spec.options.child("pooling_param"), Port(pooling, {Role::bottom, 0}));
+  const bool images = chain[0]->spec.options.child("convolution_param").integer("axis") == 1;
+  return pooler.is_max() && pooling.tops.size() == 1 && images ? std::make_unique<ConvolutionLayer>(true, pooler) : nullptr;
+}
+
 MINI_REGISTER_LAYER("Convolution", ConvolutionLayer).each_bottom_alone();
-MINI_REGISTER_FUSION({"Convolution", "ReLU"}, [](const auto& chain) {
-  return ends_in_plain_relu(chain) ? std::make_unique<ConvolutionLayer>(true) : nullptr;
-});
+MINI_REGISTER_FUSION({"Convolution", "ReLU", "Pooling"}, fuse);
+MINI_REGISTER_FUSION({"Convolution", "ReLU"}, fuse);
 
 }  // namespace
 }  // namespace mini

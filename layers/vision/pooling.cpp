@@ -1,33 +1,14 @@
 // Pooling: the maximum or the mean of each window. A thread takes a pack of channels of one pixel.
 // Backward gathers from the windows that cover its pixel, so it needs no atomics.
-#include "layers/built_in.h"
+#include "layers/vision/pooling.h"
+
 #include "layers/vision/window.h"
 
 namespace mini {
 namespace {
 
-struct Range {
-  int first;
-  int end;
-};
-
-// One spatial axis of the windows.
-struct Axis {
-  int in, out, kernel, stride, pad;
-
-  MINI_KERNEL int start(int o) const { return o * stride - pad; }
-  MINI_KERNEL Range inputs(int o) const {
-    return {greater(start(o), 0), lesser(start(o) + kernel, in)};
-  }
-
-  // The mean counts padding, but not what hangs over it after rounding up.
-  MINI_KERNEL int counted(int o) const { return greater(lesser(kernel, in + pad - start(o)), 1); }
-
-  MINI_KERNEL Range windows(int i) const {
-    return {i + pad < kernel ? 0 : divide(i + pad - kernel) + 1, lesser(divide(i + pad) + 1, out)};
-  }
-  MINI_KERNEL int divide(int x) const { return stride <= 2 ? x >> (stride - 1) : x / stride; }
-};
+using Axis = Pooler::Axis;
+using Range = Pooler::Range;
 
 // A CPU needs no alignment, so there packs serve any number of channels: the last overlaps.
 template <int N>
@@ -172,22 +153,35 @@ Tensor pixels(const Tensor& t) { return t.as_stored({t.dim(0), t.dim(2), t.dim(3
 
 class Pooling : public Layer {
   void setup(Setup& s) override {
-    const Options o = s.options("pooling_param");
-    o.hint("engine");
-    const std::string method = o.text("pool");
-    if (method == "STOCHASTIC")
-      o.refuse("pool", "stochastic pooling is not supported", "use MAX or AVE");
-    is_max_ = method == "MAX";
     const Port x = s.bottom(0).rank(4).any_type().channels_last();
-    read_window(o, x);
-    const Shape out = {x.dim(0), x.dim(1), v_.out, h_.out};
+    const Shape out = pooler_.emplace(s.options("pooling_param"), x).pooled(x.shape());
     s.top(0, out).any_type().channels_last();
-    if (!is_max_) return s.backward_reads({});
+    if (!pooler_->is_max()) return s.backward_reads({});
     if (s.top_count() > 1) s.top(1, out).no_gradient();
-    s.backward_reads({s.scratch(out).typed(small_window() ? Type::u8 : Type::f32).channels_last()});
+    s.backward_reads({pooler_->declare_winners(s, out)});
   }
 
-  void read_window(const Options& o, const Port& x) {
+  void forward(Run& r) const override {
+    pooler_->forward(r, r.bottom(0), r.top(0), winners(r));
+    if (r.count(Role::top) > 1) pooler_->write_mask(r, winners(r), r.top(1));
+  }
+
+  void backward(Run& r) const override { pooler_->backward(r, r.top_diff(0), winners(r), r.bottom_diff(0)); }
+
+  Tensor winners(const Run& r) const { return pooler_->is_max() ? r.scratch(0) : Tensor(); }
+
+  std::optional<Pooler> pooler_;
+};
+
+MINI_REGISTER_LAYER("Pooling", Pooling);
+
+}  // namespace
+
+Pooler::Pooler(const Options& o, const Port& x) {
+  o.hint("engine");
+  const std::string method = o.text("pool");
+  if (method == "STOCHASTIC") o.refuse("pool", "stochastic pooling is not supported", "use MAX or AVE");
+  is_max_ = method == "MAX";
     const bool global = o.flag("global_pooling");
     const std::vector<int64_t> stride = window_option(o, "stride", "stride", false, 2, 1, 1);
     const std::vector<int64_t> pad = window_option(o, "pad", "pad", false, 2, 0, 0);
@@ -227,41 +221,35 @@ class Pooling : public Layer {
     }
   }
 
-  bool small_window() const { return v_.kernel * h_.kernel <= 256; }
+Port Pooler::declare_winners(Setup& s, const Shape& pooled) const {
+  return s.scratch(pooled).typed(small_window() ? Type::u8 : Type::f32).channels_last();
+}
 
-  void forward(Run& r) const override {
-    const Tensor x = pixels(r.bottom(0));
-    const Tensor y = pixels(r.top(0));
-    with_channel_packs(r, x, [&]<class T, int N>() {
-      const Shape grid = y.shape().with(3, ceil_div(y.dim(3), N));
-      if (!is_max_) return r.for_each(grid, MeanForward<T, N>{x, y, v_, h_});
-      const Tensor winner = pixels(r.scratch(0));
-      small_window() ? r.for_each(grid, MaxForward<T, N, uint8_t>{x, y, winner, v_, h_})
-                     : r.for_each(grid, MaxForward<T, N, float>{x, y, winner, v_, h_});
-    });
-    if (r.count(Role::top) == 1) return;
-    small_window()
-        ? r.for_each(r.top(1).shape(), WriteMask<uint8_t>{r.scratch(0), r.top(1), v_, h_})
-        : r.for_each(r.top(1).shape(), WriteMask<float>{r.scratch(0), r.top(1), v_, h_});
-  }
+void Pooler::forward(Run& r, const Tensor& bottom, const Tensor& top, const Tensor& winners) const {
+  const Tensor x = pixels(bottom);
+  const Tensor y = pixels(top);
+  with_channel_packs(r, x, [&]<class T, int N>() {
+    const Shape grid = y.shape().with(3, ceil_div(y.dim(3), N));
+    if (!is_max_) return r.for_each(grid, MeanForward<T, N>{x, y, v_, h_});
+    small_window() ? r.for_each(grid, MaxForward<T, N, uint8_t>{x, y, pixels(winners), v_, h_})
+                   : r.for_each(grid, MaxForward<T, N, float>{x, y, pixels(winners), v_, h_});
+  });
+}
 
-  void backward(Run& r) const override {
-    const Tensor dy = pixels(r.top_diff(0));
-    const Tensor dx = pixels(r.bottom_diff(0));
-    with_channel_packs(r, dx, [&]<class T, int N>() {
-      const Shape grid = dx.shape().with(3, ceil_div(dx.dim(3), N));
-      if (!is_max_) return r.for_each(grid, MeanBackward<T, N>{dy, dx, v_, h_});
-      const Tensor winner = pixels(r.scratch(0));
-      small_window() ? r.for_each(grid, MaxBackward<T, N, uint8_t>{dy, winner, dx, v_, h_})
-                     : r.for_each(grid, MaxBackward<T, N, float>{dy, winner, dx, v_, h_});
-    });
-  }
+void Pooler::backward(Run& r, const Tensor& top_diff, const Tensor& winners, const Tensor& bottom_diff) const {
+  const Tensor dy = pixels(top_diff);
+  const Tensor dx = pixels(bottom_diff);
+  with_channel_packs(r, dx, [&]<class T, int N>() {
+    const Shape grid = dx.shape().with(3, ceil_div(dx.dim(3), N));
+    if (!is_max_) return r.for_each(grid, MeanBackward<T, N>{dy, dx, v_, h_});
+    small_window() ? r.for_each(grid, MaxBackward<T, N, uint8_t>{dy, pixels(winners), dx, v_, h_})
+                   : r.for_each(grid, MaxBackward<T, N, float>{dy, pixels(winners), dx, v_, h_});
+  });
+}
 
-  bool is_max_ = true;
-  Axis v_{}, h_{};
-};
+void Pooler::write_mask(Run& r, const Tensor& winners, const Tensor& mask) const {
+  small_window() ? r.for_each(mask.shape(), WriteMask<uint8_t>{winners, mask, v_, h_})
+                 : r.for_each(mask.shape(), WriteMask<float>{winners, mask, v_, h_});
+}
 
-MINI_REGISTER_LAYER("Pooling", Pooling);
-
-}  // namespace
 }  // namespace mini

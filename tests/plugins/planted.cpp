@@ -1,6 +1,8 @@
 // Layers that double their bottom, each with one planted bug, and "Twice" with none.
 #include <mini.h>
 
+#include "core/exec/context.h"
+
 namespace {
 
 enum class Bug {
@@ -84,6 +86,17 @@ class Doubler : public mini::Layer {
   mutable const float* remembered_ = nullptr;
 };
 
+// Asks the device for a convolution whose sizes do not fit each other, so that cuDNN refuses.
+class BadConvolution : public mini::Layer {
+  void setup(mini::Setup& s) override { s.top(0, s.bottom(0).shape()); }
+
+  void forward(mini::Run& r) const override {
+    const mini::ConvShape shape{.in = {1, 2, 2}, .out = {1, 3, 3}};
+    r.context().device.convolve({.shape = shape, .x = r.bottom(0), .w = r.bottom(0), .y = r.top(0)}, r);
+  }
+};
+
+MINI_REGISTER_LAYER("BadConvolution", BadConvolution);
 MINI_REGISTER_LAYER("Twice", Doubler<Bug::none>);
 MINI_REGISTER_LAYER("ViewMiss", Doubler<Bug::view_miss>);
 MINI_REGISTER_LAYER("WritePastEnd", Doubler<Bug::write_past_end>);

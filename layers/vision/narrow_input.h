@@ -1,0 +1,28 @@
+// Tensor cores want channels, and a first layer has one to four. Folding blocks of pixels into the
+// channels gives an equal convolution that has enough, with stride 1 and no padding.
+#pragma once
+
+#include "layers/built_in.h"
+
+namespace mini {
+
+class Folding {
+ public:
+  // Blocks are as large as the stride (space to depth) or, for a small kernel, as the kernel.
+  static std::optional<Folding> of(const ConvShape& shape);
+
+  const ConvShape& folded() const { return folded_; }
+  Shape input_shape() const { return {folded_.batch, folded_.in[1], folded_.in[2], folded_.in_channels}; }
+  Shape weights_shape() const { return {folded_.out_channels, folded_.kernel[1], folded_.kernel[2], folded_.in_channels}; }
+
+  void fold_input(Run& r, const Tensor& x, const Tensor& folded) const;
+  void fold_weights(Run& r, const Tensor& w, const Tensor& folded) const;
+  void unfold_weights(Run& r, const Tensor& folded, const Tensor& w) const;
+
+ private:
+  ConvShape given_;
+  ConvShape folded_;
+  ConvShape::Axes block_{};
+};
+
+}  // namespace mini

@@ -1,0 +1,50 @@
+// Pooling's windows and kernels, which a convolution that is fused with it also uses.
+#pragma once
+
+#include "layers/built_in.h"
+
+namespace mini {
+
+class Pooler {
+ public:
+  struct Range {
+    int first;
+    int end;
+  };
+
+  // One spatial axis of the windows.
+  struct Axis {
+    int in, out, kernel, stride, pad;
+
+    MINI_KERNEL int start(int o) const { return o * stride - pad; }
+    MINI_KERNEL Range inputs(int o) const { return {greater(start(o), 0), lesser(start(o) + kernel, in)}; }
+
+    // The mean counts padding, but not what hangs over it after rounding up.
+    MINI_KERNEL int counted(int o) const { return greater(lesser(kernel, in + pad - start(o)), 1); }
+
+    MINI_KERNEL Range windows(int i) const { return {i + pad < kernel ? 0 : divide(i + pad - kernel) + 1, lesser(divide(i + pad) + 1, out)}; }
+    MINI_KERNEL int divide(int x) const { return stride <= 2 ? x >> (stride - 1) : x / stride; }
+  };
+
+  // `x` is the blob to pool, with four axes.
+  Pooler(const Options& pooling_param, const Port& x);
+
+  bool is_max() const { return is_max_; }
+  Shape pooled(const Shape& in) const { return {in[0], in[1], v_.out, h_.out}; }
+
+  // For the maximum: scratch for each winner's place in its window.
+  Port declare_winners(Setup& s, const Shape& pooled) const;
+
+  // All channels-last. `winners` is empty for the mean.
+  void forward(Run& r, const Tensor& x, const Tensor& y, const Tensor& winners) const;
+  void backward(Run& r, const Tensor& dy, const Tensor& winners, const Tensor& dx) const;
+  void write_mask(Run& r, const Tensor& winners, const Tensor& mask) const;
+
+ private:
+  bool small_window() const { return v_.kernel * h_.kernel <= 256; }
+
+  bool is_max_ = true;
+  Axis v_{}, h_{};
+};
+
+}  // namespace mini

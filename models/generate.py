@@ -1,0 +1,209 @@
+#!/usr/bin/env python3
+"""Writes the nets in benchmarks/ and residual/, which are too long to write by hand."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+NOTE = "# Written by models/generate.py.\n"
+MSRA = 'weight_filler { type: "msra" }'
+XAVIER = 'weight_filler { type: "xavier" }'
+
+
+class Net:
+    """A prototxt, one layer a line. Each method returns the name of its top."""
+
+    def __init__(self, name: str) -> None:
+        self.lines = [f'name: "{name}"']
+
+    def add(self, name: str, kind: str, bottoms: list[str], more: str = "", top: str = "") -> str:
+        ports = [f'bottom: "{bottom}"' for bottom in bottoms] + [f'top: "{top or name}"']
+        fields = [f'name: "{name}"', f'type: "{kind}"', *ports, more]
+        self.lines.append(f"layer {{ {' '.join(filter(None, fields))} }}")
+        return top or name
+
+    def in_place(self, x: str, suffix: str, kind: str, more: str = "") -> str:
+        return self.add(f"{x}/{suffix}", kind, [x], more, top=x)
+
+    def relu(self, x: str) -> str:
+        return self.in_place(x, "relu", "ReLU")
+
+    def dropout(self, x: str, ratio: float) -> str:
+        return self.in_place(x, "drop", "Dropout", f"dropout_param {{ dropout_ratio: {ratio} }}")
+
+    def conv(self, name: str, x: str, outputs: int, kernel: int, **options: object) -> str:
+        more = "".join(f"{key}: {value} " for key, value in options.items())
+        block = f"num_output: {outputs} kernel_size: {kernel} {more}{MSRA}"
+        return self.add(name, "Convolution", [x], f"convolution_param {{ {block} }}")
+
+    def normed(self, name: str, x: str, outputs: int, kernel: int, stride: int = 1) -> str:
+        x = self.conv(name, x, outputs, kernel, stride=stride, pad=kernel // 2, bias_term="false")
+        self.in_place(x, "norm", "BatchNorm", "batch_norm_param { moving_average_fraction: 0.9 }")
+        return self.in_place(x, "scale", "Scale", "scale_param { bias_term: true }")
+
+    def pool(self, name: str, x: str, options: str = "kernel_size: 3 stride: 2") -> str:
+        return self.add(name, "Pooling", [x], f"pooling_param {{ {options} }}")
+
+    def mean(self, x: str) -> str:
+        return self.pool("mean", x, "pool: AVE global_pooling: true")
+
+    def lrn(self, name: str, x: str) -> str:
+        return self.add(name, "LRN", [x], "lrn_param { local_size: 5 alpha: 0.0001 beta: 0.75 }")
+
+    def dense(self, name: str, x: str, outputs: int) -> str:
+        block = f"inner_product_param {{ num_output: {outputs} {XAVIER} }}"
+        return self.add(name, "InnerProduct", [x], block)
+
+    def write(self, folder: Path, solver: str) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "train_val.prototxt").write_text(NOTE + "\n".join(self.lines) + "\n")
+        (folder / "solver.prototxt").write_text(f'{NOTE}net: "train_val.prototxt"\n{solver}')
+
+
+HALVE = "kernel_size: 2 stride: 2"
+
+
+def lenet(net: Net, x: str) -> str:
+    x = net.pool("pool1", net.conv("conv1", x, 20, 5), HALVE)
+    x = net.pool("pool2", net.conv("conv2", x, 50, 5), HALVE)
+    return net.dense("score", net.relu(net.dense("hidden", x, 500)), 10)
+
+
+def classifier(net: Net, x: str) -> str:
+    for name in ("fc6", "fc7"):
+        x = net.dropout(net.relu(net.dense(name, x, 4096)), 0.5)
+    return net.dense("score", x, 1000)
+
+
+def alexnet(net: Net, x: str) -> str:
+    x = net.pool("pool1", net.lrn("norm1", net.relu(net.conv("conv1", x, 96, 11, stride=4))))
+    x = net.pool("pool2", net.lrn("norm2", net.relu(net.conv("conv2", x, 256, 5, pad=2, group=2))))
+    for name, outputs, group in (("conv3", 384, 1), ("conv4", 384, 2), ("conv5", 256, 2)):
+        x = net.relu(net.conv(name, x, outputs, 3, pad=1, group=group))
+    return classifier(net, net.pool("pool5", x))
+
+
+def vgg16(net: Net, x: str) -> str:
+    for stage, (outputs, depth) in enumerate(((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)), 1):
+        for i in range(1, depth + 1):
+            x = net.relu(net.conv(f"conv{stage}_{i}", x, outputs, 3, pad=1))
+        x = net.pool(f"pool{stage}", x, HALVE)
+    return classifier(net, x)
+
+
+# The outputs of: 1x1; 3x3's reduction, 3x3; 5x5's reduction, 5x5; the pooling's projection.
+INCEPTIONS = {
+    "3a": (64, 96, 128, 16, 32, 32),
+    "3b": (128, 128, 192, 32, 96, 64),
+    "4a": (192, 96, 208, 16, 48, 64),
+    "4b": (160, 112, 224, 24, 64, 64),
+    "4c": (128, 128, 256, 24, 64, 64),
+    "4d": (112, 144, 288, 32, 64, 64),
+    "4e": (256, 160, 320, 32, 128, 128),
+    "5a": (256, 160, 320, 32, 128, 128),
+    "5b": (384, 192, 384, 48, 128, 128),
+}
+
+
+def googlenet(net: Net, x: str) -> str:
+    def conv(name: str, bottom: str, outputs: int, kernel: int = 1, stride: int = 1) -> str:
+        return net.relu(net.conv(name, bottom, outputs, kernel, stride=stride, pad=kernel // 2))
+
+    x = net.lrn("norm1", net.pool("pool1", conv("conv1", x, 64, 7, 2)))
+    x = net.pool("pool2", net.lrn("norm2", conv("conv2", conv("reduce2", x, 64), 192, 3)))
+    for name, (c1, r3, c3, r5, c5, projected) in INCEPTIONS.items():
+        branches = [
+            conv(f"{name}/1x1", x, c1),
+            conv(f"{name}/3x3", conv(f"{name}/reduce3", x, r3), c3, 3),
+            conv(f"{name}/5x5", conv(f"{name}/reduce5", x, r5), c5, 5),
+            conv(f"{name}/proj", net.pool(f"{name}/pool", x, "kernel_size: 3 pad: 1"), projected),
+        ]
+        x = net.add(name, "Concat", branches)
+        if name in ("3b", "4e"):
+            x = net.pool(f"pool{name[0]}", x)
+    return net.dense("score", net.dropout(net.mean(x), 0.4), 1000)
+
+
+def resnet50(net: Net, x: str) -> str:
+    """As torchvision builds it: the stride is on the 3x3, and pooling rounds down."""
+    x = net.relu(net.normed("conv1", x, 64, 7, 2))
+    x = net.pool("pool1", x, "kernel_size: 3 stride: 2 pad: 1 round_mode: FLOOR")
+    for stage, (width, blocks) in enumerate(((64, 3), (128, 4), (256, 6), (512, 3)), 2):
+        for block in range(blocks):
+            name = f"res{stage}{'abcdef'[block]}"
+            stride = 2 if block == 0 and stage > 2 else 1
+            y = net.relu(net.normed(f"{name}/a", x, width, 1))
+            y = net.relu(net.normed(f"{name}/b", y, width, 3, stride))
+            y = net.normed(f"{name}/c", y, 4 * width, 1)
+            if block == 0:
+                x = net.normed(f"{name}/skip", x, 4 * width, 1, stride)
+            x = net.relu(net.add(name, "Eltwise", [x, y]))
+    return net.dense("score", net.mean(x), 1000)
+
+
+BENCHMARKS: dict[str, tuple[Callable[[Net, str], str], list[int]]] = {
+    "lenet": (lenet, [64, 1, 28, 28]),
+    "alexnet": (alexnet, [256, 3, 227, 227]),
+    "googlenet": (googlenet, [128, 3, 224, 224]),
+    "vgg16": (vgg16, [64, 3, 224, 224]),
+    "resnet50": (resnet50, [256, 3, 224, 224]),
+}
+
+BENCHMARK_SOLVER = """base_lr: 0.0001
+lr_policy: "fixed"
+momentum: 0.9
+weight_decay: 0.0005
+max_iter: 100
+display: 20
+snapshot_after_train: false
+"""
+
+RESIDUAL_SOLVER = """type: "Nesterov"
+base_lr: 0.1
+lr_policy: "poly"
+power: 1
+momentum: 0.9
+weight_decay: 0.0005
+max_iter: 10000
+display: 1000
+test_interval: 2000
+test_iter: 100
+snapshot_prefix: "snapshots/residual"
+random_seed: 1
+"""
+
+
+def write_benchmark(name: str, build: Callable[[Net, str], str], shape: list[int]) -> None:
+    net = Net(name)
+    shapes = f"shape {{ dim: {shape} }} shape {{ dim: {shape[0]} }}"
+    fillers = 'data_filler { type: "gaussian" } data_filler { value: 1 }'
+    net.add("data", "DummyData", [], f'top: "label" dummy_data_param {{ {shapes} {fillers} }}')
+    net.add("loss", "SoftmaxWithLoss", [build(net, "data"), "label"])
+    net.write(HERE / "benchmarks" / name, BENCHMARK_SOLVER)
+
+
+def write_residual() -> None:
+    net = Net("Residual")
+    for phase, batch, mirror in (("train", 128, "true"), ("test", 100, "false")):
+        source = f'source: "data/fashion/{phase}_lmdb" batch_size: {batch} backend: LMDB'
+        transform = f"mean_value: 73 scale: 0.011 crop_size: 26 mirror: {mirror}"
+        blocks = f"transform_param {{ {transform} }} data_param {{ {source} }}"
+        rule = f"include {{ phase: {phase.upper()} }}"
+        net.add(phase, "Data", [], f'top: "label" {rule} {blocks}', top="data")
+    x = net.relu(net.normed("stem", "data", 32, 3))
+    for i, (width, stride) in enumerate(((32, 1), (64, 2), (64, 1), (128, 2), (128, 1)), 1):
+        y = net.relu(net.normed(f"res{i}/a", x, width, 3, stride))
+        y = net.normed(f"res{i}/b", y, width, 3)
+        if stride > 1:
+            x = net.normed(f"res{i}/skip", x, width, 1, stride)
+        x = net.relu(net.add(f"res{i}", "Eltwise", [x, y]))
+    score = net.dense("score", net.mean(x), 10)
+    net.add("loss", "SoftmaxWithLoss", [score, "label"])
+    net.add("accuracy", "Accuracy", [score, "label"], "include { phase: TEST }")
+    net.write(HERE / "residual", RESIDUAL_SOLVER)
+
+
+if __name__ == "__main__":
+    for benchmark, (builder, dims) in BENCHMARKS.items():
+        write_benchmark(benchmark, builder, dims)
+    write_residual()
