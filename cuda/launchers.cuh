@@ -112,7 +112,7 @@ struct Tree {
 
 // With several splits this runs twice: first over the terms, then `Gathering` the splits' totals.
 template <bool Gathering, class Kernel, class Total>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, 2)
     reduce_kernel(Kernel kernel, Tree tree, Total* partials, uint64_t* miss_slot) {
   __shared__ __align__(16) unsigned char storage[kBlock * sizeof(Total)];
   Total* totals = reinterpret_cast<Total*>(storage);
@@ -129,7 +129,7 @@ __global__ void __launch_bounds__(kBlock)
   Total total{};
   if (active) {
     const int64_t stride = int64_t{tree.splits} * tree.along;
-#pragma unroll 2
+#pragma unroll(sizeof(Total) > 32 ? 1 : 2)
     for (int64_t i = int64_t{blockIdx.y} * tree.along + lane; i < tree.terms; i += stride) {
       if constexpr (Gathering) {
         total = total + partials[i * tree.outputs + output];
@@ -159,7 +159,8 @@ template <class Kernel>
 void reduce(int64_t outputs, int64_t terms, const Kernel& kernel, Adjacent adjacent, Run& run) {
   using Total = detail::TotalOf<Kernel>;
   const auto stream = static_cast<cudaStream_t>(run.stream());
-  const Tree tree(outputs, terms, adjacent, kWarp, 1056);
+  // About one wave of an H100's 132 multiprocessors, which hold fewer blocks with large totals.
+  const Tree tree(outputs, terms, adjacent, kWarp, sizeof(Total) > 32 ? 264 : 1056);
   Total* partials = nullptr;
   if (tree.splits > 1)
     partials =

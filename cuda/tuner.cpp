@@ -1,5 +1,6 @@
 #include "cuda/tuner.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 
@@ -62,10 +63,13 @@ std::optional<Tuner::Choice> Tuner::recall(const Problem& problem) {
 Tuner::Choice Tuner::choose(const Problem& problem, Run& run) {
   // cuDNN accepts some larger tensors, and then reads outside them.
   if (problem.largest > INT32_MAX) {
-    throw Error({.code = Code::size_overflow,
-                 .message = cat("a tensor of ", problem.largest, " elements is more than the 2^31 - 1 that cuDNN and cuBLAS are safe with"),
-                 .help = cat("divide batch_size by ", ceil_div(problem.largest, INT32_MAX), " or more and raise iter_size to match, or cut the input into tiles"),
-                 .because = "it is part of this " + problem.key});
+    throw Error(
+        {.code = Code::size_overflow,
+         .message = cat("a tensor of ", problem.largest,
+                        " elements is more than the 2^31 - 1 that cuDNN and cuBLAS are safe with"),
+         .help = cat("divide batch_size by ", ceil_div(problem.largest, INT32_MAX),
+                     " or more and raise iter_size to match, or cut the input into tiles"),
+         .because = "it is part of this " + problem.key});
   }
   if (std::optional<Choice> known = numerics_.tune ? recall(problem) : std::nullopt) return *known;
   const auto refusals = std::make_shared<std::string>();
@@ -128,20 +132,24 @@ bool Tuner::passes_nan(const Algorithm& algorithm, const Problem& problem, void*
 // Timed inside a graph, as it will run: launches from the host would swamp a small kernel.
 float Tuner::milliseconds(const Choice& choice, const Problem& problem, void* workspace,
                           Run& run) const {
-  const std::vector<std::vector<int>> chain = {{}, {0}, {1}};
-  launch(choice, problem, workspace, run);
   const std::unique_ptr<Graph> graph =
-      capture(stream_, chain, [&](int) { launch(choice, problem, workspace, run); });
+      capture(stream_, {{}}, [&](int) { launch(choice, problem, workspace, run); });
   const OwnedEvent start = make_event(cudaEventDefault);
   const OwnedEvent stop = make_event(cudaEventDefault);
-  graph->launch();
-  check(cudaEventRecord(start.get(), stream_));
-  graph->launch();
-  check(cudaEventRecord(stop.get(), stream_));
-  check(cudaEventSynchronize(stop.get()));
-  float time = 0;
-  check(cudaEventElapsedTime(&time, start.get(), stop.get()));
-  return time;
+  const auto time = [&](int repeats) {
+    check(cudaEventRecord(start.get(), stream_));
+    for (int i = 0; i < repeats; ++i) graph->launch();
+    check(cudaEventRecord(stop.get(), stream_));
+    check(cudaEventSynchronize(stop.get()));
+    float elapsed = 0;
+    check(cudaEventElapsedTime(&elapsed, start.get(), stop.get()));
+    return elapsed / static_cast<float>(repeats);
+  };
+  // A fallback engine can take a thousand times as long as the best: once is enough of that.
+  constexpr float kBudget = 1.5F;
+  const float first = time(1);
+  return first > 10 * kBudget ? first
+                              : time(static_cast<int>(std::clamp(kBudget / first, 2.0F, 20.0F)));
 }
 
 }  // namespace mini::cuda

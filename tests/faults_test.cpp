@@ -27,7 +27,8 @@ void expect_fault(Settings settings, const std::string& dataset, int bad,
   for (const bool debug : {false, true}) {
     SCOPED_TRACE(debug ? "debug" : "release");
     settings.debug = debug;
-    write_job(common + "100", "layer { name: 'norm' type: 'BatchNorm' bottom: 'conv' top: 'conv' }");
+    write_job(common + "100",
+              "layer { name: 'norm' type: 'BatchNorm' bottom: 'conv' top: 'conv' }");
     write_data(true);
     EXPECT_EQ(error_text([&] { train(settings); }), expected);
     const std::string saved = take_snapshot(stem);
@@ -170,7 +171,7 @@ TEST_P(Faults, AnOverflowInAFusedStepIsPinnedOnItsOwnLayer) {
 TEST_P(Faults, ATestNetThatDoesNotFitIsFoundBeforeTraining) {
   write_job("max_iter: 9 test_iter: 1 test_interval: 5 test_initialization: false snapshot: 1");
   std::string net = read_file("net.prototxt", "net");
-  write_file("net.prototxt", net.replace(net.find("batch_size: 5"), 13, "batch_size: 1073741824"));
+  write_file("net.prototxt", net.replace(net.find("batch_size: 5"), 13, "batch_size: 268435456"));
   const Error error = error_from([] { train(settings()); });
   EXPECT_EQ(std::tuple(error.code, error.phase, error.iteration),
             std::tuple(Code::out_of_memory, "test", std::nullopt));

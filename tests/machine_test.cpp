@@ -114,15 +114,19 @@ TEST_F(LargeOnGpu, AConvolutionBeyond32BitsIsRefused) {
                              "shape { dim: [1, 1, 2147483656] } data_filler { value: 2 } } }"
                              "layer { name: 'wide' type: 'Convolution' bottom: 'x' top: 'y' "
                              "convolution_param { num_output: 1 kernel_size: 1 "
-                             "stride: 16777216 weight_filler { value: 3 } } }", "net.prototxt"),
+                             "stride: 16777216 weight_filler { value: 3 } } }",
+                             "net.prototxt"),
               {}, {}, settings);
   model.start();
   EXPECT_EQ(error_text([&] { model.evaluate({}); }),
-            "error[size-overflow]: a tensor of 2147483656 elements is more than the 2^31 - 1 that cuDNN and cuBLAS are safe with\n"
+            "error[size-overflow]: a tensor of 2147483656 elements is more than the 2^31 - 1 that "
+            "cuDNN and cuBLAS are safe with\n"
             "  layer    wide (Convolution), net.prototxt:1\n"
             "  when     test iteration 0\n"
-            "  because  it is part of this tf32 convolution + bias: batch 1, 1x1x2147483656 to 1x1x129, kernel 1x1, stride 1x16777216, pad 0x0, dilation 1x1, 1 group\n"
-            "  help     divide batch_size by 2 or more and raise iter_size to match, or cut the input into tiles\n");
+            "  because  it is part of this tf32 convolution + bias: batch 1, 1x1x2147483656 to "
+            "1x1x129, kernel 1x1, stride 1x16777216, pad 0x0, dilation 1x1, 1 group\n"
+            "  help     divide batch_size by 2 or more and raise iter_size to match, or cut the "
+            "input into tiles\n");
 }
 
 }  // namespace

@@ -99,15 +99,16 @@ TEST(Plan, OutOfMemoryListsTheLargestBuffersAndABatchThatFits) {
     const Plan plan = plan_from(net, kTraining);
     return error_text([&] { require_memory({{&net, &plan}}, 200 << 20, "the card"); });
   };
-  EXPECT_EQ(text_for(1024),
-            "error[out-of-memory]: the train net needs 1.3 GiB, and the card has 200.0 MiB free\n"
-            "  because  the largest buffers are\n"
-            "           256.0 MiB for c0 [1024, 16, 64, 64]\n"
-            "           256.0 MiB for c0 [1024, 16, 64, 64]\n"
-            "           256.0 MiB for c1 [1024, 16, 64, 64]\n"
-            "           256.0 MiB for conv1+relu1.scratch0 [1024, 16, 64, 64]\n"
-            "           256.0 MiB for c2 [1024, 16, 64, 64]\n"
-            "  help     set batch_size to 128 and multiply iter_size by 8, for the same batch of 1024\n");
+  EXPECT_EQ(
+      text_for(1024),
+      "error[out-of-memory]: the train net needs 1.3 GiB, and the card has 200.0 MiB free\n"
+      "  because  the largest buffers are\n"
+      "           256.0 MiB for c0 [1024, 16, 64, 64]\n"
+      "           256.0 MiB for c0 [1024, 16, 64, 64]\n"
+      "           256.0 MiB for c1 [1024, 16, 64, 64]\n"
+      "           256.0 MiB for conv1+relu1.scratch0 [1024, 16, 64, 64]\n"
+      "           256.0 MiB for c2 [1024, 16, 64, 64]\n"
+      "  help     set batch_size to 128 and multiply iter_size by 8, for the same batch of 1024\n");
   EXPECT_EQ(text_for(128), "");
 }
 

@@ -166,7 +166,9 @@ TEST_F(PluginsOnGpu, ALibrarysRefusalHasTheLayerTheSizesAndItsOwnWords) {
   plant("BadConvolution");
   const Error error = error_from([] { train({.device = DeviceChoice::gpu}); });
   EXPECT_EQ(std::tuple(error.code, error.layer), std::tuple(Code::config_invalid, "custom"));
-  EXPECT_EQ(error.message, "the library has no algorithm for this tf32 convolution: batch 1, 1x2x2 to 1x3x3, kernel 1x1, stride 1x1, pad 0x0, dilation 1x1, 1 group");
+  EXPECT_EQ(error.message,
+            "the library has no algorithm for this tf32 convolution: batch 1, 1x2x2 to 1x3x3, "
+            "kernel 1x1, stride 1x1, pad 0x0, dilation 1x1, 1 group");
   EXPECT_TRUE(error.because.starts_with("cuDNN says: ")) << error.because;
   RecordProperty("because", error.because);
 }

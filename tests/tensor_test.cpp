@@ -48,6 +48,17 @@ TEST_F(Views, MissAPackThatHangsOverTheEnd) {
   EXPECT_EQ(miss.index(), 3);
 }
 
+TEST_F(Views, Of32BitsCheckTooAndRefuseALargeTensor) {
+  const View32<const float, 2> view = tensor({{3, 4}});
+  EXPECT_EQ(view.load_if<4>(false, 3, 0)[0], 0);
+  EXPECT_EQ(view(2, 3), 11);
+  EXPECT_EQ(miss.word, kNoFault);
+  EXPECT_EQ(view(-1, 0), 0);
+  EXPECT_EQ(std::tuple(miss.step(), miss.argument()), std::tuple(7, 2));
+  EXPECT_EQ(error_from([&] { View32<const float, 1>{tensor({{int64_t{1} << 31}})}; }).code,
+            Code::size_overflow);
+}
+
 TEST_F(Views, SeeChannelsLastInCaffesOrder) {
   const View<const float, 4> view = tensor({{1, 3, 2, 2}, Type::f32, Layout::channels_last});
   EXPECT_EQ(view(0, 2, 1, 0), 8);

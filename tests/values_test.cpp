@@ -74,6 +74,24 @@ TEST_P(Values, ConvolutionsOfRandomShapesMatchTheDefinition) {
   }
 }
 
+TEST_P(Values, DepthwiseConvolutionsMatchTheDefinition) {
+  for (const int64_t stride : {1, 2}) {
+    for (const Shape& x : {Shape{1, 8, 1, 1}, Shape{2, 16, 7, 9}, Shape{3, 8, 6, 16}}) {
+      Trial trial(
+          net_around(
+              cat("type: 'Convolution' convolution_param { kernel_size: 3 pad: 1 num_output: ",
+                  x[1], " group: ", x[1], " stride: ", stride, " }"),
+              {x}),
+          settings(true));
+      const Arrays got = trial.run();
+      for (const auto& [name, expected] : plain_convolution(trial, {3, stride, 1, 1, x[1]})) {
+        EXPECT_LT(relative_difference(got.at(name), expected), 2e-6)
+            << name << " at stride " << stride << " on " << x;
+      }
+    }
+  }
+}
+
 TEST_P(Values, MaxPoolingRoundsUpAndTakesTheFirstMaximum) {
   const Arrays out = forward("type: 'Pooling' pooling_param { kernel_size: 2 stride: 2 }",
                              {{{1, 1, 2, 3}, {-5, -1, -7, -1, -2, -6}}}, settings(), 2);
@@ -154,32 +172,46 @@ TEST_P(Values, UnorderedScatterAgreesWithTheOrderedOne) {
 
 TEST_P(Values, TheTunedLrnMatchesThePlainOne) {
   const auto run = [](const char* beta) {
-    return Trial(net_around(cat("type: 'LRN' lrn_param { k: 2 alpha: 3 beta: ", beta, " }"), {{2, 24, 3, 3}}), settings()).run();
+    return Trial(net_around(cat("type: 'LRN' lrn_param { k: 2 alpha: 3 beta: ", beta, " }"),
+                            {{2, 24, 3, 3}}),
+                 settings())
+        .run();
   };
   const Arrays plain = run("0.7500001");
-  for (const auto& [name, array] : run("0.75")) EXPECT_LT(relative_difference(array, plain.at(name)), 2e-6) << name;
+  for (const auto& [name, array] : run("0.75"))
+    EXPECT_LT(relative_difference(array, plain.at(name)), 2e-6) << name;
 }
 
 TEST_P(Values, BatchNormIsNotSwampedByALargeMean) {
-  const Array y = forward("type: 'BatchNorm' batch_norm_param { eps: 0 }", {{{4, 1}, {1e6F - 3, 1e6F + 3, 1e6F + 3, 1e6F - 3}}}, settings()).at("y0");
+  const Array y = forward("type: 'BatchNorm' batch_norm_param { eps: 0 }",
+                          {{{4, 1}, {1e6F - 3, 1e6F + 3, 1e6F + 3, 1e6F - 3}}}, settings())
+                      .at("y0");
   EXPECT_LT(relative_difference(y, {{4, 1}, {-1, 1, 1, -1}}), 1e-6);
 }
 
 // Each fusion once, in a net whose first sum has two readers.
 std::string residual_net(int channels) {
-  const auto layer = [](const char* type, const std::string& top, const std::vector<std::string>& bottoms, const std::string& more = "") {
-    return cat("layer { name: '", top, type, "' type: '", type, "' top: '", top, "' bottom: '", join(bottoms, "' bottom: '"), "' ", more, " }\n");
+  const auto layer = [](const char* type, const std::string& top,
+                        const std::vector<std::string>& bottoms, const std::string& more = "") {
+    return cat("layer { name: '", top, type, "' type: '", type, "' top: '", top, "' bottom: '",
+               join(bottoms, "' bottom: '"), "' ", more, " }\n");
   };
   const auto conv = [&](const std::string& top, const std::string& bottom, const char* more) {
-    return layer("Convolution", top, {bottom}, cat("convolution_param { num_output: ", channels, " kernel_size: 3 pad: 1 ", more, " }"));
+    return layer(
+        "Convolution", top, {bottom},
+        cat("convolution_param { num_output: ", channels, " kernel_size: 3 pad: 1 ", more, " }"));
   };
   const auto normed = [&](const std::string& top, const std::string& bottom) {
-    return conv(top, bottom, "bias_term: false") + layer("BatchNorm", top, {top}) + layer("Scale", top, {top}, "scale_param { bias_term: true }");
+    return conv(top, bottom, "bias_term: false") + layer("BatchNorm", top, {top}) +
+           layer("Scale", top, {top}, "scale_param { bias_term: true }");
   };
-  return cat("layer { name: 'in' type: 'Input' top: 'x' input_param { shape { dim: [3, 3, 7, 6] } } }", conv("a", "x", ""), layer("ReLU", "a", {"a"}),
-             layer("Pooling", "p", {"a"}, "pooling_param { kernel_size: 3 stride: 2 }"), normed("b", "p"), layer("ReLU", "b", {"b"}), normed("c", "b"),
-             normed("d", "p"), layer("Eltwise", "s", {"c", "d"}), layer("ReLU", "s", {"s"}), normed("e", "s"), layer("Eltwise", "t", {"s", "e"}),
-             layer("BatchNorm", "u", {"t"}), layer("ReLU", "u", {"u"}));
+  return cat(
+      "layer { name: 'in' type: 'Input' top: 'x' input_param { shape { dim: [3, 3, 7, 6] } } }",
+      conv("a", "x", ""), layer("ReLU", "a", {"a"}),
+      layer("Pooling", "p", {"a"}, "pooling_param { kernel_size: 3 stride: 2 }"), normed("b", "p"),
+      layer("ReLU", "b", {"b"}), normed("c", "b"), normed("d", "p"),
+      layer("Eltwise", "s", {"c", "d"}), layer("ReLU", "s", {"s"}), normed("e", "s"),
+      layer("Eltwise", "t", {"s", "e"}), layer("BatchNorm", "u", {"p"}), layer("ReLU", "u", {"u"}));
 }
 
 TEST_P(Values, EveryFusionComputesWhatItsLayersDo) {
@@ -189,7 +221,8 @@ TEST_P(Values, EveryFusionComputesWhatItsLayersDo) {
     const Arrays expected = Trial(residual_net(channels), alone).run();
     Trial fused(residual_net(channels), settings(true));
     EXPECT_EQ(fused.model.runner().plan().nodes.size(), 11);
-    for (const auto& [name, array] : fused.run()) EXPECT_LT(relative_difference(array, expected.at(name)), 1e-4) << name;
+    for (const auto& [name, array] : fused.run())
+      EXPECT_LT(relative_difference(array, expected.at(name)), 1e-4) << name;
   }
 }
 

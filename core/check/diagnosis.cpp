@@ -66,11 +66,14 @@ std::pair<int, int64_t> Diagnosis::locate(const BadValue& bad) const {
 Report Diagnosis::explain(const Miss& miss) const {
   const std::vector<Argument>& arguments = plan_.steps[miss.step()].arguments;
   const bool declared = miss.argument() < std::ssize(arguments);
-  const bool sane = miss.index() != -Miss::kBias && miss.index() != Miss::kBias - 1;
+  const bool placed = miss.axis() != Miss::kAnyAxis;
+  const bool sane = placed && miss.index() != -Miss::kHuge;
+  const std::string used = placed ? cat(sane ? cat("index ", miss.index()) : "a huge or NaN index",
+                                        " on axis ", miss.axis(), " of")
+                                  : "an index outside";
   Report report{
       .code = Code::out_of_bounds,
-      .message = cat("a kernel used ", sane ? cat("index ", miss.index()) : "a huge or NaN index",
-                     " on axis ", miss.axis(), " of its view of ",
+      .message = cat("a kernel used ", used, " its view of ",
                      declared ? arguments[miss.argument()].slot.str() : "a temporary"),
       .help =
           "the access was dropped: correct the kernel's indexing, or declare the index with "

@@ -7,7 +7,21 @@
 namespace mini {
 namespace {
 
+// Hashing every input after every step would double what debug mode reads. Built-in layers take
+// theirs as const, so a large one is hashed again only after its last reader, or a custom one.
+constexpr int64_t kAlwaysHashed = 4 << 20;
+
+// In place of findings that have not arrived.
+constexpr int64_t kAwaited = -1;
+
 bool is_real(const Format& format) { return format.type == Type::f32 || format.type == Type::bf16; }
+
+// Each argument may be probed twice, and around a custom layer each buffer and gap twice.
+int64_t most_findings(const Plan& plan) {
+  int64_t count = 4 * (std::ssize(plan.buffers) + 1);
+  for (const Step& step : plan.steps) count += 2 * std::ssize(step.arguments) + 1;
+  return count;
+}
 
 }  // namespace
 
@@ -18,7 +32,10 @@ Inspector::Inspector(Executor& executor)
       diagnosis_(executor.net(), plan_),
       has_custom_layer_(std::any_of(plan_.steps.begin(), plan_.steps.end(),
                                     [&](const Step& s) { return is_custom(s); })),
-      known_(plan_.buffers.size()) {}
+      known_(plan_.buffers.size()),
+      capacity_(most_findings(plan_)),
+      results_(
+          session_.device().allocate_pinned(capacity_ * static_cast<int64_t>(sizeof(Findings)))) {}
 
 bool Inspector::is_custom(const Step& step) const {
   return step.op == nullptr && !plan_.nodes[step.node].type->plugin.empty();
@@ -27,8 +44,9 @@ bool Inspector::is_custom(const Step& step) const {
 void Inspector::begin(int64_t batch, bool new_iteration) {
   batch_ = batch;
   blamed_node_ = -1;
+  awaited_.clear();
   for (size_t i = 0; i < known_.size(); ++i) {
-    known_[i].hash.reset();
+    known_[i].probed = false;
     const bool sums_gradients =
         plan_.buffers[i].content.kind == Content::Kind::param_diff && !plan_.buffers[i].key.empty();
     if (new_iteration || !sums_gradients) known_[i].infinity.reset();
@@ -37,45 +55,67 @@ void Inspector::begin(int64_t batch, bool new_iteration) {
 
 void Inspector::before(int step) {
   const Step& at = plan_.steps[step];
-  if (at.pass == Pass::update) return;
-  if (!at.contract) meet_inputs(step);
+  if (at.barrier || is_custom(at)) settle();
+  if (awaited_.empty()) used_ = 0;
+  Awaited& awaited = awaited_.emplace_back(Awaited{step});
+  if (at.pass == Pass::update || at.contract) return;
+  std::vector<Tensor> unknown;
   std::vector<Tensor> outputs;
   for (const Argument& argument : at.arguments) {
-    if (argument.access == Access::write && is_real(argument.operand.format))
-      outputs.push_back(executor_.tensor(argument.operand));
+    const Operand& operand = argument.operand;
+    if (!std::exchange(known_[operand.buffer].probed, true) && argument.access == Access::read) {
+      awaited.met.push_back(operand);
+      unknown.push_back(executor_.tensor(operand));
+    }
+    if (argument.access == Access::write && is_real(operand.format))
+      outputs.push_back(executor_.tensor(operand));
   }
+  awaited.met_at = enqueue("probe", unknown, std::ssize(unknown));
   executor_.run_op("poison", {}, outputs);
   executor_.run_op("paint_red_zones", {}, red_zones(at));
-  if (is_custom(at)) watch_bystanders(step);
+  if (!is_custom(at)) return;
+  bystanders_ = find_bystanders(step);
+  bystanders_at_ = probe_bystanders();
 }
 
 void Inspector::after(int step) {
-  try {
-    check_record();
-    if (plan_.steps[step].pass == Pass::update) return;
-    check_red_zones(step);
-    check_arguments(step);
-    check_bystanders(step);
-    if (has_custom_layer_) poison_the_dead(step);
-  } catch (Error& error) {
-    diagnosis_.blame(error, step);  // a CUDA failure belongs to the step just run
-    throw;
+  const Step& at = plan_.steps[step];
+  if (at.pass == Pass::update || at.contract || at.barrier) return settle();
+  const bool custom = is_custom(at);
+  Awaited& awaited = awaited_.back();
+  std::vector<Tensor> tensors;
+  for (const Argument& argument : at.arguments) {
+    const Buffer& buffer = plan_.buffers[argument.operand.buffer];
+    if (argument.access == Access::read && !custom && buffer.last != step &&
+        buffer.format.bytes() > kAlwaysHashed)
+      continue;
+    awaited.probed.push_back(argument);
+    tensors.push_back(executor_.tensor(argument.operand));
   }
+  awaited.probed_at = enqueue("probe", tensors, std::ssize(tensors));
+  if (const std::vector<Tensor> zones = red_zones(at); !zones.empty())
+    awaited.zones_at = enqueue("check_red_zones", zones, 1);
+  if (custom) {
+    const int64_t now = probe_bystanders();
+    settle();
+    judge_bystanders(step, bystanders_at_, now);
+  }
+  if (has_custom_layer_) poison_the_dead(step);
+  if (step + 1 == std::ssize(plan_.steps)) settle();
 }
 
-Tensor Inspector::raw_bytes(std::byte* data, int64_t count) const {
+Tensor Inspector::raw_bytes(void* data, int64_t count) const {
   return {
       data, {{count}, Type::u8}, session_.device().kind(), {&executor_.state()->pending.miss.word}};
 }
 
-std::vector<Findings> Inspector::probe(const std::vector<Tensor>& tensors) {
-  std::vector<Findings> found(tensors.size());
-  const auto bytes = static_cast<int64_t>(found.size() * sizeof(Findings));
-  if (bytes == 0) return found;
-  if (bytes > results_bytes_) results_ = session_.device().allocate(results_bytes_ = 2 * bytes);
-  executor_.run_op("probe", tensors, {raw_bytes(results_.get(), bytes)});
-  session_.device().copy(found.data(), results_.get(), bytes);
-  return found;
+int64_t Inspector::enqueue(const char* op, const std::vector<Tensor>& tensors, int64_t findings) {
+  MINI_CHECK(used_ + findings <= capacity_);
+  std::fill_n(results() + used_, findings, Findings{.poison = kAwaited});
+  executor_.run_op(
+      op, tensors,
+      {raw_bytes(results() + used_, findings * static_cast<int64_t>(sizeof(Findings)))});
+  return std::exchange(used_, used_ + findings);
 }
 
 // Two for each argument: before it, and from its last byte on.
@@ -90,42 +130,46 @@ std::vector<Tensor> Inspector::red_zones(const Step& step) {
   return zones;
 }
 
-// Weights and inputs were written by no step, so they are looked at when first read.
-void Inspector::meet_inputs(int step) {
-  std::vector<Operand> operands;
-  std::vector<Tensor> tensors;
-  for (const Argument& argument : plan_.steps[step].arguments) {
-    if (argument.access != Access::read || known_[argument.operand.buffer].hash) continue;
-    operands.push_back(argument.operand);
-    tensors.push_back(executor_.tensor(argument.operand));
+void Inspector::settle() {
+  const std::vector<Awaited> all = std::exchange(awaited_, {});
+  if (all.empty()) return;
+  FaultRecord record;
+  try {
+    session_.device().wait();
+    record = session_.fetch<PassState>(executor_.state()).pending;
+  } catch (Error& error) {
+    // The step that killed the context is the first whose findings never came.
+    const auto lost = [&](const Awaited& a) {
+      return !a.probed.empty() && results()[a.probed_at].poison == kAwaited;
+    };
+    diagnosis_.blame(error, std::find_if(all.begin(), all.end() - 1, lost)->step);
+    throw;
   }
-  const std::vector<Findings> found = probe(tensors);
-  for (size_t i = 0; i < found.size(); ++i) check_values(step, operands[i], found[i], nullptr);
+  for (const Awaited& awaited : all) {
+    for (size_t i = 0; i < awaited.met.size(); ++i)
+      judge_values(awaited.step, awaited.met[i], results()[awaited.met_at + i], nullptr);
+    if (std::min(record.bad.step(), record.miss.step()) <= awaited.step) judge_record(record);
+    if (awaited.zones_at >= 0) judge_red_zones(awaited.step, results()[awaited.zones_at].poison);
+    judge_arguments(awaited);
+  }
 }
 
-void Inspector::check_record() {
-  const auto state = session_.fetch<PassState>(executor_.state());
-  if (!state.pending.any()) return;
-  const Report report = diagnosis_.explain(state.pending, batch_);
+void Inspector::judge_record(const FaultRecord& record) {
+  const Report report = diagnosis_.explain(record, batch_);
   if (report.code == Code::non_finite) {
-    const Known& known = known_[diagnosis_.locate(state.pending.bad).first];
+    const Known& known = known_[diagnosis_.locate(record.bad).first];
     if (known.infinity) fail(*known.infinity);
   }
-  fail(report, std::min(state.pending.bad.step(), state.pending.miss.step()));
+  fail(report, std::min(record.bad.step(), record.miss.step()));
 }
 
-void Inspector::check_red_zones(int step) {
-  const Step& at = plan_.steps[step];
-  const std::vector<Tensor> zones = red_zones(at);
-  if (zones.empty()) return;
-  std::byte* result = session_.lasting("red zone", sizeof(int64_t));
-  executor_.run_op("check_red_zones", zones, {raw_bytes(result, sizeof(int64_t))});
-  const auto first = session_.fetch<int64_t>(result);
-  if (first == Findings::kNone) return;
-  const int64_t zone = first / plan_.red_zone;
-  const Argument& argument = at.arguments[zone / 2];
+void Inspector::judge_red_zones(int step, int64_t first_damaged) {
+  if (first_damaged == Findings::kNone) return;
+  const int64_t zone = first_damaged / plan_.red_zone;
+  const Argument& argument = plan_.steps[step].arguments[zone / 2];
   const Format& format = argument.operand.format;
-  const int64_t byte = first % plan_.red_zone + (zone % 2 == 0 ? -plan_.red_zone : format.bytes());
+  const int64_t byte =
+      first_damaged % plan_.red_zone + (zone % 2 == 0 ? -plan_.red_zone : format.bytes());
   const int64_t element =
       byte >= 0 ? byte / size_of(format.type) : -ceil_div(-byte, size_of(format.type));
   fail(
@@ -137,109 +181,96 @@ void Inspector::check_red_zones(int step) {
       step);
 }
 
-void Inspector::check_arguments(int step) {
-  const Step& at = plan_.steps[step];
-  if (at.contract) return;
-  std::vector<Tensor> tensors;
+void Inspector::judge_arguments(const Awaited& awaited) {
+  const int step = awaited.step;
   std::shared_ptr<const Infinity> inherited;
-  for (const Argument& argument : at.arguments) {
-    tensors.push_back(executor_.tensor(argument.operand));
+  for (const Argument& argument : plan_.steps[step].arguments) {
     if (argument.access != Access::write && !inherited)
       inherited = known_[argument.operand.buffer].infinity;
   }
-  const std::vector<Findings> found = probe(tensors);
-  for (size_t i = 0; i < found.size(); ++i) {
-    const Argument& argument = at.arguments[i];
+  for (size_t i = 0; i < awaited.probed.size(); ++i) {
+    const Argument& argument = awaited.probed[i];
+    const Findings& found = results()[awaited.probed_at + i];
     const int buffer = argument.operand.buffer;
-    if (argument.access == Access::read && found[i].hash != known_[buffer].hash) {
+    const Content& content = plan_.buffers[buffer].content;
+    if (std::exchange(known_[buffer].hash, found.hash) != found.hash &&
+        argument.access == Access::read) {
       fail({.code = Code::input_modified,
             .message = cat("the layer changed ", argument.slot.str(), ", which it may only read"),
             .help = "write to a top, or to scratch: other steps still need this buffer",
-            .blob = plan_.buffers[buffer].content.name},
+            .blob = content.name},
            step);
     }
-  }
-  for (size_t i = 0; i < found.size(); ++i) {
-    const Argument& argument = at.arguments[i];
     // Scratch is the layer's own business, and so is an output that nothing reads.
-    const bool judged = plan_.buffers[argument.operand.buffer].content.id >= 0 && argument.wanted;
-    known_[argument.operand.buffer].hash = found[i].hash;
-    if (argument.access == Access::read || !judged) continue;
-    if (argument.access == Access::write && found[i].poison != Findings::kNone) {
+    if (argument.access == Access::write)
+      known_[buffer].infinity = content.id < 0 ? inherited : nullptr;
+    if (argument.access == Access::read || content.id < 0 || !argument.wanted) continue;
+    if (argument.access == Access::write && found.poison != Findings::kNone) {
       Report report{
           .code = Code::unwritten_output,
           .message = cat("the layer left part of ", argument.slot.str(), " unwritten"),
           .help = "write every element, zeros too: buffers are reused, and nothing clears them"};
-      diagnosis_.point_at(report, argument.operand.buffer, found[i].poison, batch_);
+      diagnosis_.point_at(report, buffer, found.poison, batch_);
       report.record = report.source = "";
       fail(report, step);
     }
-    check_values(step, argument.operand, found[i], inherited);
+    judge_values(step, argument.operand, found, inherited);
   }
 }
 
-void Inspector::check_values(int step, const Operand& operand, const Findings& found,
+void Inspector::judge_values(int step, const Operand& operand, const Findings& found,
                              const std::shared_ptr<const Infinity>& inherited) {
   Known& known = known_[operand.buffer];
-  known = {found.hash, nullptr};
+  known = {true, found.hash, nullptr};
   if (const int64_t nan = std::min(found.nan, found.poison); nan != Findings::kNone) {
     if (inherited) fail(*inherited);
     fail(diagnosis_.non_finite(step, operand.buffer, nan, NAN, batch_), step);
   }
   if (found.infinity == Findings::kNone) return;
-  known.infinity = inherited;
-  if (inherited) return;
-  const std::vector<int64_t> index = Format{operand.format.shape}.index_at(found.infinity);
-  const std::vector<int64_t> strides = operand.format.strides();
-  int64_t offset = 0;
-  for (size_t axis = 0; axis < index.size(); ++axis) offset += index[axis] * strides[axis];
-  const Type type = operand.format.type;
-  const float value =
-      session_.read(executor_.address(operand.buffer) + offset * size_of(type), {{1}, type})
-          .values[0];
-  known.infinity = std::make_shared<Infinity>(
-      Infinity{diagnosis_.non_finite(step, operand.buffer, found.infinity, value, batch_),
-               plan_.steps[step].node});
+  const float value = found.infinity % 2 == 0 ? INFINITY : -INFINITY;
+  known.infinity =
+      inherited
+          ? inherited
+          : std::make_shared<Infinity>(Infinity{
+                diagnosis_.non_finite(step, operand.buffer, found.infinity / 2, value, batch_),
+                plan_.steps[step].node});
 }
 
 // A raw kernel can write anywhere, so around a custom layer all other memory is watched too.
-void Inspector::watch_bystanders(int step) {
+std::vector<Inspector::Bystander> Inspector::find_bystanders(int step) {
   const std::vector<Argument>& arguments = plan_.steps[step].arguments;
   std::map<int64_t, int64_t> live;
-  bystanders_.clear();
+  std::vector<Bystander> all;
   for (int i = 0; i < std::ssize(plan_.buffers); ++i) {
     const Buffer& buffer = plan_.buffers[i];
     if (buffer.key.empty() && (step < buffer.first || step > buffer.last)) continue;
     if (buffer.in_arena()) live[buffer.offset] = round_up(buffer.format.bytes(), kAlignment);
     if (std::none_of(arguments.begin(), arguments.end(),
                      [&](const Argument& a) { return a.operand.buffer == i; })) {
-      bystanders_.push_back({i, raw_bytes(executor_.address(i), buffer.format.bytes())});
+      all.push_back({i, raw_bytes(executor_.address(i), buffer.format.bytes())});
     }
   }
   if (!session_.settings().separate_buffers) {
     live[plan_.arena_bytes] = 0;
     int64_t end = 0;
     for (const auto& [offset, bytes] : live) {
-      if (offset > end)
-        bystanders_.push_back({-1, raw_bytes(session_.arena(0) + end, offset - end)});
+      if (offset > end) all.push_back({-1, raw_bytes(session_.arena(0) + end, offset - end)});
       end = offset + bytes;
     }
   }
-  std::vector<Tensor> tensors;
-  for (const Bystander& bystander : bystanders_) tensors.push_back(bystander.bytes);
-  const std::vector<Findings> found = probe(tensors);
-  for (size_t i = 0; i < found.size(); ++i) bystanders_[i].hash = found[i].hash;
+  return all;
 }
 
-void Inspector::check_bystanders(int step) {
-  const std::vector<Bystander> watched = std::exchange(bystanders_, {});
+int64_t Inspector::probe_bystanders() {
   std::vector<Tensor> tensors;
-  tensors.reserve(watched.size());
-  for (const Bystander& bystander : watched) tensors.push_back(bystander.bytes);
-  const std::vector<Findings> found = probe(tensors);
-  for (size_t i = 0; i < found.size(); ++i) {
-    if (found[i].hash == watched[i].hash) continue;
-    const int buffer = watched[i].buffer;
+  for (const Bystander& bystander : bystanders_) tensors.push_back(bystander.bytes);
+  return enqueue("probe", tensors, std::ssize(tensors));
+}
+
+void Inspector::judge_bystanders(int step, int64_t before, int64_t after) {
+  for (size_t i = 0; i < bystanders_.size(); ++i) {
+    if (results()[before + i].hash == results()[after + i].hash) continue;
+    const int buffer = bystanders_[i].buffer;
     fail({.code = Code::buffer_overrun,
           .message = cat("a kernel wrote into ",
                          buffer < 0 ? "unused memory" : plan_.buffers[buffer].content.str(),

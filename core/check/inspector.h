@@ -1,4 +1,7 @@
 // Debug mode: the checks between steps. The steps themselves are those of release mode.
+//
+// The checks' kernels write their findings to host memory. The host waits for them after a
+// validator, around a custom layer and at the end of a pass, and then judges the steps in order.
 #pragma once
 
 #include "core/check/diagnosis.h"
@@ -16,6 +19,9 @@ class Inspector : public Observer {
   void after(int step) override;
   bool checks_everything() const override { return true; }
 
+  // Waits, and judges the steps that have run since it last did.
+  void settle();
+
   int blamed_node() const { return blamed_node_; }  // in the plan, after a check has thrown
 
  private:
@@ -28,31 +34,43 @@ class Inspector : public Observer {
   };
 
   struct Known {
-    std::optional<uint64_t> hash;
+    bool probed = false;
+    uint64_t hash = 0;
     std::shared_ptr<const Infinity> infinity;
+  };
+
+  // A step whose findings are on their way. Each list of them starts at an index into results_.
+  struct Awaited {
+    int step = 0;
+    std::vector<Operand> met;  // read before any step wrote them
+    int64_t met_at = 0;
+    std::vector<Argument> probed;
+    int64_t probed_at = 0;
+    int64_t zones_at = -1;
   };
 
   // Memory that a custom layer has no business with. `buffer` is -1 for a gap in the arena.
   struct Bystander {
     int buffer;
     Tensor bytes;
-    uint64_t hash = 0;
   };
 
-  std::vector<Findings> probe(const std::vector<Tensor>& tensors);
+  Findings* results() const { return reinterpret_cast<Findings*>(results_.get()); }
+  int64_t enqueue(const char* op, const std::vector<Tensor>& tensors, int64_t findings);
   std::vector<Tensor> red_zones(const Step& step);
-  Tensor raw_bytes(std::byte* data, int64_t count) const;
+  Tensor raw_bytes(void* data, int64_t count) const;
   bool is_custom(const Step& step) const;
 
-  void meet_inputs(int step);
-  void watch_bystanders(int step);
-  void check_record();
-  void check_red_zones(int step);
-  void check_bystanders(int step);
-  void check_arguments(int step);
-  void check_values(int step, const Operand& operand, const Findings& found,
-                    const std::shared_ptr<const Infinity>& inherited);
+  std::vector<Bystander> find_bystanders(int step);
+  int64_t probe_bystanders();
   void poison_the_dead(int step);
+
+  void judge_record(const FaultRecord& record);
+  void judge_red_zones(int step, int64_t first_damaged);
+  void judge_arguments(const Awaited& awaited);
+  void judge_values(int step, const Operand& operand, const Findings& found,
+                    const std::shared_ptr<const Infinity>& inherited);
+  void judge_bystanders(int step, int64_t before, int64_t after);
   [[noreturn]] void fail(Report report, int step);
   [[noreturn]] void fail(const Infinity& infinity);
 
@@ -63,8 +81,11 @@ class Inspector : public Observer {
   bool has_custom_layer_;
   std::vector<Known> known_;  // by buffer
   std::vector<Bystander> bystanders_;
+  int64_t bystanders_at_ = 0;
+  std::vector<Awaited> awaited_;
+  int64_t capacity_;
   Memory results_;
-  int64_t results_bytes_ = 0;
+  int64_t used_ = 0;
   int64_t batch_ = 0;
   int blamed_node_ = -1;
 };

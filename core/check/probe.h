@@ -17,7 +17,7 @@ struct Findings {
   uint64_t hash = 0;
   int64_t poison = kNone;
   int64_t nan = kNone;
-  int64_t infinity = kNone;
+  int64_t infinity = kNone;  // twice the position, plus 1 if it is negative
 
   MINI_KERNEL friend Findings operator+(const Findings& a, const Findings& b) {
     return {a.hash + b.hash, lesser(a.poison, b.poison), lesser(a.nan, b.nan),

@@ -24,8 +24,8 @@ struct ConvShape {
 
   static int64_t volume(const Axes& axes) { return axes[0] * axes[1] * axes[2]; }
   double flops() const {
-    return 2.0 * static_cast<double>(batch * volume(out)) *
-           static_cast<double>(out_channels * volume(kernel) * (in_channels / groups));
+    const int64_t weights = out_channels * volume(kernel) * (in_channels / groups);
+    return 2.0 * static_cast<double>(batch * volume(out)) * static_cast<double>(weights);
   }
   std::string str() const;
 };

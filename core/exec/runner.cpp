@@ -108,7 +108,12 @@ void Runner::run(bool update) {
   try {
     if (inspector_) inspector_->begin(batch_, batch_ % iter_size() == 0);
     feed();
-    executor_.run(update ? static_cast<int>(plan_.steps.size()) : plan_.pass_end, observers_);
+    try {
+      executor_.run(update ? static_cast<int>(plan_.steps.size()) : plan_.pass_end, observers_);
+    } catch (const Error&) {
+      if (inspector_) inspector_->settle();  // a launch that fails may be an earlier step's doing
+      throw;
+    }
     finish_batch();
   } catch (const Error& error) {
     if (!inspector_ && error.code != Code::device_fault) drain();  // an earlier fault comes first

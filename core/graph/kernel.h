@@ -47,8 +47,7 @@ template <class K, class Visitor>
 MINI_KERNEL void visit_fields(K& k, const Visitor& v) {
   // clang-format off
 #define MINI_FIELDS(...) { auto& [__VA_ARGS__] = k; visit_all(v, __VA_ARGS__); }
-  if constexpr (!std::is_aggregate_v<K>) {}
-  else if constexpr (requires { K{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) {}
+  if constexpr (!std::is_aggregate_v<K> || requires { K{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) {}
   else if constexpr (requires { K{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) MINI_FIELDS(a, b, c, d, e, f, g, h, i, j, l, m)
   else if constexpr (requires { K{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) MINI_FIELDS(a, b, c, d, e, f, g, h, i, j, l)
   else if constexpr (requires { K{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) MINI_FIELDS(a, b, c, d, e, f, g, h, i, j)
@@ -68,8 +67,8 @@ MINI_KERNEL void visit_fields(K& k, const Visitor& v) {
 struct PointViewsAt {
   uint64_t* slot;
 
-  template <class T, int Rank>
-  MINI_KERNEL void operator()(View<T, Rank>& view) const {
+  template <class T, int Rank, class Size>
+  MINI_KERNEL void operator()(View<T, Rank, Size>& view) const {
     view.report_to(slot);
   }
   template <class Other>

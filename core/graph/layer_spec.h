@@ -42,6 +42,6 @@ struct LayerSpec {
   void blame(Report& report) const;
 };
 
-std::vector<LayerSpec> select_layers(const Options& net, const NetState& state);
+std::vector<LayerSpec> select_layers(const Options& net, const NetState& given);
 
 }  // namespace mini

@@ -139,7 +139,9 @@ class NetBuilder {
                           k,
                           {port.shape, Type::f32, layout},
                           port.filler,
-                          spec.lr_mult, spec.decay_mult, port.gradient});
+                          spec.lr_mult,
+                          spec.decay_mult,
+                          port.gradient});
     id = static_cast<int>(net.params.size()) - 1;
     if (!spec.shared_name.empty()) shared_[spec.shared_name] = id;
     return id;

@@ -82,8 +82,9 @@ Slot Slot::diff() const {
 }
 
 std::string Slot::str() const {
-  constexpr const char* kNames[] = {"bottom", "top",         "param",    "scratch",
-                                    "batch",  "bottom_diff", "top_diff", "param_diff", "top_diff_addend"};
+  constexpr const char* kNames[] = {"bottom",   "top",        "param",
+                                    "scratch",  "batch",      "bottom_diff",
+                                    "top_diff", "param_diff", "top_diff_addend"};
   return cat(kNames[static_cast<int>(role)], '(', index, ')');
 }
 

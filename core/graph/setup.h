@@ -68,7 +68,7 @@ class Port {
   Port typed(Type type) const;  // of scratch
   Port channels_last() const;
   Port any_layout() const;                 // that of the layer's first bottom that says so
-  Port seen_as(const Shape& shape) const;  // the same elements under another shape
+  Port seen_as(const Shape& other) const;  // the same elements under another shape
 
   // A top that is a bottom under another name or shape. If one top is, all must be, and the layer
   // runs no code.

@@ -61,7 +61,8 @@ class Backward {
     for (const Slot slot : stage.reads) {
       const Operand& forward = bound(slot);
       const int id = node.port(slot).id;
-      if (slot.role == Role::top_diff && node.port(slot).gradient_in_two && value_terms_[id].size() > 1) {
+      if (slot.role == Role::top_diff && node.port(slot).gradient_in_two &&
+          value_terms_[id].size() > 1) {
         const Operand addend = b_.fetch(value_terms_[id].back(), forward.format);
         value_terms_[id].pop_back();
         step.arguments.push_back({{Role::top_diff_addend, slot.index}, addend});

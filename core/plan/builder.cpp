@@ -29,7 +29,8 @@ Operand PlanBuilder::weights(int param_id) {
 }
 
 Operand PlanBuilder::pending(int param_id) {
-  return lasting(request.param_keys.at(param_id) + "/pending", param(param_id), net.params[param_id].format);
+  return lasting(request.param_keys.at(param_id) + "/pending", param(param_id),
+                 net.params[param_id].format);
 }
 
 void PlanBuilder::copy_state(const std::string& name, int64_t period) {

@@ -60,10 +60,12 @@ class Forward {
     };
     bind(node.bottoms, Role::bottom, Access::read,
          [&](const PortSpec& p, int) { return b_.fetch(values_[p.id], format(p)); });
-    bind(node.params, Role::param, Access::read,
-         [&](const PortSpec& p, int) { return p.updated ? b_.pending(p.id) : b_.fetch(b_.weights(p.id), format(p)); });
+    bind(node.params, Role::param, Access::read, [&](const PortSpec& p, int) {
+      return p.updated ? b_.pending(p.id) : b_.fetch(b_.weights(p.id), format(p));
+    });
     for (Argument& argument : all) {
-      if (argument.slot.role == Role::param && node.port(argument.slot).updated) argument.access = Access::update;
+      if (argument.slot.role == Role::param && node.port(argument.slot).updated)
+        argument.access = Access::update;
     }
     bind(node.tops, Role::top, Access::write, [&](const PortSpec& p, int) {
       return values_[p.id] = b_.buffer(b_.value(p.id), format(p));

@@ -11,9 +11,6 @@ namespace {
 constexpr int64_t kSmallBuffer = 8 << 20;
 constexpr int kLingeringSteps = 24;
 
-// In backward, memory is past its peak, and a weight gradient can run beside the steps after it.
-constexpr int kLingeringInBackward = 3;
-
 // Best fit, with neighbouring holes merged.
 class Arena {
  public:
@@ -78,30 +75,53 @@ void find_lifetimes(Plan& plan) {
   }
 }
 
+int64_t span_of(const Buffer& buffer, const Plan& plan) {
+  return round_up(buffer.format.bytes(), kAlignment) + 2 * plan.red_zone;
+}
+
+// Largest first, each at the lowest place that is free for all of its life. That is quadratic, and
+// wastes far less than taking them as they come.
+int64_t place_large(std::vector<Buffer*> large, const Plan& plan) {
+  std::stable_sort(large.begin(), large.end(), [](const Buffer* a, const Buffer* b) {
+    return std::pair(-a->format.bytes(), a->first) < std::pair(-b->format.bytes(), b->first);
+  });
+  std::multimap<int64_t, const Buffer*> placed;
+  int64_t end = 0;
+  for (Buffer* buffer : large) {
+    int64_t start = 0;
+    for (const auto& [at, other] : placed) {
+      if (other->last < buffer->first || buffer->last < other->first) continue;
+      if (start + span_of(*buffer, plan) <= at) break;
+      start = std::max(start, at + span_of(*other, plan));
+    }
+    placed.emplace(start, buffer);
+    buffer->offset = start + plan.red_zone;
+    end = std::max(end, start + span_of(*buffer, plan));
+  }
+  return end;
+}
+
 }  // namespace
 
 void place_buffers(Plan& plan) {
   find_lifetimes(plan);
-  const auto span = [&](const Buffer& buffer) {
-    return round_up(buffer.format.bytes(), kAlignment) + 2 * plan.red_zone;
-  };
+  std::vector<Buffer*> large;
   std::vector<std::vector<Buffer*>> born(plan.steps.size());
   std::vector<std::vector<Buffer*>> freed(plan.steps.size() + kLingeringSteps + 1);
   for (Buffer& buffer : plan.buffers) {
     if (!buffer.in_arena()) continue;
-    born[buffer.first].push_back(&buffer);
-    const bool backward = buffer.last < plan.pass_end && plan.steps[buffer.last].pass == Pass::backward;
-    const int large = std::getenv("LINGER") ? std::atoi(std::getenv("LINGER")) : kLingeringInBackward;
-    freed[buffer.last + (buffer.format.bytes() < kSmallBuffer ? kLingeringSteps : backward ? large : 0)].push_back(
-        &buffer);
+    const bool small = buffer.format.bytes() < kSmallBuffer;
+    (small ? born[buffer.first] : large).push_back(&buffer);
+    if (small) freed[buffer.last + kLingeringSteps].push_back(&buffer);
   }
+  const int64_t base = place_large(large, plan) + plan.red_zone;
   Arena arena;
   for (size_t i = 0; i < born.size(); ++i) {
-    for (Buffer* buffer : born[i]) buffer->offset = arena.take(span(*buffer)) + plan.red_zone;
+    for (Buffer* buffer : born[i]) buffer->offset = base + arena.take(span_of(*buffer, plan));
     for (const Buffer* buffer : freed[i])
-      arena.give_back(buffer->offset - plan.red_zone, span(*buffer));
+      arena.give_back(buffer->offset - base, span_of(*buffer, plan));
   }
-  plan.arena_bytes = arena.size();
+  plan.arena_bytes = base - plan.red_zone + arena.size();
 }
 
 }  // namespace mini

@@ -56,7 +56,7 @@ std::vector<Type> choose_types(const Net& net, const std::vector<Node>& nodes, b
 
 void add_forward(PlanBuilder& b, const std::vector<Type>& types);
 std::map<int, Operand> add_backward(PlanBuilder& b);  // returns the parameters' gradients
-void add_update(PlanBuilder& b, std::map<int, Operand> gradients);  // ends the pass too
+void add_update(PlanBuilder& b, const std::map<int, Operand>& gradients);  // ends the pass too
 
 void drop_unused_steps(Plan& plan);
 void place_buffers(Plan& plan);

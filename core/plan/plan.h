@@ -84,7 +84,7 @@ struct PlanRequest {
 
   bool backward = false;
   std::optional<UpdateRule> update;
-  bool commits_state = false;  // after each pass, for a plan with no update
+  bool commits_state = false;    // after each pass, for a plan with no update
   std::vector<int> kept_values;  // besides the outputs
   std::vector<int> given_diffs;  // values whose gradient the caller supplies
   bool keep_diffs = false;       // of inputs and parameters

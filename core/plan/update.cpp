@@ -8,7 +8,7 @@ std::string history_key(const std::string& param_key, int list) {
   return cat(param_key, "/history", list);
 }
 
-void add_update(PlanBuilder& b, std::map<int, Operand> gradients) {
+void add_update(PlanBuilder& b, const std::map<int, Operand>& gradients) {
   b.node = -1;
   std::vector<Operand> all;
   all.reserve(gradients.size());

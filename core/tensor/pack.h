@@ -25,6 +25,12 @@ struct Pack {
     return a;
   }
 
+  MINI_KERNEL friend Pack operator*(Pack a, const Pack& b) {
+    MINI_LANES
+    for (int k = 0; k < N; ++k) a[k] *= b[k];
+    return a;
+  }
+
   MINI_KERNEL friend Pack operator*(Pack a, float factor) {
     MINI_LANES
     for (int k = 0; k < N; ++k) a[k] *= factor;
@@ -39,14 +45,15 @@ struct alignas(lesser<size_t>(16, sizeof(T) * N)) Stored {
   T lanes[N];
 };
 
-}  // namespace detail
-
-// On a GPU, `from` and `to` must be aligned to N elements.
 template <int N, class T>
-MINI_KERNEL Pack<N> load_pack(const T* from) {
+MINI_KERNEL Pack<N> load_lanes(const T* from, bool present) {
 #ifdef __CUDA_ARCH__
-  const auto stored = *reinterpret_cast<const detail::Stored<T, N>*>(from);
+  Stored<T, N> stored{};
+  if (present) stored = *reinterpret_cast<const Stored<T, N>*>(from);
   from = stored.lanes;
+#else
+  static constexpr T kZeros[N] = {};
+  if (!present) from = kZeros;
 #endif
   Pack<N> pack;
   MINI_LANES
@@ -55,14 +62,94 @@ MINI_KERNEL Pack<N> load_pack(const T* from) {
 }
 
 template <int N, class T>
-MINI_KERNEL void store_pack(T* to, const Pack<N>& pack) {
-  detail::Stored<T, N> stored;
+MINI_KERNEL void store_lanes(T* to, const Pack<N>& pack) {
+  Stored<T, N> stored;
   MINI_LANES
   for (int k = 0; k < N; ++k) stored.lanes[k] = static_cast<T>(pack[k]);
 #ifdef __CUDA_ARCH__
-  *reinterpret_cast<detail::Stored<T, N>*>(to) = stored;
+  *reinterpret_cast<Stored<T, N>*>(to) = stored;
 #else
   memcpy(to, stored.lanes, sizeof(stored.lanes));
+#endif
+}
+
+#ifdef __CUDA_ARCH__
+// A GPU converts between floats and integers at an eighth of the rate at which it adds, so bytes go
+// through the low bits of 2^23 instead.
+inline constexpr float kByteCarrier = 0x1p23F;
+
+template <class T, int N>
+inline constexpr bool kInWords = sizeof(T) < 4 && sizeof(T) * N % 4 == 0;
+
+template <int N, class T>
+MINI_KERNEL Pack<N> load_words(const T* from, bool present) {
+  using Words = Stored<uint32_t, sizeof(T) * N / 4>;
+  Words words{};
+  if (present) words = *reinterpret_cast<const Words*>(from);
+  Pack<N> pack;
+  MINI_LANES
+  for (int k = 0; k < N; ++k) {
+    const uint32_t word = words.lanes[k * sizeof(T) / 4];
+    pack[k] =
+        sizeof(T) == 2
+            ? __uint_as_float(k % 2 == 0 ? word << 16 : word & 0xffff0000)
+            : __uint_as_float(__byte_perm(word, __float_as_uint(kByteCarrier), 0x7650 + k % 4)) -
+                  kByteCarrier;
+  }
+  return pack;
+}
+
+template <int N, class T>
+MINI_KERNEL void store_words(T* to, const Pack<N>& pack) {
+  using Words = Stored<uint32_t, sizeof(T) * N / 4>;
+  Words words;
+  MINI_LANES
+  for (int k = 0; k < N; k += 4 / sizeof(T)) {
+    uint32_t& word = words.lanes[k * sizeof(T) / 4];
+    if constexpr (sizeof(T) == 1) {
+      const auto pair = [&](int i) {
+        return __byte_perm(__float_as_uint(pack[i] + kByteCarrier),
+                           __float_as_uint(pack[i + 1] + kByteCarrier), 0x40);
+      };
+      word = __byte_perm(pair(k), pair(k + 2), 0x5410);
+    } else {
+#if __CUDA_ARCH__ >= 800
+      asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(pack[k + 1]), "f"(pack[k]));
+#else
+      word = uint32_t{Bf16(pack[k + 1]).bits} << 16 | Bf16(pack[k]).bits;
+#endif
+    }
+  }
+  *reinterpret_cast<Words*>(to) = words;
+}
+#endif
+
+}  // namespace detail
+
+// Zeros unless `present`. On a GPU, `from` and `to` must be aligned to N elements.
+template <int N, class T>
+MINI_KERNEL Pack<N> load_pack(const T* from, bool present = true) {
+#ifdef __CUDA_ARCH__
+  if constexpr (detail::kInWords<T, N>) {
+    return detail::load_words<N>(from, present);
+  } else {
+    return detail::load_lanes<N>(from, present);
+  }
+#else
+  return detail::load_lanes<N>(from, present);
+#endif
+}
+
+template <int N, class T>
+MINI_KERNEL void store_pack(T* to, const Pack<N>& pack) {
+#ifdef __CUDA_ARCH__
+  if constexpr (detail::kInWords<T, N>) {
+    detail::store_words(to, pack);
+  } else {
+    detail::store_lanes(to, pack);
+  }
+#else
+  detail::store_lanes(to, pack);
 #endif
 }
 

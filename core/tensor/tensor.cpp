@@ -51,6 +51,15 @@ void Tensor::require_like(const Tensor& other) const {
          "give it tensors of one size and layout, or use for_each()");
 }
 
+void Tensor::require_small() const {
+  if (count() <= INT32_MAX) return;
+  throw Error({.code = Code::size_overflow,
+               .message = cat("a tensor of ", count(),
+                              " elements is more than the 2^31 - 1 that this layer takes"),
+               .help = cat("divide batch_size by ", ceil_div(count(), INT32_MAX),
+                           " or more and raise iter_size to match")});
+}
+
 // A view with fewer axes than its tensor folds the trailing ones into its last.
 void Tensor::lay_out(int rank, int64_t* dims, int64_t* strides) const {
   Format seen = format_;

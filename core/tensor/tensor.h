@@ -53,6 +53,7 @@ class Tensor {
   // These throw layer-invalid.
   void require_type(Type type) const;
   void require_like(const Tensor& other) const;  // as many elements, in the same order
+  void require_small() const;                    // size-overflow from 2^31 elements on
   void lay_out(int rank, int64_t* dims, int64_t* strides) const;
 
  private:

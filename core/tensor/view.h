@@ -8,10 +8,11 @@
 
 namespace mini {
 
-template <class T, int Rank>
+template <class T, int Rank, class Size = int64_t>
 class View {
   using Stored = std::remove_const_t<T>;
-  static_assert(Rank >= 1 && Rank <= (1 << Miss::kAxisBits));
+  using Unsigned = std::make_unsigned_t<Size>;
+  static_assert(Rank >= 1 && Rank <= Miss::kAnyAxis);
 
  public:
   using Value = std::conditional_t<std::is_same_v<Stored, Bf16>, float, Stored>;
@@ -42,19 +43,28 @@ class View {
   View() = default;
   View(const Tensor& tensor)
       : data_(tensor.data<T>()), miss_(tensor.reporter().slot), tag_(tensor.reporter().tag) {
-    tensor.lay_out(Rank, dims_, strides_);
+    int64_t dims[Rank];
+    int64_t strides[Rank];
+    tensor.lay_out(Rank, dims, strides);
+    if (sizeof(Size) < sizeof(int64_t)) tensor.require_small();
+    for (int axis = 0; axis < Rank; ++axis) {
+      dims_[axis] = static_cast<Size>(dims[axis]);
+      strides_[axis] = static_cast<Size>(strides[axis]);
+    }
   }
 
-  MINI_KERNEL int64_t dim(int axis) const { return dims_[axis]; }
+  MINI_KERNEL Size dim(int axis) const { return dims_[axis]; }
   MINI_KERNEL const void* address() const { return data_; }
 
   // Indices are in Caffe's axis order. They may be floats, as labels are.
   template <class... Index>
   MINI_KERNEL auto operator()(Index... index) const {
-    int64_t offset = 0;
-    const bool inside = locate<1>(offset, index...);
+    Unsigned offset = 0;
+    const bool inside = locate<1>(true, offset, index...);
     if constexpr (std::is_const_v<T>) {
-      return inside ? static_cast<Value>(data_[offset]) : Value{};
+      Stored stored{};
+      if (inside) stored = data_[offset];
+      return static_cast<Value>(stored);
     } else {
       return Element(inside ? data_ + offset : nullptr);
     }
@@ -64,14 +74,21 @@ class View {
   // as_stored(), with its last size and the last index multiples of N.
   template <int N, class... Index>
   MINI_KERNEL Pack<N> load(Index... index) const {
-    int64_t offset = 0;
-    return locate<N>(offset, index...) ? load_pack<N>(data_ + offset) : Pack<N>{};
+    return load_if<N>(true, index...);
+  }
+
+  // Zeros, and no miss, unless `wanted`: for padding, without a branch.
+  template <int N, class... Index>
+  MINI_KERNEL Pack<N> load_if(bool wanted, Index... index) const {
+    Unsigned offset = 0;
+    const bool inside = locate<N>(wanted, offset, index...);
+    return load_pack<N>(data_ + offset, inside);
   }
 
   template <int N, class... Index>
   MINI_KERNEL void store(const Pack<N>& pack, Index... index) const {
-    int64_t offset = 0;
-    if (locate<N>(offset, index...)) store_pack(data_ + offset, pack);
+    Unsigned offset = 0;
+    if (locate<N>(true, offset, index...)) store_pack(data_ + offset, pack);
   }
 
   // Launchers point a view at a register, and report once when the thread ends.
@@ -84,43 +101,45 @@ class View {
       return static_cast<int64_t>(index);
     } else {
       const auto x = static_cast<float>(index);
-      return x > -0x1p62F && x < 0x1p62F ? static_cast<int64_t>(x) : -Miss::kBias;  // NaN too
+      return x > -0x1p34F && x < 0x1p34F ? static_cast<int64_t>(x) : -Miss::kHuge;  // NaN too
     }
   }
 
+  // On a GPU this compiles without a branch, so that a thread can have several loads in flight.
   template <int N, class... Index>
-  MINI_KERNEL bool locate(int64_t& offset, Index... index) const {
+  MINI_KERNEL bool locate(bool wanted, Unsigned& offset, Index... index) const {
     static_assert(sizeof...(Index) == Rank, "give one index for each axis of the view");
-    const int64_t at[Rank] = {whole(index)...};
+    constexpr bool kTellsWhere = sizeof(Size) == sizeof(int64_t);
+    const Unsigned at[Rank] = {static_cast<Unsigned>(whole(index))...};  // a wild one may wrap
     bool inside = true;
-    uint64_t sum = 0;  // unsigned: a wild index may wrap, and is then not used
-    MINI_UNROLL
-    for (int axis = 0; axis < Rank; ++axis) {
-      inside &= holds<N>(axis, at[axis]);
-      const int64_t stride = N > 1 && axis == Rank - 1 ? 1 : strides_[axis];
-      sum += static_cast<uint64_t>(at[axis]) * static_cast<uint64_t>(stride);
-    }
-    offset = static_cast<int64_t>(sum);
-    if (__builtin_expect(inside, 1)) return true;
     MINI_UNROLL
     for (int axis = Rank - 1; axis >= 0; --axis) {
-      if (!holds<N>(axis, at[axis])) *miss_ = Miss::encode(tag_, axis, at[axis]);
+      const bool last = axis == Rank - 1;
+      const bool held =
+          at[axis] < static_cast<Unsigned>(last && N > 1 ? greater<Size>(dims_[axis] - N + 1, 0)
+                                                         : dims_[axis]);
+      if (kTellsWhere & wanted & !held)
+        *miss_ = Miss::encode(tag_, axis, static_cast<int64_t>(at[axis]));
+      inside &= held;
+      offset += at[axis] * static_cast<Unsigned>(last && N > 1 ? 1 : strides_[axis]);
     }
-    return false;
-  }
-
-  template <int N>
-  MINI_KERNEL bool holds(int axis, int64_t index) const {
-    const int64_t starts =
-        axis == Rank - 1 ? greater<int64_t>(dims_[axis] - N + 1, 0) : dims_[axis];
-    return static_cast<uint64_t>(index) < static_cast<uint64_t>(starts);
+    if (!kTellsWhere & wanted & !inside) *miss_ = Miss::encode(tag_, Miss::kAnyAxis, 0);
+#ifndef __CUDA_ARCH__
+    if (!inside) offset = 0;  // even an unused pointer must not be wild
+#endif
+    return wanted & inside;
   }
 
   T* data_ = nullptr;
-  int64_t dims_[Rank] = {};
-  int64_t strides_[Rank] = {};
+  Size dims_[Rank] = {};
+  Size strides_[Rank] = {};
   uint64_t* miss_ = nullptr;
   uint32_t tag_ = 0;
 };
+
+// For tuned kernels, which 64-bit checks would bind by arithmetic and not by memory. It takes fewer
+// than 2^31 elements and int indices, and reports that it missed but not where.
+template <class T, int Rank>
+using View32 = View<T, Rank, int32_t>;
 
 }  // namespace mini

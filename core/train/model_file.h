@@ -25,6 +25,6 @@ struct Loading {
 Loading load_weights(const std::vector<std::string>& files, const std::vector<KeyedNet>& nets,
                      Parameters& parameters);
 
-void save_weights(const std::string& path, const KeyedNet& net, Session& session);
+void save_weights(const std::string& path, const KeyedNet& keyed, Session& session);
 
 }  // namespace mini

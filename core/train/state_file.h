@@ -19,7 +19,7 @@ struct StateFile {
   static StateFile read(const std::string& path);
 
   // Throws state-mismatch unless the histories fit this net and solver.
-  void load_histories(const KeyedNet& net, const std::string& solver_type, int lists,
+  void load_histories(const KeyedNet& keyed, const std::string& solver_type, int lists,
                       Parameters& parameters);
 
   std::string path;
@@ -29,6 +29,6 @@ struct StateFile {
 };
 
 void save_state(const std::string& path, const std::string& weights, const Progress& progress,
-                const KeyedNet& net, int lists, Session& session);
+                const KeyedNet& keyed, int lists, Session& session);
 
 }  // namespace mini

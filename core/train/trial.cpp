@@ -72,7 +72,8 @@ Trial::Trial(const std::string& prototxt, const Settings& settings)
     const Param& param = net.params[id];
     const std::string name = cat(net.nodes[param.node].spec.name, '.', param.index);
     param_ids_[name] = id;
-    weights[name] = draw(name, param.format.shape, param.has_gradient ? Domain{} : Domain{0.5, 2});  // a variance, perhaps
+    weights[name] = draw(name, param.format.shape,
+                         param.has_gradient ? Domain{} : Domain{0.5, 2});  // a variance, perhaps
   }
   model.start();
 }

@@ -68,6 +68,8 @@ void bias_stage(Run& r, int64_t channels, bool has_bias, bool relu) {
   });
 }
 
-bool is_plain_relu(const Node& relu) { return relu.spec.options.child("relu_param").real("negative_slope") == 0; }
+bool is_plain_relu(const Node& relu) {
+  return relu.spec.options.child("relu_param").real("negative_slope") == 0;
+}
 
 }  // namespace mini

@@ -5,8 +5,9 @@
 
 namespace mini {
 
-// Declares the stage "bias" for y = relu(z + b), where the bias and the ReLU may be absent. `masked`
-// is scratch 0, in the format of y, given if there is a ReLU. Returns what holds the gradient of z.
+// Declares the stage "bias" for y = relu(z + b), where the bias and the ReLU may be absent.
+// `masked` is scratch 0, in the format of y, given if there is a ReLU. Returns what holds the
+// gradient of z.
 Slot declare_bias_stage(Setup& s, std::optional<Port> bias, Port y, std::optional<Port> masked);
 
 // Declares the stages "bottom" and "weights" for z = x * w. `kept` is x, or what stands for it.

@@ -29,7 +29,7 @@ class InnerProduct : public Layer {
     if (has_bias_) bias = s.param({outputs}, o.child("bias_filler")).any_type().f32_gradient();
     if (relu_) masked = s.scratch({rows, outputs}).any_type();
     declare_product_stages(s, declare_bias_stage(s, bias, y, masked), x, x, w,
-                          2.0 * static_cast<double>(rows) * static_cast<double>(weights.count()));
+                           2.0 * static_cast<double>(rows) * static_cast<double>(weights.count()));
   }
 
   void forward(Run& r) const override {

@@ -23,7 +23,9 @@ struct Larger {
 struct Winner {
   float rival;
   MINI_KERNEL float operator()(float first, float second) const { return first > second ? 0 : 1; }
-  MINI_KERNEL float operator()(float winner, float best, float next) const { return next > best ? rival : winner; }
+  MINI_KERNEL float operator()(float winner, float best, float next) const {
+    return next > best ? rival : winner;
+  }
 };
 
 struct IfWinner {
@@ -38,12 +40,17 @@ class Eltwise : public Layer {
     const Options o = s.options("eltwise_param");
     o.hint("stable_prod_grad");  // the gradient never divides
     const std::string name = o.text("operation");
-    operation_ = name == "SUM" ? Operation::sum : name == "PROD" ? Operation::product : Operation::maximum;
+    operation_ = name == "SUM"    ? Operation::sum
+                 : name == "PROD" ? Operation::product
+                                  : Operation::maximum;
     std::vector<Slot> bottoms;
-    for (int i = 0; i < std::max(s.bottom_count(), 2); ++i) bottoms.push_back(s.bottom(i).shaped_like(s.bottom(0)).any_type().any_layout());
+    for (int i = 0; i < std::max(s.bottom_count(), 2); ++i)
+      bottoms.push_back(s.bottom(i).shaped_like(s.bottom(0)).any_type().any_layout());
     weights_ = o.reals("coeff");
     if (!weights_.empty() && (operation_ != Operation::sum || weights_.size() != bottoms.size())) {
-      o.refuse("coeff", cat("coeff is given ", weights_.size(), " times, for the ", name, " of ", bottoms.size(), " bottoms"),
+      o.refuse("coeff",
+               cat("coeff is given ", weights_.size(), " times, for the ", name, " of ",
+                   bottoms.size(), " bottoms"),
                "only a SUM takes coeff, once for each bottom");
     }
     weights_.resize(bottoms.size(), 1);
@@ -57,11 +64,13 @@ class Eltwise : public Layer {
   void forward(Run& r) const override {
     for (int i = 1; i < std::ssize(weights_); ++i) {
       const Tensor so_far = i == 1 ? r.bottom(0) : r.top(0);
-      if (operation_ == Operation::sum) r.map(r.top(0), WeightedSum{i == 1 ? weights_[0] : 1, weights_[i]}, so_far, r.bottom(i));
+      if (operation_ == Operation::sum)
+        r.map(r.top(0), WeightedSum{i == 1 ? weights_[0] : 1, weights_[i]}, so_far, r.bottom(i));
       if (operation_ == Operation::product) r.map(r.top(0), Times{}, so_far, r.bottom(i));
       if (operation_ != Operation::maximum) continue;
       const Winner winner{static_cast<float>(i)};
-      i == 1 ? r.map(r.scratch(0), winner, so_far, r.bottom(i)) : r.map(r.scratch(0), winner, r.scratch(0), so_far, r.bottom(i));
+      i == 1 ? r.map(r.scratch(0), winner, so_far, r.bottom(i))
+             : r.map(r.scratch(0), winner, r.scratch(0), so_far, r.bottom(i));
       r.map(r.top(0), Larger{}, so_far, r.bottom(i));
     }
   }
@@ -72,8 +81,10 @@ class Eltwise : public Layer {
       if (!dx.wanted()) continue;
       Tensor so_far = r.top_diff(0);
       if (operation_ == Operation::sum) r.map(dx, Times{weights_[i]}, so_far);
-      if (operation_ == Operation::maximum) r.map(dx, IfWinner{static_cast<float>(i)}, so_far, r.scratch(0));
-      for (int other = 0; other < std::ssize(weights_) && operation_ == Operation::product; ++other) {
+      if (operation_ == Operation::maximum)
+        r.map(dx, IfWinner{static_cast<float>(i)}, so_far, r.scratch(0));
+      for (int other = 0; other < std::ssize(weights_) && operation_ == Operation::product;
+           ++other) {
         if (other != i) r.map(dx, Times{}, std::exchange(so_far, dx), r.bottom(other));
       }
     }

@@ -12,7 +12,9 @@ struct Affine {
   View<float, 3> y;
   bool has_bias;
 
-  MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t i) const { y(n, c, i) = x(n, c, i) * scale(c) + (has_bias ? bias(c) : 0); }
+  MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t i) const {
+    y(n, c, i) = x(n, c, i) * scale(c) + (has_bias ? bias(c) : 0);
+  }
 };
 
 struct SumGradients {
@@ -42,7 +44,9 @@ class Scale : public Layer {
     const int first = asked == 0 ? 0 : x.axis(o, "axis");
     const int64_t end = asked == -1 ? x.rank() : first + asked;
     if (end < first || end > x.rank()) {
-      x.mismatch(cat("the scale spans ", asked, " axes from axis ", first, ", and the bottom has the shape ", x.shape()), "correct axis or num_axes");
+      x.mismatch(cat("the scale spans ", asked, " axes from axis ", first,
+                     ", and the bottom has the shape ", x.shape()),
+                 "correct axis or num_axes");
     }
     const Shape span = x.shape().slice(first, static_cast<int>(end));
     if (given_) {
@@ -51,21 +55,26 @@ class Scale : public Layer {
       s.param(span, o.has("filler") ? Filler::from(o.child("filler"), span) : Filler::constant(1));
     }
     if (has_bias_) s.param(span, o.child("bias_filler"));
-    const Shape seen = {x.shape().count(0, first), span.count(), x.shape().count(static_cast<int>(end))};
+    const Shape seen = {x.shape().count(0, first), span.count(),
+                        x.shape().count(static_cast<int>(end))};
     s.top(0, x.shape()).seen_as(seen);
     x.seen_as(seen);
     s.backward_reads(given_ ? std::vector<Slot>{x, s.bottom(1)} : std::vector<Slot>{x});
   }
 
   void forward(Run& r) const override {
-    r.for_each(r.top(0).shape(), Affine{r.bottom(0), r.at(scale()), r.at(has_bias_ ? bias() : scale()), r.top(0), has_bias_});
+    r.for_each(r.top(0).shape(), Affine{r.bottom(0), r.at(scale()),
+                                        r.at(has_bias_ ? bias() : scale()), r.top(0), has_bias_});
   }
 
   void backward(Run& r) const override {
     const Tensor dy = r.top_diff(0);
-    r.reduce(dy.dim(1), dy.dim(0) * dy.dim(2), SumGradients{r.bottom(0), dy, r.at(scale().diff()), r.at((has_bias_ ? bias() : scale()).diff()), has_bias_},
+    r.reduce(dy.dim(1), dy.dim(0) * dy.dim(2),
+             SumGradients{r.bottom(0), dy, r.at(scale().diff()),
+                          r.at((has_bias_ ? bias() : scale()).diff()), has_bias_},
              dy.dim(2) == 1 ? Adjacent::outputs : Adjacent::terms);
-    if (r.bottom_diff(0).wanted()) r.for_each(dy.shape(), Affine{dy, r.at(scale()), {}, r.bottom_diff(0), false});
+    if (r.bottom_diff(0).wanted())
+      r.for_each(dy.shape(), Affine{dy, r.at(scale()), {}, r.bottom_diff(0), false});
   }
 
   Slot scale() const { return given_ ? Slot{Role::bottom, 1} : Slot{Role::param, 0}; }

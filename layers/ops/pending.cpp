@@ -18,7 +18,8 @@ struct CopyState {
 
   MINI_KERNEL void operator()(int64_t chunk, int64_t i) const {
     const Chunk& c = chunks[chunk];
-    if (i < c.count && (period > 0 ? state->batch % period == 0 : !state->faulted())) c.to[i] = c.from[i];
+    if (i < c.count && (period > 0 ? state->batch % period == 0 : !state->faulted()))
+      c.to[i] = c.from[i];
   }
 };
 
@@ -29,10 +30,12 @@ void copy_state(Run& r) {
   std::vector<Chunk> chunks;
   for (size_t k = 0; k < pairs; ++k) {
     for (int64_t i = 0, count = tensors[k].count(); i < count; i += kLength) {
-      chunks.push_back({tensors[k].data<float>() + i, tensors[pairs + k].data<float>() + i, std::min(kLength, count - i)});
+      chunks.push_back({tensors[k].data<float>() + i, tensors[pairs + k].data<float>() + i,
+                        std::min(kLength, count - i)});
     }
   }
-  r.for_each({std::ssize(chunks), kLength}, CopyState{r.context().table(chunks), r.context().state, r.context().constants<int64_t>()});
+  r.for_each({std::ssize(chunks), kLength}, CopyState{r.context().table(chunks), r.context().state,
+                                                      r.context().constants<int64_t>()});
 }
 MINI_REGISTER_OP("open_state", copy_state);
 MINI_REGISTER_OP("commit_state", copy_state);

@@ -11,27 +11,28 @@ namespace {
 // What forward works out for each channel: y = (x - mean) * gain + shift.
 enum Coefficient { kMean, kGain, kShift, kInverseDeviation, kCoefficients };
 
-// A thread takes kRows rows, so that it loads the coefficients once and has several loads in flight.
-// They lie kApart rows apart, so that neighbouring threads still touch neighbouring memory.
+// A thread takes kRows rows, so that it loads the coefficients once and has several loads in
+// flight. They lie kApart rows apart, so that neighbouring threads still touch neighbouring memory.
 struct Tiling {
   static constexpr int kRows = 4;
   static constexpr int kApart = 32;
 
-  int64_t rows;
+  int rows;
 
-  MINI_KERNEL int64_t groups() const { return ceil_div(rows, kRows * kApart) * kApart; }
-  MINI_KERNEL static int64_t row(int64_t group, int j) {
-    const auto g = static_cast<uint64_t>(group);
-    return static_cast<int64_t>(g / kApart * (kRows * kApart) + g % kApart) + j * kApart;
+  MINI_KERNEL int groups() const { return ((rows - 1) / (kRows * kApart) + 1) * kApart; }
+  MINI_KERNEL static int row(int group, int j) {
+    const auto g = static_cast<unsigned>(group);
+    return static_cast<int>(g / kApart * (kRows * kApart) + g % kApart) + j * kApart;
   }
 
   // A second pass starts where the first ended, since that part is still in the cache.
-  MINI_KERNEL int64_t reversed(int64_t group) const { return groups() - 1 - group; }
+  MINI_KERNEL int reversed(int group) const { return groups() - 1 - group; }
 
   template <int N, class T>
-  MINI_KERNEL void load(Pack<N> (&to)[kRows], const View<T, 2>& from, int64_t group, int64_t c) const {
+  MINI_KERNEL void load(Pack<N> (&to)[kRows], const View32<T, 2>& from, int group, int c) const {
     MINI_UNROLL
-    for (int j = 0; j < kRows; ++j) to[j] = from.template load<N>(lesser(row(group, j), rows - 1), c);
+    for (int j = 0; j < kRows; ++j)
+      to[j] = from.template load<N>(lesser(row(group, j), rows - 1), c);
   }
 };
 
@@ -39,47 +40,58 @@ template <int N>
 struct TwoSums {
   Pack<N> first, second;
 
-  MINI_KERNEL friend TwoSums operator+(const TwoSums& a, const TwoSums& b) { return {a.first + b.first, a.second + b.second}; }
+  MINI_KERNEL friend TwoSums operator+(const TwoSums& a, const TwoSums& b) {
+    return {a.first + b.first, a.second + b.second};
+  }
 };
 
 // The layer's blobs: sums of means and of variances, the factor that both are to be divided by,
 // and a fused Scale's two.
 struct Blobs {
-  View<float, 1> means, variances, factor;
-  View<const float, 1> gamma, beta;
+  View32<float, 1> means, variances, factor;
+  View32<const float, 1> gamma, beta;
   float eps;
   bool has_gamma, has_beta;
 
-  MINI_KERNEL void set(const View<float, 2>& coefficients, int64_t c, float mean, float variance) const {
-    const float inverse = 1 / sqrtf(variance + eps);
-    coefficients(kMean, c) = mean;
-    coefficients(kGain, c) = has_gamma ? gamma(c) * inverse : inverse;
-    coefficients(kShift, c) = has_beta ? beta(c) : 0;
-    coefficients(kInverseDeviation, c) = inverse;
+  template <int N>
+  MINI_KERNEL void set(const View32<float, 2>& coefficients, int c, const Pack<N>& mean,
+                       const Pack<N>& variance) const {
+    Pack<N> gain = gamma.load_if<N>(has_gamma, c);
+    const Pack<N> shift = beta.load_if<N>(has_beta, c);
+    Pack<N> inverse;
+    MINI_LANES
+    for (int k = 0; k < N; ++k) {
+      inverse[k] = 1 / sqrtf(variance[k] + eps);
+      gain[k] = (gain[k] + (has_gamma ? 0.0F : 1.0F)) * inverse[k];
+    }
+    coefficients.store(mean, kMean, c);
+    coefficients.store(gain, kGain, c);
+    coefficients.store(shift, kShift, c);
+    coefficients.store(inverse, kInverseDeviation, c);
   }
 };
 
 struct StoredMoments {
   Blobs blobs;
-  View<float, 2> coefficients;
+  View32<float, 2> coefficients;
 
-  MINI_KERNEL void operator()(int64_t c) const {
+  MINI_KERNEL void operator()(int c) const {
     const float factor = blobs.factor(0);
     const float scale = factor == 0 ? 0 : 1 / factor;
-    blobs.set(coefficients, c, blobs.means(c) * scale, blobs.variances(c) * scale);
+    blobs.set(coefficients, c, blobs.means.load<1>(c) * scale, blobs.variances.load<1>(c) * scale);
   }
 };
 
 // Sums are taken around the channel's first value, or a large mean would swamp the variance.
 template <class T, int N>
 struct BatchMoments {
-  View<const T, 2> x;
+  View32<const T, 2> x;
   Blobs blobs;
-  View<float, 2> coefficients;
+  View32<float, 2> coefficients;
   Tiling tiling;
   float memory;
 
-  MINI_KERNEL TwoSums<N> operator()(int64_t pack, int64_t group) const {
+  MINI_KERNEL TwoSums<N> operator()(int pack, int group) const {
     const Pack<N> origin = x.template load<N>(0, pack * N);
     Pack<N> in[Tiling::kRows];
     tiling.load(in, x, group, pack * N);
@@ -97,18 +109,19 @@ struct BatchMoments {
     return sums;
   }
 
-  MINI_KERNEL void finish(int64_t pack, const TwoSums<N>& sums) const {
+  MINI_KERNEL void finish(int pack, const TwoSums<N>& sums) const {
     const auto m = static_cast<float>(tiling.rows);
-    MINI_UNROLL
-    for (int k = 0; k < N; ++k) {
-      const int64_t c = pack * N + k;
-      const float offset = sums.first[k] / m;
-      const float mean = x(0, c) + offset;
-      const float variance = rectify(sums.second[k] / m - offset * offset);
-      blobs.set(coefficients, c, mean, variance);
-      blobs.means(c) = memory * blobs.means(c) + mean;
-      blobs.variances(c) = memory * blobs.variances(c) + (m > 1 ? variance * m / (m - 1) : variance);
-    }
+    const int c = pack * N;
+    const Pack<N> offset = sums.first * (1 / m);
+    const Pack<N> mean = x.template load<N>(0, c) + offset;
+    const Pack<N> means = blobs.means.template load<N>(c);
+    const Pack<N> variances = blobs.variances.template load<N>(c);
+    Pack<N> variance = sums.second * (1 / m);
+    MINI_LANES
+    for (int k = 0; k < N; ++k) variance[k] = rectify(variance[k] - offset[k] * offset[k]);
+    blobs.set(coefficients, c, mean, variance);
+    blobs.means.store(means * memory + mean, c);
+    blobs.variances.store(variances * memory + variance * (m > 1 ? m / (m - 1) : 1), c);
     if (pack == 0) blobs.factor(0) = memory * blobs.factor(0) + 1;
   }
 };
@@ -124,16 +137,16 @@ struct Fused {
 
 template <class T, int N>
 struct Normalize {
-  View<const T, 2> x, residual;
-  View<const float, 2> coefficients;
-  View<T, 2> y;
-  View<uint8_t, 2> mask;
+  View32<const T, 2> x, residual;
+  View32<const float, 2> coefficients;
+  View32<T, 2> y;
+  View32<uint8_t, 2> mask;
   Tiling tiling;
   Fused fused;
 
-  MINI_KERNEL void operator()(int64_t turn, int64_t pack) const {
-    const int64_t group = tiling.reversed(turn);
-    const int64_t c = pack * N;
+  MINI_KERNEL void operator()(int turn, int pack) const {
+    const int group = tiling.reversed(turn);
+    const int c = pack * N;
     Pack<N> in[Tiling::kRows];
     Pack<N> added[Tiling::kRows];
     tiling.load(in, x, group, c);
@@ -144,7 +157,7 @@ struct Normalize {
     const float floor = fused.relu ? 0 : -INFINITY;
     MINI_UNROLL
     for (int j = 0; j < Tiling::kRows; ++j) {
-      const int64_t row = Tiling::row(group, j);
+      const int row = Tiling::row(group, j);
       if (row >= tiling.rows) continue;
       Pack<N> out;
       MINI_LANES
@@ -163,7 +176,8 @@ struct Normalize {
 };
 
 template <int N>
-MINI_KERNEL void mask_again(Pack<N>& g, const Pack<N>& x, const Pack<N>& mean, const Pack<N>& gain, const Pack<N>& shift) {
+MINI_KERNEL void mask_again(Pack<N>& g, const Pack<N>& x, const Pack<N>& mean, const Pack<N>& gain,
+                            const Pack<N>& shift) {
   MINI_LANES
   for (int k = 0; k < N; ++k) {
     const float given = g[k];
@@ -172,25 +186,25 @@ MINI_KERNEL void mask_again(Pack<N>& g, const Pack<N>& x, const Pack<N>& mean, c
 }
 
 struct GradientSums {
-  View<float, 2> pulls;  // what the batch's mean and variance take from each element's gradient
-  View<float, 1> dgamma, dbeta;
+  View32<float, 2> pulls;  // what the batch's mean and variance take from each element's gradient
+  View32<float, 1> dgamma, dbeta;
   bool batch_statistics;
 };
 
 // With a residual, the masked gradient is also that bottom's gradient, and is written here.
 template <class T, int N, bool Residual>
 struct SumGradients {
-  View<const T, 2> x, dy, more_dy;
-  View<const uint8_t, 2> mask;
-  View<const float, 2> coefficients;
-  View<T, 2> dresidual;
+  View32<const T, 2> x, dy, more_dy;
+  View32<const uint8_t, 2> mask;
+  View32<const float, 2> coefficients;
+  View32<T, 2> dresidual;
   GradientSums out;
   Tiling tiling;
   Fused fused;
   bool two_gradients;
 
-  MINI_KERNEL TwoSums<N> operator()(int64_t pack, int64_t group) const {
-    const int64_t c = pack * N;
+  MINI_KERNEL TwoSums<N> operator()(int pack, int group) const {
+    const int c = pack * N;
     Pack<N> in[Tiling::kRows];
     Pack<N> g[Tiling::kRows];
     tiling.load(in, x, group, c);
@@ -218,12 +232,18 @@ struct SumGradients {
     return sums;
   }
 
-  MINI_KERNEL void complete(Pack<N> (&g)[Tiling::kRows], int64_t group, int64_t pack) const {
+  MINI_KERNEL void complete(Pack<N> (&g)[Tiling::kRows], int group, int pack) const {
     Pack<N> more[Tiling::kRows];
     if (two_gradients) tiling.load(more, more_dy, group, pack * N);
+    unsigned masks[Tiling::kRows] = {~0U, ~0U, ~0U, ~0U};
+    if (fused.relu) {
+      MINI_UNROLL
+      for (int j = 0; j < Tiling::kRows; ++j)
+        masks[j] = mask(lesser(Tiling::row(group, j), tiling.rows - 1), pack);
+    }
     MINI_UNROLL
     for (int j = 0; j < Tiling::kRows; ++j) {
-      const unsigned bits = fused.relu ? mask(lesser(Tiling::row(group, j), tiling.rows - 1), pack) : ~0U;
+      const unsigned bits = masks[j];
       MINI_LANES
       for (int k = 0; k < N; ++k) {
         const float sum = g[j][k] + more[j][k];
@@ -232,31 +252,29 @@ struct SumGradients {
     }
   }
 
-  MINI_KERNEL void finish(int64_t pack, const TwoSums<N>& sums) const {
+  MINI_KERNEL void finish(int pack, const TwoSums<N>& sums) const {
     const float share = out.batch_statistics ? 1 / static_cast<float>(tiling.rows) : 0;
-    MINI_UNROLL
-    for (int k = 0; k < N; ++k) {
-      const int64_t c = pack * N + k;
-      const float inverse = coefficients(kInverseDeviation, c);
-      out.pulls(0, c) = sums.first[k] * share;
-      out.pulls(1, c) = sums.second[k] * share * inverse * inverse;
-      if (fused.gamma) out.dgamma(c) = sums.second[k] * inverse;
-      if (fused.beta) out.dbeta(c) = sums.first[k];
-    }
+    const int c = pack * N;
+    const Pack<N> inverse = coefficients.load<N>(kInverseDeviation, c);
+    const Pack<N> dgamma = sums.second * inverse;
+    out.pulls.store(sums.first * share, 0, c);
+    out.pulls.store(dgamma * inverse * share, 1, c);
+    if (fused.gamma) out.dgamma.store(dgamma, c);
+    if (fused.beta) out.dbeta.store(sums.first, c);
   }
 };
 
 template <class T, int N>
 struct BottomGradient {
-  View<const T, 2> x, dy;
-  View<const float, 2> coefficients, pulls;
-  View<T, 2> dx;
+  View32<const T, 2> x, dy;
+  View32<const float, 2> coefficients, pulls;
+  View32<T, 2> dx;
   Tiling tiling;
   bool masks;
 
-  MINI_KERNEL void operator()(int64_t turn, int64_t pack) const {
-    const int64_t group = tiling.reversed(turn);
-    const int64_t c = pack * N;
+  MINI_KERNEL void operator()(int turn, int pack) const {
+    const int group = tiling.reversed(turn);
+    const int c = pack * N;
     Pack<N> in[Tiling::kRows];
     Pack<N> g[Tiling::kRows];
     tiling.load(in, x, group, c);
@@ -274,7 +292,8 @@ struct BottomGradient {
     for (int j = 0; j < Tiling::kRows; ++j) {
       if (Tiling::row(group, j) >= tiling.rows) continue;
       MINI_LANES
-      for (int k = 0; k < N; ++k) g[j][k] = gain[k] * (g[j][k] - by_mean[k] - (in[j][k] - mean[k]) * by_variance[k]);
+      for (int k = 0; k < N; ++k)
+        g[j][k] = gain[k] * (g[j][k] - by_mean[k] - (in[j][k] - mean[k]) * by_variance[k]);
       dx.store(g[j], Tiling::row(group, j), c);
     }
   }
@@ -286,14 +305,16 @@ class BatchNorm : public Layer {
 
   void setup(Setup& s) override {
     const Options o = s.options("batch_norm_param");
-    batch_statistics_ = o.has("use_global_stats") ? !o.flag("use_global_stats") : s.phase() == Phase::train;
+    batch_statistics_ =
+        o.has("use_global_stats") ? !o.flag("use_global_stats") : s.phase() == Phase::train;
     memory_ = o.real("moving_average_fraction");
     eps_ = o.real("eps");
     if (eps_ < 0) o.refuse("eps", cat("eps is ", eps_), "use a small positive number");
     const Port x = s.bottom(0).min_rank(1).any_type().channels_last();
     const Port y = s.top(0, x.shape()).any_type().channels_last();
     channels_ = x.rank() > 1 ? x.shape()[1] : 1;
-    tiling_ = {x.count() / channels_};
+    tiling_ = {static_cast<int>(
+        std::min<int64_t>(x.count() / channels_, INT32_MAX - 1024))};  // views refuse more
     for (const int64_t size : {channels_, channels_, int64_t{1}}) {
       const Port blob = s.param({size}, Filler{}).no_gradient();
       if (batch_statistics_) blob.updated_by_forward();
@@ -305,21 +326,34 @@ class BatchNorm : public Layer {
       y.gradient_in_two();
     }
     std::vector<Slot> kept = {x, s.scratch({kCoefficients, channels_})};
-    if (fused_.keeps_mask()) kept.push_back(s.scratch({tiling_.rows, channels_ / width()}).typed(Type::u8));
+    if (fused_.keeps_mask())
+      kept.push_back(s.scratch({tiling_.rows, channels_ / width()}).typed(Type::u8));
     s.backward_reads(kept);
   }
 
   void forward(Run& r) const override {
-    const Blobs blobs{r.param(0), r.param(1), r.param(2), r.param(fused_.gamma ? 3 : 0), r.param(fused_.beta ? 4 : 0), eps_, fused_.gamma, fused_.beta};
+    const Blobs blobs{r.param(0),
+                      r.param(1),
+                      r.param(2),
+                      r.param(fused_.gamma ? 3 : 0),
+                      r.param(fused_.beta ? 4 : 0),
+                      eps_,
+                      fused_.gamma,
+                      fused_.beta};
     const Tensor x = rows(r.bottom(0));
     const Tensor coefficients = r.scratch(0);
     with_width(x.type(), [&]<class T, int N>() {
       if (batch_statistics_) {
-        r.reduce(channels_ / N, tiling_.groups(), BatchMoments<T, N>{x, blobs, coefficients, tiling_, memory_}, Adjacent::outputs);
+        r.reduce(channels_ / N, tiling_.groups(),
+                 BatchMoments<T, N>{x, blobs, coefficients, tiling_, memory_}, Adjacent::outputs);
       } else {
         r.for_each({channels_}, StoredMoments{blobs, coefficients});
       }
-      Normalize<T, N> kernel{.x = x, .coefficients = coefficients, .y = rows(r.top(0)), .tiling = tiling_, .fused = fused_};
+      Normalize<T, N> kernel{.x = x,
+                             .coefficients = coefficients,
+                             .y = rows(r.top(0)),
+                             .tiling = tiling_,
+                             .fused = fused_};
       if (fused_.residual) kernel.residual = rows(r.bottom(1));
       if (fused_.keeps_mask()) kernel.mask = r.scratch(1);
       r.for_each({tiling_.groups(), channels_ / N}, kernel);
@@ -337,15 +371,21 @@ class BatchNorm : public Layer {
       if (!r.bottom_diff(0).wanted()) return;
       const Tensor dy = rows(fused_.residual ? r.bottom_diff(1) : r.top_diff(0));
       r.for_each({tiling_.groups(), channels_ / N},
-                 BottomGradient<T, N>{x, dy, r.scratch(0), pulls, rows(r.bottom_diff(0)), tiling_, fused_.relu && !fused_.residual});
+                 BottomGradient<T, N>{x, dy, r.scratch(0), pulls, rows(r.bottom_diff(0)), tiling_,
+                                      fused_.relu && !fused_.residual});
     });
   }
 
  private:
   template <class T, int N, bool Residual>
   void sum_gradients(Run& r, const GradientSums& sums) const {
-    SumGradients<T, N, Residual> kernel{.x = rows(r.bottom(0)), .dy = rows(r.top_diff(0)), .coefficients = r.scratch(0), .out = sums,
-                                        .tiling = tiling_, .fused = fused_, .two_gradients = r.count(Role::top_diff_addend) > 0};
+    SumGradients<T, N, Residual> kernel{.x = rows(r.bottom(0)),
+                                        .dy = rows(r.top_diff(0)),
+                                        .coefficients = r.scratch(0),
+                                        .out = sums,
+                                        .tiling = tiling_,
+                                        .fused = fused_,
+                                        .two_gradients = r.count(Role::top_diff_addend) > 0};
     if (kernel.two_gradients) kernel.more_dy = rows(r.at({Role::top_diff_addend, 0}));
     if (fused_.keeps_mask()) kernel.mask = r.scratch(1);
     if (Residual) kernel.dresidual = rows(r.bottom_diff(1));
@@ -357,7 +397,9 @@ class BatchNorm : public Layer {
 
   template <class Body>
   void with_width(Type type, const Body& body) const {
-    with_type(type, [&]<class T>() { width() == 8 ? body.template operator()<T, 8>() : body.template operator()<T, 1>(); });
+    with_type(type, [&]<class T>() {
+      width() == 8 ? body.template operator()<T, 8>() : body.template operator()<T, 1>();
+    });
   }
 
   Tensor rows(const Tensor& tensor) const { return tensor.as_stored({-1, channels_}); }
@@ -377,7 +419,9 @@ std::unique_ptr<Layer> fuse(const std::vector<const Node*>& chain) {
     const Options& layer = node->spec.options;
     if (node->spec.type == "Scale") {
       const Options o = layer.child("scale_param");
-      if (node->bottoms.size() != 1 || shape.rank() < 2 || o.integer("axis") != 1 || o.integer("num_axes") != 1) return nullptr;
+      if (node->bottoms.size() != 1 || shape.rank() < 2 || o.integer("axis") != 1 ||
+          o.integer("num_axes") != 1)
+        return nullptr;
       fused.gamma = true;
       fused.beta = o.flag("bias_term");
     } else if (node->spec.type == "Eltwise") {

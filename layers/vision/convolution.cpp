@@ -4,6 +4,7 @@
 // where its own value passed the ReLU, so the mask and the bias gradient come from the pooled top,
 // and the full one is not kept.
 #include "layers/dense/bias_gradient.h"
+#include "layers/vision/depthwise.h"
 #include "layers/vision/narrow_input.h"
 #include "layers/vision/pooling.h"
 #include "layers/vision/window.h"
@@ -13,7 +14,8 @@ namespace {
 
 class ConvolutionLayer : public Layer {
  public:
-  explicit ConvolutionLayer(bool relu = false, std::optional<Pooler> pooler = {}) : relu_(relu), pooler_(pooler) {}
+  explicit ConvolutionLayer(bool relu = false, std::optional<Pooler> pooler = {})
+      : relu_(relu), pooler_(pooler) {}
 
   void setup(Setup& s) override {
     const Options o = s.options("convolution_param");
@@ -46,7 +48,8 @@ class ConvolutionLayer : public Layer {
     x.seen_as(Shape{shape_.batch, shape_.in_channels} + in);
     const Port y = s.top(0, pooler_ ? seen : x.shape().slice(0, axis) + Shape{outputs} + out);
     y.sized_by(axis, outputs).any_type().channels_last().seen_as(seen);
-    const Shape weights = Shape{outputs, shape_.in_channels / shape_.groups} + last(shape_.kernel, in.rank());
+    const Shape weights =
+        Shape{outputs, shape_.in_channels / shape_.groups} + last(shape_.kernel, in.rank());
     const Port w = s.param(weights, o.child("weight_filler")).any_type().channels_last();
     std::optional<Port> bias;
     if (has_bias_) bias = s.param({outputs}, o.child("bias_filler")).any_type().f32_gradient();
@@ -54,10 +57,17 @@ class ConvolutionLayer : public Layer {
   }
 
   void forward(Run& r) const override {
-    Convolution c{Convolution::Result::y, shape_, r.bottom(0), r.param(0), pooler_ ? r.at(unpooled_) : r.top(0), has_bias_ ? r.param(1) : Tensor(), relu_};
+    Convolution c{Convolution::Result::y,
+                  shape_,
+                  r.bottom(0),
+                  r.param(0),
+                  pooler_ ? r.at(unpooled_) : r.top(0),
+                  has_bias_ ? r.param(1) : Tensor(),
+                  relu_};
     if (folding_) {
       folding_->fold_input(r, r.bottom(0), c.x = r.at(input_));
-      folding_->fold_weights(r, r.param(0), c.w = r.temporary(folding_->weights_shape(), c.w.type()));
+      folding_->fold_weights(r, r.param(0),
+                             c.w = r.temporary(folding_->weights_shape(), c.w.type()));
       c.shape = folding_->folded();
     }
     convolve(r, c);
@@ -68,16 +78,21 @@ class ConvolutionLayer : public Layer {
     if (r.stage() == "bias") return bias_stage(r, shape_.out_channels, has_bias_, relu_);
     const Tensor dy = r.at(gradient_);
     if (r.stage() == "pooling") return pooler_->backward(r, r.scratch(0), r.at(winners_), dy);
-    if (r.stage() == "bottom") return convolve(r, {Convolution::Result::x, shape_, r.bottom_diff(0), r.param(0), dy});
-    if (!folding_) return convolve(r, {Convolution::Result::w, shape_, r.bottom(0), r.param_diff(0), dy});
+    if (r.stage() == "bottom")
+      return convolve(r, {Convolution::Result::x, shape_, r.bottom_diff(0), r.param(0), dy});
+    if (!folding_)
+      return convolve(r, {Convolution::Result::w, shape_, r.bottom(0), r.param_diff(0), dy});
     const Tensor dw = r.temporary(folding_->weights_shape(), dy.type());
     convolve(r, {Convolution::Result::w, folding_->folded(), r.at(input_), dw, dy});
     folding_->unfold_weights(r, dw, r.param_diff(0));
   }
 
  private:
-  void declare_backward(Setup& s, const Port& x, const Port& w, const std::optional<Port>& bias, const Port& y, const Shape& seen) {
-    const auto image = [&](const Shape& shape) { return s.scratch(shape).any_type().channels_last(); };
+  void declare_backward(Setup& s, const Port& x, const Port& w, const std::optional<Port>& bias,
+                        const Port& y, const Shape& seen) {
+    const auto image = [&](const Shape& shape) {
+      return s.scratch(shape).any_type().channels_last();
+    };
     gradient_ = declare_bias_stage(s, bias, y, relu_ ? std::optional(image(seen)) : std::nullopt);
     if (pooler_) {
       unpooled_ = image(full_);
@@ -87,11 +102,13 @@ class ConvolutionLayer : public Layer {
     }
     folding_ = Folding::of(shape_);
     input_ = folding_ ? s.scratch(folding_->input_shape()).any_type() : x;
-    declare_product_stages(s, gradient_, x, input_, w, shape_.flops());
+    declare_product_stages(s, gradient_, x, input_, w,
+                           is_tuned_depthwise(shape_) ? 0 : shape_.flops());
   }
 
   static void convolve(Run& r, const Convolution& convolution) {
-    r.context().device.convolve(convolution, r);
+    is_tuned_depthwise(convolution.shape) ? convolve_depthwise(r, convolution)
+                                          : r.context().device.convolve(convolution, r);
   }
   static Shape last(const ConvShape::Axes& axes, int count) {
     return Shape(std::vector<int64_t>(axes.end() - count, axes.end()));
@@ -132,9 +149,12 @@ std::unique_ptr<Layer> fuse(const std::vector<const Node*>& chain) {
   if (!is_plain_relu(*chain[1])) return nullptr;
   if (chain.size() == 2) return std::make_unique<ConvolutionLayer>(true);
   Node pooling = *chain[2];
-  const Pooler pooler(pooling.spec.options.child("pooling_param"), Port(pooling, {Role::bottom, 0}));
+  const Pooler pooler(pooling.spec.options.child("pooling_param"),
+                      Port(pooling, {Role::bottom, 0}));
   const bool images = chain[0]->spec.options.child("convolution_param").integer("axis") == 1;
-  return pooler.is_max() && pooling.tops.size() == 1 && images ? std::make_unique<ConvolutionLayer>(true, pooler) : nullptr;
+  return pooler.is_max() && pooling.tops.size() == 1 && images
+             ? std::make_unique<ConvolutionLayer>(true, pooler)
+             : nullptr;
 }
 
 MINI_REGISTER_LAYER("Convolution", ConvolutionLayer).each_bottom_alone();

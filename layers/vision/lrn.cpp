@@ -13,9 +13,13 @@ struct Norm {
   MINI_KERNEL float sum(const Term& term, int64_t c, int64_t y, int64_t x) const {
     const auto& shape = term.x;
     float total = 0;
-    for (int64_t i = greater<int64_t>(c - channel_reach, 0); i <= lesser(c + channel_reach, shape.dim(1) - 1); ++i) {
-      for (int64_t v = greater<int64_t>(y - pixel_reach, 0); v <= lesser(y + pixel_reach, shape.dim(2) - 1); ++v) {
-        for (int64_t h = greater<int64_t>(x - pixel_reach, 0); h <= lesser(x + pixel_reach, shape.dim(3) - 1); ++h) total += term(i, v, h);
+    for (int64_t i = greater<int64_t>(c - channel_reach, 0);
+         i <= lesser(c + channel_reach, shape.dim(1) - 1); ++i) {
+      for (int64_t v = greater<int64_t>(y - pixel_reach, 0);
+           v <= lesser(y + pixel_reach, shape.dim(2) - 1); ++v) {
+        for (int64_t h = greater<int64_t>(x - pixel_reach, 0);
+             h <= lesser(x + pixel_reach, shape.dim(3) - 1); ++h)
+          total += term(i, v, h);
       }
     }
     return total;
@@ -25,14 +29,18 @@ struct Norm {
 struct Square {
   const View<const float, 4>& x;
   int64_t n;
-  MINI_KERNEL float operator()(int64_t c, int64_t v, int64_t h) const { return x(n, c, v, h) * x(n, c, v, h); }
+  MINI_KERNEL float operator()(int64_t c, int64_t v, int64_t h) const {
+    return x(n, c, v, h) * x(n, c, v, h);
+  }
 };
 
 struct Pull {
   const View<const float, 4>&x, &dy, &s;
   int64_t n;
   float beta;
-  MINI_KERNEL float operator()(int64_t c, int64_t v, int64_t h) const { return dy(n, c, v, h) * x(n, c, v, h) * powf(s(n, c, v, h), -beta - 1); }
+  MINI_KERNEL float operator()(int64_t c, int64_t v, int64_t h) const {
+    return dy(n, c, v, h) * x(n, c, v, h) * powf(s(n, c, v, h), -beta - 1);
+  }
 };
 
 struct Forward {
@@ -54,7 +62,8 @@ struct Backward {
 
   MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t v, int64_t h) const {
     const float pull = norm.sum(Pull{x, dy, s, n, norm.beta}, c, v, h);
-    dx(n, c, v, h) = dy(n, c, v, h) * powf(s(n, c, v, h), -norm.beta) - 2 * norm.beta * norm.weight * x(n, c, v, h) * pull;
+    dx(n, c, v, h) = dy(n, c, v, h) * powf(s(n, c, v, h), -norm.beta) -
+                     2 * norm.beta * norm.weight * x(n, c, v, h) * pull;
   }
 };
 
@@ -67,10 +76,10 @@ struct Neighbourhood {
   float at[kPack + 2 * kHalo];
 
   template <class T>
-  MINI_KERNEL Neighbourhood(const View<const T, 2>& from, int64_t row, int64_t c) {
-    const Pack<kHalo> before = c > 0 ? from.template load<kHalo>(row, c - kHalo) : Pack<kHalo>{};
+  MINI_KERNEL Neighbourhood(const View32<const T, 2>& from, int row, int c) {
+    const Pack<kHalo> before = from.template load_if<kHalo>(c > 0, row, c - kHalo);
     const Pack<kPack> own = from.template load<kPack>(row, c);
-    const Pack<kHalo> after = c + kPack < from.dim(1) ? from.template load<kHalo>(row, c + kPack) : Pack<kHalo>{};
+    const Pack<kHalo> after = from.template load_if<kHalo>(c + kPack < from.dim(1), row, c + kPack);
     MINI_LANES
     for (int k = 0; k < kHalo; ++k) at[k] = before[k];
     MINI_LANES
@@ -80,7 +89,8 @@ struct Neighbourhood {
   }
 
   MINI_KERNEL float squares(int i) const {
-    return at[i - 2] * at[i - 2] + at[i - 1] * at[i - 1] + at[i] * at[i] + at[i + 1] * at[i + 1] + at[i + 2] * at[i + 2];
+    return at[i - 2] * at[i - 2] + at[i - 1] * at[i - 1] + at[i] * at[i] + at[i + 1] * at[i + 1] +
+           at[i + 2] * at[i + 2];
   }
 };
 
@@ -105,26 +115,28 @@ struct Powers {
 
 template <class T>
 struct TunedForward {
-  View<const T, 2> x;
-  View<T, 2> y;
+  View32<const T, 2> x;
+  View32<T, 2> y;
   Norm norm;
 
-  MINI_KERNEL void operator()(int64_t row, int64_t pack) const {
+  MINI_KERNEL void operator()(int row, int pack) const {
     const Neighbourhood in(x, row, pack * kPack);
     Pack<kPack> out;
     MINI_LANES
-    for (int k = 0; k < kPack; ++k) out[k] = in.at[kHalo + k] * Powers(norm.k + norm.weight * in.squares(kHalo + k)).three_quarters;
+    for (int k = 0; k < kPack; ++k)
+      out[k] =
+          in.at[kHalo + k] * Powers(norm.k + norm.weight * in.squares(kHalo + k)).three_quarters;
     y.store(out, row, pack * kPack);
   }
 };
 
 template <class T>
 struct TunedBackward {
-  View<const T, 2> x, dy;
-  View<T, 2> dx;
+  View32<const T, 2> x, dy;
+  View32<T, 2> dx;
   Norm norm;
 
-  MINI_KERNEL void operator()(int64_t row, int64_t pack) const {
+  MINI_KERNEL void operator()(int row, int pack) const {
     const Neighbourhood in(x, row, pack * kPack);
     const Neighbourhood g(dy, row, pack * kPack);
     float direct[kPack + 4];
@@ -138,7 +150,9 @@ struct TunedBackward {
     Pack<kPack> out;
     MINI_LANES
     for (int k = 0; k < kPack; ++k) {
-      out[k] = direct[k + 2] - 1.5F * norm.weight * in.at[kHalo + k] * (pull[k] + pull[k + 1] + pull[k + 2] + pull[k + 3] + pull[k + 4]);
+      out[k] =
+          direct[k + 2] - 1.5F * norm.weight * in.at[kHalo + k] *
+                              (pull[k] + pull[k + 1] + pull[k + 2] + pull[k + 3] + pull[k + 4]);
     }
     dx.store(out, row, pack * kPack);
   }
@@ -153,27 +167,35 @@ class Lrn : public Layer {
     const bool across = o.text("norm_region") == "ACROSS_CHANNELS";
     const auto reach = static_cast<int>(size / 2);
     // Within a channel Caffe ignores k, and trained weights depend on that.
-    norm_ = {across ? o.real("k") : 1, o.real("alpha") / static_cast<float>(size) / static_cast<float>(across ? 1 : size), o.real("beta"),
-             across ? reach : 0, across ? 0 : reach};
+    norm_ = {across ? o.real("k") : 1,
+             o.real("alpha") / static_cast<float>(size) / static_cast<float>(across ? 1 : size),
+             o.real("beta"), across ? reach : 0, across ? 0 : reach};
     const Port x = s.bottom(0).rank(4);
     const Port y = s.top(0, x.shape());
-    tuned_ = across && size == 5 && norm_.beta == 0.75F && norm_.k > 0 && x.dim(1) % kPack == 0;
+    tuned_ = across && size == 5 && norm_.beta == 0.75F && norm_.k > 0 && x.dim(1) % kPack == 0 &&
+             x.count() <= INT32_MAX;
     if (!tuned_) return s.backward_reads({x, s.scratch(x.shape())});
     y.any_type().channels_last();
     s.backward_reads({x.any_type().channels_last()});
   }
 
   void forward(Run& r) const override {
-    if (!tuned_) return r.for_each(r.top(0).shape(), Forward{r.bottom(0), r.scratch(0), r.top(0), norm_});
+    if (!tuned_)
+      return r.for_each(r.top(0).shape(), Forward{r.bottom(0), r.scratch(0), r.top(0), norm_});
     const Tensor x = rows(r.bottom(0));
-    with_type(x.type(), [&]<class T>() { r.for_each({x.dim(0), x.dim(1) / kPack}, TunedForward<T>{x, rows(r.top(0)), norm_}); });
+    with_type(x.type(), [&]<class T>() {
+      r.for_each({x.dim(0), x.dim(1) / kPack}, TunedForward<T>{x, rows(r.top(0)), norm_});
+    });
   }
 
   void backward(Run& r) const override {
-    if (!tuned_) return r.for_each(r.bottom(0).shape(), Backward{r.bottom(0), r.scratch(0), r.top_diff(0), r.bottom_diff(0), norm_});
+    if (!tuned_)
+      return r.for_each(r.bottom(0).shape(), Backward{r.bottom(0), r.scratch(0), r.top_diff(0),
+                                                      r.bottom_diff(0), norm_});
     const Tensor x = rows(r.bottom(0));
     with_type(x.type(), [&]<class T>() {
-      r.for_each({x.dim(0), x.dim(1) / kPack}, TunedBackward<T>{x, rows(r.top_diff(0)), rows(r.bottom_diff(0)), norm_});
+      r.for_each({x.dim(0), x.dim(1) / kPack},
+                 TunedBackward<T>{x, rows(r.top_diff(0)), rows(r.bottom_diff(0)), norm_});
     });
   }
 

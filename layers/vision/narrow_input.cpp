@@ -10,24 +10,27 @@ constexpr int64_t kMostUnfolded = 32;
 // its pixels' channels, so a row of a block is one run of it.
 template <class T>
 struct Fold {
-  View<const T, 3> in;
-  View<T, 4> out;
+  View32<const T, 2> in;
+  View32<T, 4> out;
+  int height, width;
   int block_rows, block_run;
   int row_step, run_step;
   int row_pad, run_pad;
 
-  MINI_KERNEL void operator()(int64_t n, int64_t y, int64_t x, int64_t pack) const {
-    int row = static_cast<int>(pack) * kPack / block_run;
-    int along = static_cast<int>(pack) * kPack - row * block_run;
+  MINI_KERNEL void operator()(int n, int y, int x, int pack) const {
+    int row = pack * kPack / block_run;
+    int along = pack * kPack - row * block_run;
     Pack<kPack> values;
     MINI_UNROLL
     for (int k = 0; k < kPack; ++k) {
-      const int64_t v = y * row_step - row_pad + row;
-      const int64_t h = x * run_step - run_pad + along;
-      if (row < block_rows && v >= 0 && v < in.dim(1) && h >= 0 && h < in.dim(2)) values[k] = in(n, v, h);
-      if (++along < block_run) continue;
-      along = 0;
-      ++row;
+      const int v = y * row_step - row_pad + row;
+      const int h = x * run_step - run_pad + along;
+      const bool real = (row < block_rows) & (v >= 0) & (v < height) & (h >= 0) & (h < width);
+      const float value = in(n, real ? v * width + h : 0);  // always loads, and so needs no branch
+      values[k] = real ? value : 0;
+      const bool wraps = ++along == block_run;
+      along = wraps ? 0 : along;
+      row += wraps ? 1 : 0;
     }
     out.store(values, n, y, x, pack * kPack);
   }
@@ -40,30 +43,42 @@ struct Unfold {
   int64_t block_rows, block_run;
 
   MINI_KERNEL void operator()(int64_t n, int64_t v, int64_t h) const {
-    out(n, v, h) = folded(n, v / block_rows, h / block_run, v % block_rows * block_run + h % block_run);
+    out(n, v, h) =
+        folded(n, v / block_rows, h / block_run, v % block_rows * block_run + h % block_run);
   }
 };
 
-void fold(Run& r, const Tensor& in, const Tensor& out, int64_t channels, const ConvShape::Axes& block, const ConvShape::Axes& step, const ConvShape::Axes& pad) {
+void fold(Run& r, const Tensor& in, const Tensor& out, int64_t channels,
+          const ConvShape::Axes& block, const ConvShape::Axes& step, const ConvShape::Axes& pad) {
   const auto narrow = [](int64_t size) { return static_cast<int>(size); };
   with_type(in.type(), [&]<class T>() {
-    r.for_each(out.shape().with(3, out.dim(3) / kPack), Fold<T>{in, out, narrow(block[1]), narrow(block[2] * channels), narrow(step[1]),
-                                                               narrow(step[2] * channels), narrow(pad[1]), narrow(pad[2] * channels)});
+    r.for_each(out.shape().with(3, out.dim(3) / kPack),
+               Fold<T>{in, out, narrow(in.dim(1)), narrow(in.dim(2)), narrow(block[1]),
+                       narrow(block[2] * channels), narrow(step[1]), narrow(step[2] * channels),
+                       narrow(pad[1]), narrow(pad[2] * channels)});
   });
 }
 
 }  // namespace
 
 std::optional<Folding> Folding::of(const ConvShape& s) {
-  const bool planar = s.in[0] == 1 && s.out[0] == 1 && s.kernel[0] == 1 && s.pad[0] == 0 && s.in[1] > 1;
-  if (!planar || s.in_channels > 4 || s.groups != 1 || ConvShape::volume(s.dilation) != 1 || ConvShape::volume(s.kernel) == 1) return std::nullopt;
+  const bool planar = s.in[0] == 1 && s.out[0] == 1 && s.kernel[0] == 1 && s.pad[0] == 0 &&
+                      s.in[1] > 1 && ConvShape::volume(s.in) < (1 << 28);
+  if (!planar || s.in_channels > 4 || s.groups != 1 || ConvShape::volume(s.dilation) != 1 ||
+      ConvShape::volume(s.kernel) == 1)
+    return std::nullopt;
   const bool whole = s.in_channels * ConvShape::volume(s.kernel) <= kMostUnfolded;
-  if (!whole && (s.stride[1] * s.stride[2] == 1 || s.stride[1] > s.kernel[1] || s.stride[2] > s.kernel[2])) return std::nullopt;
+  if (!whole &&
+      (s.stride[1] * s.stride[2] == 1 || s.stride[1] > s.kernel[1] || s.stride[2] > s.kernel[2]))
+    return std::nullopt;
   Folding f;
   f.given_ = s;
   f.block_ = whole ? s.kernel : s.stride;
   const int64_t depth = s.in_channels * f.block_[1] * f.block_[2];
-  f.folded_ = {.batch = s.batch, .in_channels = round_up(depth, depth > 32 ? 32 : kPack), .out_channels = s.out_channels, .out = s.out};
+  f.folded_ = {.batch = s.batch,
+               .in_channels = round_up(depth, depth > 32 ? 32 : kPack),
+               .out_channels = s.out_channels,
+               .out = s.out};
   for (const int axis : {1, 2}) {
     f.folded_.kernel[axis] = ceil_div(s.kernel[axis], f.block_[axis]);
     f.folded_.in[axis] = s.out[axis] + f.folded_.kernel[axis] - 1;
@@ -72,16 +87,20 @@ std::optional<Folding> Folding::of(const ConvShape& s) {
 }
 
 void Folding::fold_input(Run& r, const Tensor& x, const Tensor& folded) const {
-  fold(r, x.as_stored({given_.batch, given_.in[1], -1}), folded, given_.in_channels, block_, given_.stride, given_.pad);
+  fold(r, x.as_stored({given_.batch, given_.in[1], -1}), folded, given_.in_channels, block_,
+       given_.stride, given_.pad);
 }
 
 void Folding::fold_weights(Run& r, const Tensor& w, const Tensor& folded) const {
-  fold(r, w.as_stored({given_.out_channels, given_.kernel[1], -1}), folded, given_.in_channels, block_, block_, {});
+  fold(r, w.as_stored({given_.out_channels, given_.kernel[1], -1}), folded, given_.in_channels,
+       block_, block_, {});
 }
 
 void Folding::unfold_weights(Run& r, const Tensor& folded, const Tensor& w) const {
   const Tensor out = w.as_stored({given_.out_channels, given_.kernel[1], -1});
-  with_type(w.type(), [&]<class T>() { r.for_each(out.shape(), Unfold<T>{folded, out, block_[1], block_[2] * given_.in_channels}); });
+  with_type(w.type(), [&]<class T>() {
+    r.for_each(out.shape(), Unfold<T>{folded, out, block_[1], block_[2] * given_.in_channels});
+  });
 }
 
 }  // namespace mini

@@ -11,9 +11,9 @@ using Axis = Pooler::Axis;
 using Range = Pooler::Range;
 
 // A CPU needs no alignment, so there packs serve any number of channels: the last overlaps.
-template <int N>
-MINI_KERNEL int64_t first_channel(int64_t pack, int64_t channels) {
-  return lesser(pack * N, channels - N);
+template <int N, class Size>
+MINI_KERNEL Size first_channel(int64_t pack, Size channels) {
+  return lesser<Size>(static_cast<Size>(pack) * N, channels - N);
 }
 
 template <class Body>
@@ -22,15 +22,26 @@ void with_channel_packs(const Run& r, const Tensor& pixels, const Body& body) {
 }
 
 // The winner is kept as its place in the window, which for all but huge windows fits a byte.
-template <class T, int N, class Place>
+//
+// With a Span, loops have that many turns and are unrolled, so that all loads are in flight at
+// once. A turn beyond the range repeats its last one.
+template <int Span>
+MINI_KERNEL int turns(const Range& range) {
+  return Span > 0 ? Span : range.end - range.first;
+}
+
+template <class T, int Span>
+using Pixels = View<T, 4, std::conditional_t<Span == 0, int64_t, int32_t>>;
+
+template <class T, int N, class Place, int Span = 0>
 struct MaxForward {
-  View<const T, 4> x;
-  View<T, 4> y;
-  View<Place, 4> winner;
+  Pixels<const T, Span> x;
+  Pixels<T, Span> y;
+  Pixels<Place, Span> winner;
   Axis v, h;
 
   MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t pack) const {
-    const int64_t c = first_channel<N>(pack, x.dim(3));
+    const auto c = first_channel<N>(pack, x.dim(3));
     const auto oy = static_cast<int>(row);
     const auto ox = static_cast<int>(column);
     const Range rows = v.inputs(oy);
@@ -40,8 +51,12 @@ struct MaxForward {
         Pack<N>::all(rows.first < rows.end && columns.first < columns.end ? -INFINITY : 0);
     Pack<N> place = Pack<N>::all(
         static_cast<float>((rows.first - v.start(oy)) * h.kernel + columns.first - h.start(ox)));
-    for (int iy = rows.first; iy < rows.end; ++iy) {
-      for (int ix = columns.first; ix < columns.end; ++ix) {
+    MINI_UNROLL
+    for (int i = 0; i < turns<Span>(rows); ++i) {
+      MINI_UNROLL
+      for (int j = 0; j < turns<Span>(columns); ++j) {
+        const int iy = lesser(rows.first + i, rows.end - 1);
+        const int ix = lesser(columns.first + j, columns.end - 1);
         const Pack<N> value = x.template load<N>(n, iy, ix, c);
         const auto here = static_cast<float>((iy - v.start(oy)) * h.kernel + ix - h.start(ox));
         MINI_LANES
@@ -60,25 +75,31 @@ struct MaxForward {
   }
 };
 
-template <class T, int N, class Place>
+template <class T, int N, class Place, int Span = 0>
 struct MaxBackward {
-  View<const T, 4> dy;
-  View<const Place, 4> winner;
-  View<T, 4> dx;
+  Pixels<const T, Span> dy;
+  Pixels<const Place, Span> winner;
+  Pixels<T, Span> dx;
   Axis v, h;
 
   MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t pack) const {
-    const int64_t c = first_channel<N>(pack, dx.dim(3));
+    const auto c = first_channel<N>(pack, dx.dim(3));
     const auto iy = static_cast<int>(row);
     const auto ix = static_cast<int>(column);
     const Range rows = v.windows(iy);
     const Range columns = h.windows(ix);
     Pack<N> sum;
-    for (int oy = rows.first; oy < rows.end; ++oy) {
-      for (int ox = columns.first; ox < columns.end; ++ox) {
+    MINI_UNROLL
+    for (int i = 0; i < turns<Span>(rows); ++i) {
+      MINI_UNROLL
+      for (int j = 0; j < turns<Span>(columns); ++j) {
+        const int oy = lesser(rows.first + i, rows.end - 1);
+        const int ox = lesser(columns.first + j, columns.end - 1);
+        const bool covers = (rows.first + i < rows.end) & (columns.first + j < columns.end);
         const Pack<N> place = winner.template load<N>(n, oy, ox, c);
         const Pack<N> g = dy.template load<N>(n, oy, ox, c);
-        const auto here = static_cast<float>((iy - v.start(oy)) * h.kernel + ix - h.start(ox));
+        const auto here =
+            static_cast<float>(covers ? (iy - v.start(oy)) * h.kernel + ix - h.start(ox) : -1);
         MINI_LANES
         for (int k = 0; k < N; ++k) {
           const float term = g[k];
@@ -112,7 +133,7 @@ struct MeanForward {
   Axis v, h;
 
   MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t pack) const {
-    const int64_t c = first_channel<N>(pack, x.dim(3));
+    const auto c = first_channel<N>(pack, x.dim(3));
     const auto oy = static_cast<int>(row);
     const auto ox = static_cast<int>(column);
     const Range rows = v.inputs(oy);
@@ -135,7 +156,7 @@ struct MeanBackward {
   Axis v, h;
 
   MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t pack) const {
-    const int64_t c = first_channel<N>(pack, dx.dim(3));
+    const auto c = first_channel<N>(pack, dx.dim(3));
     const Range rows = v.windows(static_cast<int>(row));
     const Range columns = h.windows(static_cast<int>(column));
     Pack<N> sum;
@@ -166,7 +187,9 @@ class Pooling : public Layer {
     if (r.count(Role::top) > 1) pooler_->write_mask(r, winners(r), r.top(1));
   }
 
-  void backward(Run& r) const override { pooler_->backward(r, r.top_diff(0), winners(r), r.bottom_diff(0)); }
+  void backward(Run& r) const override {
+    pooler_->backward(r, r.top_diff(0), winners(r), r.bottom_diff(0));
+  }
 
   Tensor winners(const Run& r) const { return pooler_->is_max() ? r.scratch(0) : Tensor(); }
 
@@ -180,46 +203,47 @@ MINI_REGISTER_LAYER("Pooling", Pooling);
 Pooler::Pooler(const Options& o, const Port& x) {
   o.hint("engine");
   const std::string method = o.text("pool");
-  if (method == "STOCHASTIC") o.refuse("pool", "stochastic pooling is not supported", "use MAX or AVE");
+  if (method == "STOCHASTIC")
+    o.refuse("pool", "stochastic pooling is not supported", "use MAX or AVE");
   is_max_ = method == "MAX";
-    const bool global = o.flag("global_pooling");
-    const std::vector<int64_t> stride = window_option(o, "stride", "stride", false, 2, 1, 1);
-    const std::vector<int64_t> pad = window_option(o, "pad", "pad", false, 2, 0, 0);
-    if (global && (o.has("kernel_size") || o.has("kernel_h") || stride[0] * stride[1] != 1 ||
-                   pad[0] + pad[1] != 0)) {
-      o.refuse("global_pooling", "global_pooling is set together with a kernel, stride or pad",
-               "remove one or the other");
-    }
-    const std::vector<int64_t> kernel =
-        global ? x.shape().slice(2).dims()
-               : window_option(o, "kernel_size", "kernel", false, 2, 1, std::nullopt);
-    if (std::max(x.shape()[2], x.shape()[3]) > (1 << 30) || kernel[0] * kernel[1] > (1 << 24)) {
-      throw Error(
-          {.code = Code::size_overflow,
-           .message = cat(
-               "pooling takes sides up to 2^30 and windows up to 2^24 pixels, and the bottom is ",
-               x.shape()),
-           .help = "pool in two layers"});
-    }
-    const bool rounds_up = o.text("round_mode") == "CEIL";
-    for (int a = 0; a < 2; ++a) {
-      if (pad[a] >= kernel[a])
-        o.refuse("pad", cat("pad is ", pad[a], ", and the kernel ", kernel[a]),
-                 "pad must be smaller than the kernel");
-      const int64_t in = x.dim(2 + a);
-      const int64_t reach = in + 2 * pad[a] - kernel[a] + (rounds_up ? stride[a] - 1 : 0);
-      if (reach < 0) {
-        x.mismatch(cat("the kernel spans ", kernel[a], ", and the bottom ", x.shape(), " only ",
-                       in + 2 * pad[a], " with its padding"),
-                   "use a smaller kernel_size, global_pooling, or larger inputs");
-      }
-      int64_t out = reach / stride[a] + 1;
-      if (pad[0] + pad[1] > 0 && (out - 1) * stride[a] >= in + pad[a]) --out;
-      const auto narrow = [](int64_t size) { return static_cast<int>(size); };
-      (a == 0 ? v_ : h_) = {narrow(in), narrow(out), narrow(kernel[a]), narrow(stride[a]),
-                            narrow(pad[a])};
-    }
+  const bool global = o.flag("global_pooling");
+  const std::vector<int64_t> stride = window_option(o, "stride", "stride", false, 2, 1, 1);
+  const std::vector<int64_t> pad = window_option(o, "pad", "pad", false, 2, 0, 0);
+  if (global && (o.has("kernel_size") || o.has("kernel_h") || stride[0] * stride[1] != 1 ||
+                 pad[0] + pad[1] != 0)) {
+    o.refuse("global_pooling", "global_pooling is set together with a kernel, stride or pad",
+             "remove one or the other");
   }
+  const std::vector<int64_t> kernel =
+      global ? x.shape().slice(2).dims()
+             : window_option(o, "kernel_size", "kernel", false, 2, 1, std::nullopt);
+  if (std::max(x.shape()[2], x.shape()[3]) > (1 << 30) || kernel[0] * kernel[1] > (1 << 24)) {
+    throw Error(
+        {.code = Code::size_overflow,
+         .message =
+             cat("pooling takes sides up to 2^30 and windows up to 2^24 pixels, and the bottom is ",
+                 x.shape()),
+         .help = "pool in two layers"});
+  }
+  const bool rounds_up = o.text("round_mode") == "CEIL";
+  for (int a = 0; a < 2; ++a) {
+    if (pad[a] >= kernel[a])
+      o.refuse("pad", cat("pad is ", pad[a], ", and the kernel ", kernel[a]),
+               "pad must be smaller than the kernel");
+    const int64_t in = x.dim(2 + a);
+    const int64_t reach = in + 2 * pad[a] - kernel[a] + (rounds_up ? stride[a] - 1 : 0);
+    if (reach < 0) {
+      x.mismatch(cat("the kernel spans ", kernel[a], ", and the bottom ", x.shape(), " only ",
+                     in + 2 * pad[a], " with its padding"),
+                 "use a smaller kernel_size, global_pooling, or larger inputs");
+    }
+    int64_t out = reach / stride[a] + 1;
+    if (pad[0] + pad[1] > 0 && (out - 1) * stride[a] >= in + pad[a]) --out;
+    const auto narrow = [](int64_t size) { return static_cast<int>(size); };
+    (a == 0 ? v_ : h_) = {narrow(in), narrow(out), narrow(kernel[a]), narrow(stride[a]),
+                          narrow(pad[a])};
+  }
+}
 
 Port Pooler::declare_winners(Setup& s, const Shape& pooled) const {
   return s.scratch(pooled).typed(small_window() ? Type::u8 : Type::f32).channels_last();
@@ -231,17 +255,40 @@ void Pooler::forward(Run& r, const Tensor& bottom, const Tensor& top, const Tens
   with_channel_packs(r, x, [&]<class T, int N>() {
     const Shape grid = y.shape().with(3, ceil_div(y.dim(3), N));
     if (!is_max_) return r.for_each(grid, MeanForward<T, N>{x, y, v_, h_});
+    if constexpr (N > 1) {
+      const bool all_real = v_.start(v_.out - 1) < v_.in && h_.start(h_.out - 1) < h_.in;
+      const int span = all_real && std::max(x.count(), y.count()) <= INT32_MAX
+                           ? std::max(v_.kernel, h_.kernel)
+                           : 0;
+      if (span == 2)
+        return r.for_each(grid, MaxForward<T, N, uint8_t, 2>{x, y, pixels(winners), v_, h_});
+      if (span == 3)
+        return r.for_each(grid, MaxForward<T, N, uint8_t, 3>{x, y, pixels(winners), v_, h_});
+    }
     small_window() ? r.for_each(grid, MaxForward<T, N, uint8_t>{x, y, pixels(winners), v_, h_})
                    : r.for_each(grid, MaxForward<T, N, float>{x, y, pixels(winners), v_, h_});
   });
 }
 
-void Pooler::backward(Run& r, const Tensor& top_diff, const Tensor& winners, const Tensor& bottom_diff) const {
+void Pooler::backward(Run& r, const Tensor& top_diff, const Tensor& winners,
+                      const Tensor& bottom_diff) const {
   const Tensor dy = pixels(top_diff);
   const Tensor dx = pixels(bottom_diff);
   with_channel_packs(r, dx, [&]<class T, int N>() {
     const Shape grid = dx.shape().with(3, ceil_div(dx.dim(3), N));
     if (!is_max_) return r.for_each(grid, MeanBackward<T, N>{dy, dx, v_, h_});
+    if constexpr (N > 1) {
+      const int64_t span =
+          small_window() && std::max(dx.count(), dy.count()) <= INT32_MAX
+              ? std::max(ceil_div(v_.kernel, v_.stride), ceil_div(h_.kernel, h_.stride))
+              : 0;
+      if (span == 1)
+        return r.for_each(grid, MaxBackward<T, N, uint8_t, 1>{dy, pixels(winners), dx, v_, h_});
+      if (span == 2)
+        return r.for_each(grid, MaxBackward<T, N, uint8_t, 2>{dy, pixels(winners), dx, v_, h_});
+      if (span == 3)
+        return r.for_each(grid, MaxBackward<T, N, uint8_t, 3>{dy, pixels(winners), dx, v_, h_});
+    }
     small_window() ? r.for_each(grid, MaxBackward<T, N, uint8_t>{dy, pixels(winners), dx, v_, h_})
                    : r.for_each(grid, MaxBackward<T, N, float>{dy, pixels(winners), dx, v_, h_});
   });

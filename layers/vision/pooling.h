@@ -17,12 +17,17 @@ class Pooler {
     int in, out, kernel, stride, pad;
 
     MINI_KERNEL int start(int o) const { return o * stride - pad; }
-    MINI_KERNEL Range inputs(int o) const { return {greater(start(o), 0), lesser(start(o) + kernel, in)}; }
+    MINI_KERNEL Range inputs(int o) const {
+      return {greater(start(o), 0), lesser(start(o) + kernel, in)};
+    }
 
     // The mean counts padding, but not what hangs over it after rounding up.
     MINI_KERNEL int counted(int o) const { return greater(lesser(kernel, in + pad - start(o)), 1); }
 
-    MINI_KERNEL Range windows(int i) const { return {i + pad < kernel ? 0 : divide(i + pad - kernel) + 1, lesser(divide(i + pad) + 1, out)}; }
+    MINI_KERNEL Range windows(int i) const {
+      return {i + pad < kernel ? 0 : divide(i + pad - kernel) + 1,
+              lesser(divide(i + pad) + 1, out)};
+    }
     MINI_KERNEL int divide(int x) const { return stride <= 2 ? x >> (stride - 1) : x / stride; }
   };
 

@@ -34,9 +34,7 @@ struct Scribble {
   uintptr_t address;
   float value;
 
-  MINI_KERNEL void operator()(int64_t /*i*/) const {
-    *reinterpret_cast<float*>(address) = value;
-  }  // NOLINT(*-int-to-ptr)
+  MINI_KERNEL void operator()(int64_t /*i*/) const { *mini::bits_as<float*>(address) = value; }
 };
 
 struct ReadRaw {
@@ -92,7 +90,8 @@ class BadConvolution : public mini::Layer {
 
   void forward(mini::Run& r) const override {
     const mini::ConvShape shape{.in = {1, 2, 2}, .out = {1, 3, 3}};
-    r.context().device.convolve({.shape = shape, .x = r.bottom(0), .w = r.bottom(0), .y = r.top(0)}, r);
+    r.context().device.convolve({.shape = shape, .x = r.bottom(0), .w = r.bottom(0), .y = r.top(0)},
+                                r);
   }
 };
 

@@ -61,10 +61,12 @@ class OnEachDevice : public OnGpu, public testing::WithParamInterface<DeviceChoi
   static std::string flags();                    // the same for a tool
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type
 #define MINI_ON_EACH_DEVICE(Suite)                                    \
   using Suite = OnEachDevice;                                         \
   INSTANTIATE_TEST_SUITE_P(                                           \
       , Suite, testing::Values(DeviceChoice::cpu, DeviceChoice::gpu), \
       [](const auto& test) { return test.param == DeviceChoice::cpu ? "Cpu" : "Gpu"; })
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace mini
