@@ -124,6 +124,15 @@ TEST_P(Plugins, NothingCanReadADeadBuffer) {
             std::tuple("custom", "the layer asks for bottom(0), which this step does not have"));
 }
 
+TEST_P(Plugins, AWorkspaceThatDoesNotFitIsFoundBeforeTraining) {
+  plant("VastWorkspace");
+  const Error error = error_from([] { train(settings()); });
+  EXPECT_EQ(std::tuple(error.code, error.layer, error.iteration),
+            std::tuple(Code::out_of_memory, "custom", std::nullopt));
+  EXPECT_TRUE(error.message.starts_with("cannot allocate 1.0 TiB on ")) << error.message;
+  EXPECT_TRUE(error.because.starts_with("the largest buffers are\n")) << error.because;
+}
+
 TEST_P(Plugins, TheCheckerPassesRightLayersAndFindsAWrongGradient) {
   load_test_plugins();
   const CheckOptions options{.on_gpu = on_gpu()};

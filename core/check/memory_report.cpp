@@ -79,17 +79,22 @@ int64_t memory_needed(const std::vector<PlannedNet>& nets) {
   return bytes;
 }
 
+void advise_on_memory(Report& report, const PlannedNet& planned, int64_t excess) {
+  report.help = advice(planned, excess);
+  report.because = largest_users(*planned.plan);
+  report.phase = name_of(planned.net->phase);
+}
+
 void require_memory(const std::vector<PlannedNet>& nets, int64_t available,
                     const std::string& device) {
   const int64_t needed = memory_needed(nets);
   if (needed <= available) return;
   const PlannedNet& worst = hungriest(nets);
-  throw Error({.code = Code::out_of_memory,
-               .message = cat("the ", name_of(worst.net->phase), " net needs ", size_text(needed),
-                              ", and ", device, " has ", size_text(available), " free"),
-               .help = advice(worst, needed - available),
-               .because = largest_users(*worst.plan),
-               .phase = name_of(worst.net->phase)});
+  Report report{.code = Code::out_of_memory,
+                .message = cat("the ", name_of(worst.net->phase), " net needs ", size_text(needed),
+                               ", and ", device, " has ", size_text(available), " free")};
+  advise_on_memory(report, worst, needed - available);
+  throw Error(report);
 }
 
 }  // namespace mini

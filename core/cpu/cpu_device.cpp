@@ -125,6 +125,7 @@ class CpuDevice : public Device {
   std::byte* obtain(int64_t bytes) override {
     constexpr int64_t kHugePage = 2 << 20;
     void* data = nullptr;
+    if (bytes >= kHugePage && bytes > free_bytes()) return nullptr;
     if (posix_memalign(&data, bytes >= kHugePage ? kHugePage : kAlignment, bytes) != 0)
       return nullptr;
     if (bytes >= kHugePage) madvise(data, bytes, MADV_HUGEPAGE);

@@ -22,8 +22,8 @@ Memory Device::allocate(int64_t bytes) {
         {.code = Code::out_of_memory,
          .message = cat("cannot allocate ", byte_size(static_cast<double>(bytes)), " on ", name(),
                         ", which has ", byte_size(static_cast<double>(free_bytes())), " free"),
-         .help =
-             "lower batch_size and raise iter_size, or stop other programs that use the device"});
+         .help = "lower batch_size and raise iter_size, or stop other programs that use the device",
+         .value = static_cast<double>(bytes)});
   }
   allocations_[data] = bytes;
   used_ += bytes;

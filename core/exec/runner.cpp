@@ -79,6 +79,11 @@ void Runner::rehearse() {
     if (observers_.empty()) executor_.prepare(end);
   } catch (Error& error) {
     error.phase = name_of(net_.phase);
+    if (error.code ==
+        Code::out_of_memory) {  // the plan fitted, and a workspace on top of it did not
+      advise_on_memory(error, {&net_, &plan_},
+                       static_cast<int64_t>(error.value.value_or(256 << 20)));
+    }
     throw;
   }
   seek(batch_);

@@ -19,6 +19,7 @@ enum class Bug {
   host_pointer,
   stale_pointer,
   undeclared_read,
+  vast_workspace,
 };
 
 struct Twice {
@@ -66,6 +67,7 @@ class Doubler : public mini::Layer {
     if (Planted == Bug::write_nowhere) scribble(r.top(0), int64_t{1} << 44);
     if (Planted == Bug::changed_input) scribble(r.bottom(0), 1);
     if (Planted == Bug::host_pointer) r.for_each({count}, ReadRaw{on_host_.data(), r.top(0)});
+    if (Planted == Bug::vast_workspace) r.temporary({int64_t{1} << 37, 2}, mini::Type::f32);
     remembered_ = r.bottom(0).data<float>();
   }
 
@@ -96,6 +98,7 @@ class BadConvolution : public mini::Layer {
 };
 
 MINI_REGISTER_LAYER("BadConvolution", BadConvolution);
+MINI_REGISTER_LAYER("VastWorkspace", Doubler<Bug::vast_workspace>);
 MINI_REGISTER_LAYER("Twice", Doubler<Bug::none>);
 MINI_REGISTER_LAYER("ViewMiss", Doubler<Bug::view_miss>);
 MINI_REGISTER_LAYER("WritePastEnd", Doubler<Bug::write_past_end>);
