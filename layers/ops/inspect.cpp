@@ -9,27 +9,77 @@ constexpr int kWords = 4;  // 16 bytes
 using Words = detail::Stored<uint32_t, kWords>;
 constexpr uint32_t kPoisonWord = uint32_t{kPoison} << 16 | kPoison;
 
-struct Poison {
-  uint16_t* halves;
-  int64_t count;
+// A launch costs as much as reading 8 MB, so a step's tensors share launches, as their argument.
+template <class Item>
+struct Several {
+  static constexpr int kMost = 24;
 
-  MINI_KERNEL void operator()(int64_t run) const {
-    const int64_t first = run * 2 * kWords;
-    if (first + 2 * kWords <= count) {
-      *reinterpret_cast<Words*>(halves +
-                                first) = {{kPoisonWord, kPoisonWord, kPoisonWord, kPoisonWord}};
-      return;
+  Item items[kMost];
+  int count;
+};
+
+// Calls launch(several, bytes of their largest) over the items. Each gets an equal share of a
+// launch's blocks, so small and large ones go apart.
+template <class Item, class Launch>
+void in_groups(const std::vector<Item>& all, const Launch& launch) {
+  constexpr int64_t kLarge = 256 << 10;
+  for (const bool large : {false, true}) {
+    Several<Item> group{};
+    int64_t most = 0;
+    for (size_t i = 0; i < all.size(); ++i) {
+      if ((all[i].count > kLarge) == large) {
+        group.items[group.count++] = all[i];
+        most = std::max(most, all[i].count);
+      }
+      if (group.count == Several<Item>::kMost || (group.count > 0 && i + 1 == all.size())) {
+        launch(group, std::exchange(most, 0));
+        group.count = 0;
+      }
     }
-    for (int64_t i = first; i < count; ++i) halves[i] = kPoison;
+  }
+}
+
+struct Bytes {
+  uint8_t* start;
+  int64_t count;
+};
+
+std::vector<Bytes> bytes_of(Run& r, Role role) {
+  std::vector<Bytes> all;
+  for (int i = 0, count = r.count(role); i < count; ++i) {
+    const Tensor& tensor = r.context().tensors[role == Role::top ? r.count(Role::bottom) + i : i];
+    all.push_back({static_cast<uint8_t*>(tensor.raw()), tensor.format().bytes()});
+  }
+  return all;
+}
+
+struct Poison {
+  static constexpr int kStores = 4;
+  static constexpr int kApart = 256;
+
+  Several<Bytes> all;
+
+  MINI_KERNEL void operator()(int64_t item, int64_t tile, int64_t lane) const {
+    auto* halves = reinterpret_cast<uint16_t*>(all.items[item].start);
+    const int64_t count = all.items[item].count / 2;
+    for (int j = 0; j < kStores; ++j) {
+      const int64_t first = ((tile * kStores + j) * kApart + lane) * 2 * kWords;
+      if (first + 2 * kWords <= count) {
+        *reinterpret_cast<Words*>(halves +
+                                  first) = {{kPoisonWord, kPoisonWord, kPoisonWord, kPoisonWord}};
+      } else {
+        for (int64_t i = first; i < count; ++i) halves[i] = kPoison;
+      }
+    }
   }
 };
 
 void poison(Run& r) {
-  for (int i = 0; i < r.count(Role::top); ++i) {
-    const int64_t bytes = r.top(i).format().bytes();
-    r.for_each({ceil_div(bytes, sizeof(Words))},
-               Poison{static_cast<uint16_t*>(r.top(i).raw()), bytes / 2});
-  }
+  in_groups(bytes_of(r, Role::top), [&](const Several<Bytes>& group, int64_t most) {
+    r.for_each({group.count, ceil_div(most, sizeof(Words) * Poison::kStores * Poison::kApart),
+                Poison::kApart},
+               Poison{group});
+  });
 }
 MINI_REGISTER_OP("poison", poison);
 
@@ -45,15 +95,22 @@ struct Probe {
   CaffeOrder order;
   Findings* result;
 
-  int64_t terms() const {
+  static int64_t terms(int64_t count) {
     return std::min(ceil_div(count, kBytes), ceil_div(count, kBytes * kLoads * kApart) * kApart);
   }
 
-  MINI_KERNEL Findings operator()(int64_t /*output*/, int64_t term) const {
+  MINI_KERNEL Findings operator()(int64_t term) const {
     const int64_t first = term / kApart * (kLoads * kApart) + term % kApart;
+    if (first * kBytes >= count) return {};
     Words words[kLoads];
-    MINI_UNROLL
-    for (int j = 0; j < kLoads; ++j) words[j] = load(first + j * kApart);
+    if ((first + (kLoads - 1) * kApart + 1) * kBytes <= count) {
+      MINI_UNROLL
+      for (int j = 0; j < kLoads; ++j)
+        words[j] = reinterpret_cast<const Words*>(bytes)[first + j * kApart];
+    } else {
+      MINI_UNROLL
+      for (int j = 0; j < kLoads; ++j) words[j] = load(first + j * kApart);
+    }
     const uint64_t key = mix(static_cast<uint64_t>(term) + 1);
     const uint32_t exponents = type == Type::f32 ? 0x7f800000 : type == Type::bf16 ? 0x7f807f80 : 0;
     uint32_t carries = 0;  // an exponent of all ones carries into its sign bit
@@ -108,59 +165,63 @@ struct Probe {
       found.infinity = lesser(found.infinity, 2 * position + (x < 0 ? 1 : 0));
     }
   }
+};
 
-  MINI_KERNEL void finish(int64_t /*output*/, const Findings& found) const { *result = found; }
+struct ProbeSeveral {
+  Several<Probe> all;
+
+  MINI_KERNEL Findings operator()(int64_t item, int64_t term) const {
+    return Probe(all.items[item])(term);
+  }
+  MINI_KERNEL void finish(int64_t item, const Findings& found) const {
+    *all.items[item].result = found;
+  }
 };
 
 void probe(Run& r) {
-  for (int i = 0; i < r.count(Role::bottom); ++i) {
-    const Format format = r.bottom(i).format();
-    const Probe kernel{static_cast<const uint8_t*>(r.bottom(i).raw()), format.bytes(), format.type,
-                       CaffeOrder(format), r.top(0).data<Findings>() + i};
-    r.reduce(1, kernel.terms(), kernel);
+  std::vector<Probe> all;
+  for (const Bytes& bytes : bytes_of(r, Role::bottom)) {
+    const Format& format = r.context().tensors[all.size()].format();
+    all.push_back({bytes.start, bytes.count, format.type, CaffeOrder(format),
+                   r.context().tensors.back().data<Findings>() + all.size()});
   }
+  in_groups(all, [&](const Several<Probe>& group, int64_t most) {
+    r.reduce(group.count, Probe::terms(most), ProbeSeveral{group});
+  });
 }
 MINI_REGISTER_OP("probe", probe);
 
-// Up to kMost zones travel in one launch, as its argument.
-struct Zones {
-  static constexpr int kMost = 24;
-
-  uint8_t* starts[kMost];
-  int count;
-
-  static Zones from(Run& r, Role role, int first) {
-    Zones zones{.count = std::min(kMost, r.count(role) - first)};
-    for (int i = 0; i < zones.count; ++i) zones.starts[i] = r.at({role, first + i}).data<uint8_t>();
-    return zones;
-  }
-};
-
 struct PaintZones {
-  Zones zones;
+  Several<Bytes> zones;
 
   MINI_KERNEL void operator()(int64_t zone, int64_t i) const {
-    zones.starts[zone][i] = kRedZoneByte;
+    zones.items[zone].start[i] = kRedZoneByte;
   }
 };
 
 void paint_red_zones(Run& r) {
-  for (int first = 0; first < r.count(Role::top); first += Zones::kMost) {
-    const Zones zones = Zones::from(r, Role::top, first);
-    r.for_each({zones.count, kAlignment}, PaintZones{zones});
-  }
+  in_groups(bytes_of(r, Role::top), [&](const Several<Bytes>& zones, int64_t bytes) {
+    r.for_each({zones.count, bytes}, PaintZones{zones});
+  });
 }
 MINI_REGISTER_OP("paint_red_zones", paint_red_zones);
 
 // Finds the first damaged byte, counted through all the zones.
 struct CheckZones {
-  Zones zones;
+  static constexpr int kRun = 16;
+
+  Several<Bytes> zones;
   int64_t first_zone;
   Findings* result;
 
-  MINI_KERNEL Findings operator()(int64_t /*output*/, int64_t i) const {
-    const bool whole = zones.starts[i / kAlignment][i % kAlignment] == kRedZoneByte;
-    return {.poison = whole ? Findings::kNone : first_zone * kAlignment + i};
+  MINI_KERNEL Findings operator()(int64_t /*output*/, int64_t run) const {
+    const uint8_t* bytes = zones.items[run * kRun / kAlignment].start + run * kRun % kAlignment;
+    Findings found;
+    MINI_UNROLL
+    for (int k = kRun - 1; k >= 0; --k) {
+      if (bytes[k] != kRedZoneByte) found.poison = first_zone * kAlignment + run * kRun + k;
+    }
+    return found;
   }
   MINI_KERNEL void finish(int64_t /*output*/, const Findings& found) const {
     *result = first_zone == 0 ? found : *result + found;
@@ -168,10 +229,12 @@ struct CheckZones {
 };
 
 void check_red_zones(Run& r) {
-  for (int first = 0; first < r.count(Role::bottom); first += Zones::kMost) {
-    const Zones zones = Zones::from(r, Role::bottom, first);
-    r.reduce(1, zones.count * kAlignment, CheckZones{zones, first, r.top(0).data<Findings>()});
-  }
+  int64_t first = 0;
+  in_groups(bytes_of(r, Role::bottom), [&](const Several<Bytes>& zones, int64_t bytes) {
+    r.reduce(1, zones.count * bytes / CheckZones::kRun,
+             CheckZones{zones, first, r.top(0).data<Findings>()});
+    first += zones.count;
+  });
 }
 MINI_REGISTER_OP("check_red_zones", check_red_zones);
 

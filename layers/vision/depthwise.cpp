@@ -14,22 +14,26 @@ MINI_KERNEL void add_product(Lanes& sum, const Lanes& a, const Lanes& b) {
   for (int k = 0; k < kPack; ++k) sum[k] += a[k] * b[k];
 }
 
-// A row of an image, which is zeros beyond the image's edges.
+// Flat, since a check for each axis would cost more than the arithmetic.
 template <class T>
-struct Row {
-  const View32<const T, 3>& rows;  // image and y, x, channel
-  int row;
-  bool real;
-  int c;
+struct Images {
+  int height, width, channels;
 
-  MINI_KERNEL Row(const View32<const T, 3>& all, int n, int y, int height, int channel)
-      : rows(all),
-        row(n * height + lesser(greater(y, 0), height - 1)),
-        real(y >= 0 && y < height),
-        c(channel) {}
+  // A row of an image, which is zeros beyond the image's edges.
+  struct Row {
+    const View32<const T, 1>& values;
+    int start, width, channels;
 
-  MINI_KERNEL Lanes operator[](int x) const {
-    return rows.template load_if<kPack>(real && x >= 0 && x < rows.dim(1), row, x, c);
+    MINI_KERNEL Lanes operator[](int x) const {
+      return values.template load_if<kPack>(static_cast<unsigned>(x) < static_cast<unsigned>(width),
+                                            start + x * channels);
+    }
+  };
+
+  MINI_KERNEL Row row(const View32<const T, 1>& values, int n, int y, int c) const {
+    const bool real = static_cast<unsigned>(y) < static_cast<unsigned>(height);
+    return {values, (n * height + (real ? y : 0)) * width * channels + c, real ? width : 0,
+            channels};
   }
 };
 
@@ -45,11 +49,11 @@ struct ByTap {
 // Forward, or with Transposed the gradient of its bottom.
 template <class T, int Stride, bool Transposed>
 struct Apply {
-  View32<const T, 3> in;
-  View32<const float, 2> taps;
+  View32<const T, 1> in;
+  View32<const float, 1> taps;
   View32<const T, 1> bias;
   View32<T, 4> out;
-  int in_height;
+  Images<T> from;
   bool has_bias, relu;
 
   MINI_KERNEL void operator()(int n, int y, int run, int pack) const {
@@ -60,9 +64,10 @@ struct Apply {
     for (int ky = 0; ky < 3; ++ky) {
       const int reach = y + 1 - ky;
       if (Transposed && reach % Stride != 0) continue;
-      const Row<T> row(in, n, Transposed ? reach / Stride : y * Stride - 1 + ky, in_height, c);
-      const Lanes w[3] = {taps.load<kPack>(3 * ky, c), taps.load<kPack>(3 * ky + 1, c),
-                          taps.load<kPack>(3 * ky + 2, c)};
+      const auto row = from.row(in, n, Transposed ? reach / Stride : y * Stride - 1 + ky, c);
+      Lanes w[3];
+      MINI_UNROLL
+      for (int kx = 0; kx < 3; ++kx) w[kx] = taps.load<kPack>((3 * ky + kx) * from.channels + c);
       constexpr int kFirst = Transposed && Stride == 2 ? 0 : -1;
       constexpr int kLast = Transposed ? kRun / Stride : (kRun - 1) * Stride + 1;
       MINI_UNROLL
@@ -100,24 +105,24 @@ struct Taps {
 // A term is a run of outputs.
 template <class T, int Stride>
 struct WeightGradient {
-  View32<const T, 3> x, dy;
+  View32<const T, 1> x, dy;
   View32<T, 2> dw;
-  int in_height;
-  uint32_t out_height, runs;
+  Images<T> in, out;
+  uint32_t runs;
 
   MINI_KERNEL Taps operator()(int pack, int term) const {
     const uint32_t line = static_cast<uint32_t>(term) / runs;
     const auto first = static_cast<int>(static_cast<uint32_t>(term) - line * runs) * kRun;
-    const uint32_t n = line / out_height;
-    const auto y = static_cast<int>(line - n * out_height);
-    const Row<T> gradients(dy, static_cast<int>(n), y, static_cast<int>(out_height), pack * kPack);
+    const auto n = static_cast<int>(line / static_cast<uint32_t>(out.height));
+    const int y = static_cast<int>(line) - n * out.height;
+    const auto gradients = out.row(dy, n, y, pack * kPack);
     Lanes g[kRun];
     MINI_UNROLL
     for (int i = 0; i < kRun; ++i) g[i] = gradients[first + i];
     Taps sums;
     MINI_UNROLL
     for (int ky = 0; ky < 3; ++ky) {
-      const Row<T> row(x, static_cast<int>(n), y * Stride - 1 + ky, in_height, pack * kPack);
+      const auto row = in.row(x, n, y * Stride - 1 + ky, pack * kPack);
       MINI_UNROLL
       for (int j = -1; j <= (kRun - 1) * Stride + 1; ++j) {
         const Lanes value = row[first * Stride + j];
@@ -141,18 +146,16 @@ template <class T, int Stride>
 void launch(Run& r, const Convolution& c) {
   const ConvShape& s = c.shape;
   const int64_t channels = s.in_channels;
-  const auto rows = [&](const Tensor& t, const ConvShape::Axes& axes) {
-    return t.as_stored({-1, axes[2], channels});
+  const auto images = [&](const ConvShape::Axes& axes) {
+    return Images<T>{static_cast<int>(axes[1]), static_cast<int>(axes[2]),
+                     static_cast<int>(channels)};
   };
   const Tensor w = c.w.as_stored({channels, 9});
   if (c.result == Convolution::Result::w) {
     const int64_t runs = ceil_div(s.out[2], kRun);
-    const WeightGradient<T, Stride> kernel{rows(c.x, s.in),
-                                           rows(c.y, s.out),
-                                           w,
-                                           static_cast<int>(s.in[1]),
-                                           static_cast<uint32_t>(s.out[1]),
-                                           static_cast<uint32_t>(runs)};
+    const WeightGradient<T, Stride> kernel{
+        c.x.as_stored({-1}), c.y.as_stored({-1}), w,
+        images(s.in),        images(s.out),       static_cast<uint32_t>(runs)};
     return r.reduce(channels / kPack, s.batch * s.out[1] * runs, kernel, Adjacent::outputs);
   }
   const Tensor taps = r.temporary({9, channels});
@@ -160,10 +163,9 @@ void launch(Run& r, const Convolution& c) {
   const auto apply = [&]<bool Transposed>(const Tensor& in, const ConvShape::Axes& from,
                                           const ConvShape::Axes& to) {
     const Tensor out = c.output().as_stored({s.batch, to[1], to[2], channels});
-    r.for_each(
-        {s.batch, to[1], ceil_div(to[2], kRun), channels / kPack},
-        Apply<T, Stride, Transposed>{rows(in, from), taps, c.bias ? c.bias : w, out,
-                                     static_cast<int>(from[1]), static_cast<bool>(c.bias), c.relu});
+    r.for_each({s.batch, to[1], ceil_div(to[2], kRun), channels / kPack},
+               Apply<T, Stride, Transposed>{in.as_stored({-1}), taps, c.bias ? c.bias : w, out,
+                                            images(from), static_cast<bool>(c.bias), c.relu});
   };
   c.result == Convolution::Result::y ? apply.template operator()<false>(c.x, s.in, s.out)
                                      : apply.template operator()<true>(c.y, s.out, s.in);
@@ -176,7 +178,7 @@ bool is_tuned_depthwise(const ConvShape& s) {
   return s.groups == s.in_channels && s.groups == s.out_channels && s.groups % kPack == 0 &&
          s.in[0] == 1 && s.kernel == Axes{1, 3, 3} && s.pad == Axes{0, 1, 1} &&
          s.dilation == Axes{1, 1, 1} && (s.stride == Axes{1, 1, 1} || s.stride == Axes{1, 2, 2}) &&
-         s.batch * ConvShape::volume(s.in) * s.groups <= INT32_MAX;
+         s.batch * ConvShape::volume(s.in) * s.groups < (1 << 30);
 }
 
 void convolve_depthwise(Run& r, const Convolution& c) {
