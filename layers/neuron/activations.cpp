@@ -22,20 +22,151 @@ struct Relu {
 };
 MINI_REGISTER_LAYER("ReLU", Pointwise<Relu>);
 
+MINI_KERNEL float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+
+// The logarithm of a layer's base, where -1 stands for e.
+float log_of_base(const Options& o) {
+  const float base = o.real("base");
+  if (base != -1 && (base <= 0 || base == 1))
+    o.refuse("base", cat("base is ", base), "use a positive base other than 1, or -1 for e");
+  return base == -1 ? 1 : std::log(base);
+}
+
+// Declares that shift + scale * x is not negative.
+void require_positive(const Port& x, float scale, float shift, const std::string& help) {
+  const float edge = 0 - shift / scale;
+  if (scale != 0) x.within(scale > 0 ? edge : -INFINITY, scale > 0 ? INFINITY : edge, help);
+}
+
+struct Sigmoid {
+  using FromTop = void;
+
+  static Sigmoid from(Setup& s, Port /*x*/) {
+    s.options("sigmoid_param").hint("engine");
+    return {};
+  }
+  MINI_KERNEL float operator()(float x) const { return sigmoid(x); }
+  MINI_KERNEL float gradient(float dy, float y) const { return dy * y * (1 - y); }
+};
+MINI_REGISTER_LAYER("Sigmoid", Pointwise<Sigmoid>);
+
+struct Tanh {
+  using FromTop = void;
+
+  static Tanh from(Setup& s, Port /*x*/) {
+    s.options("tanh_param").hint("engine");
+    return {};
+  }
+  MINI_KERNEL float operator()(float x) const { return tanhf(x); }
+  MINI_KERNEL float gradient(float dy, float y) const { return dy * (1 - y * y); }
+};
+MINI_REGISTER_LAYER("TanH", Pointwise<Tanh>);
+
+struct AbsVal {
+  static AbsVal from(Setup& /*s*/, Port /*x*/) { return {}; }
+  MINI_KERNEL float operator()(float x) const { return fabsf(x); }
+  MINI_KERNEL float gradient(float dy, float x) const { return x > 0 ? dy : x < 0 ? -dy : 0; }
+};
+MINI_REGISTER_LAYER("AbsVal", Pointwise<AbsVal>);
+
+struct Softplus {
+  static Softplus from(Setup& /*s*/, Port /*x*/) { return {}; }
+  MINI_KERNEL float operator()(float x) const { return rectify(x) + log1pf(expf(-fabsf(x))); }
+  MINI_KERNEL float gradient(float dy, float x) const { return dy * sigmoid(x); }
+};
+MINI_REGISTER_LAYER("BNLL", Pointwise<Softplus>);
+
+struct Elu {
+  float alpha;
+
+  static Elu from(Setup& s, Port /*x*/) { return {s.options("elu_param").real("alpha")}; }
+  MINI_KERNEL float operator()(float x) const { return x > 0 ? x : alpha * expm1f(x); }
+  MINI_KERNEL float gradient(float dy, float x) const { return x > 0 ? dy : dy * alpha * expf(x); }
+};
+MINI_REGISTER_LAYER("ELU", Pointwise<Elu>);
+
+struct Swish {
+  float beta;
+
+  static Swish from(Setup& s, Port /*x*/) { return {s.options("swish_param").real("beta")}; }
+  MINI_KERNEL float operator()(float x) const { return x * sigmoid(beta * x); }
+  MINI_KERNEL float gradient(float dy, float x) const {
+    const float gate = sigmoid(beta * x);
+    return dy * gate * (1 + beta * x * (1 - gate));
+  }
+};
+MINI_REGISTER_LAYER("Swish", Pointwise<Swish>);
+
+struct Clip {
+  float low, high;
+
+  static Clip from(Setup& s, Port /*x*/) {
+    const Options o = s.options("clip_param");
+    if (!o.has("min") || !o.has("max") || o.real("min") > o.real("max"))
+      o.refuse("", "Clip needs a min, and a max that is not below it", "set both in clip_param");
+    return {o.real("min"), o.real("max")};
+  }
+  MINI_KERNEL float operator()(float x) const { return x < low ? low : x > high ? high : x; }
+  MINI_KERNEL float gradient(float dy, float x) const { return x >= low && x <= high ? dy : 0; }
+};
+MINI_REGISTER_LAYER("Clip", Pointwise<Clip>);
+
+struct Threshold {
+  float threshold;
+
+  static Threshold from(Setup& s, Port x) {
+    x.no_gradient();
+    return {s.options("threshold_param").real("threshold")};
+  }
+  MINI_KERNEL float operator()(float x) const { return is_nan(x) ? x : x > threshold ? 1 : 0; }
+  MINI_KERNEL float gradient(float /*dy*/, float /*x*/) const { return 0; }
+};
+MINI_REGISTER_LAYER("Threshold", Pointwise<Threshold>);
+
+struct Exp {
+  using FromTop = void;
+  float scale, shift;
+
+  static Exp from(Setup& s, Port /*x*/) {
+    const Options o = s.options("exp_param");
+    return {log_of_base(o) * o.real("scale"), log_of_base(o) * o.real("shift")};
+  }
+  MINI_KERNEL float operator()(float x) const { return expf(shift + scale * x); }
+  MINI_KERNEL float gradient(float dy, float y) const { return dy * scale * y; }
+};
+MINI_REGISTER_LAYER("Exp", Pointwise<Exp>);
+
+struct Power {
+  float power, scale, shift;
+
+  static Power from(Setup& s, Port x) {
+    const Options o = s.options("power_param");
+    const Power f{o.real("power"), o.real("scale"), o.real("shift")};
+    if (f.power != std::trunc(f.power)) {
+      require_positive(x, f.scale, f.shift,
+                       "a fractional power needs shift + scale * x to be positive: check the data, "
+                       "or set power_param.shift");
+    }
+    return f;
+  }
+  MINI_KERNEL float operator()(float x) const {
+    return power == 1 ? shift + scale * x : powf(shift + scale * x, power);
+  }
+  MINI_KERNEL float gradient(float dy, float x) const {
+    return power * scale == 0 ? 0 : dy * power * scale * powf(shift + scale * x, power - 1);
+  }
+};
+MINI_REGISTER_LAYER("Power", Pointwise<Power>);
+
 struct Log {
   float scale, shift, per_base;
 
   static Log from(Setup& s, Port x) {
     const Options o = s.options("log_param");
-    const float base = o.real("base");
-    if (base != -1 && (base <= 0 || base == 1))
-      o.refuse("base", cat("base is ", base), "use a positive base other than 1, or -1 for e");
-    const Log f{o.real("scale"), o.real("shift"), base == -1 ? 1 : 1 / std::log(base)};
-    const float edge = 0 - f.shift / f.scale;
-    const char* help =
-        "a logarithm needs shift + scale * x to be positive: check the data, or set "
-        "log_param.shift";
-    if (f.scale != 0) x.within(f.scale > 0 ? edge : -INFINITY, f.scale > 0 ? INFINITY : edge, help);
+    const Log f{o.real("scale"), o.real("shift"), 1 / log_of_base(o)};
+    require_positive(x, f.scale, f.shift,
+                     "a logarithm needs shift + scale * x to be positive: check the data, or set "
+                     "log_param.shift");
     return f;
   }
   MINI_KERNEL float operator()(float x) const { return per_base * logf(shift + scale * x); }

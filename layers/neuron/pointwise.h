@@ -2,7 +2,8 @@
 //   static F from(Setup&, Port bottom)  to read its options and declare contracts
 //   operator()(x)                       for forward
 //   gradient(dy, x)                     for backward
-// If it has `kFromTop`, gradient() is given y in place of x, and the bottom need not be kept.
+// If it names a type `FromTop`, gradient() is given y in place of x, and the bottom need not be
+// kept.
 #pragma once
 
 #include "layers/mini.h"
@@ -17,7 +18,7 @@ struct GradientOf {
 
 template <class F>
 class Pointwise : public Layer {
-  static constexpr bool kFromTop = requires { F::kFromTop; };
+  static constexpr bool kFromTop = requires { typename F::FromTop; };
 
   void setup(Setup& s) override {
     const Port x = s.bottom(0).any_type().any_layout();

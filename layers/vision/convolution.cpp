@@ -19,37 +19,20 @@ class ConvolutionLayer : public Layer {
 
   void setup(Setup& s) override {
     const Options o = s.options("convolution_param");
-    o.hint("engine");
-    o.hint("force_nd_im2col");
     has_bias_ = o.flag("bias_term");
     const Extent outputs = o.extent("num_output");
     const Port x = s.bottom(0).any_type().channels_last();
     const int axis = x.axis(o, "axis");
     const Shape in = x.shape().slice(axis + 1);
-    if (in.rank() > 3)
-      x.mismatch(cat("the bottom ", x.shape(), " has ", in.rank(), " spatial axes"),
-                 "a convolution takes up to 3");
-
-    shape_ = {.batch = x.shape().count(0, axis),
-              .in_channels = x.dim(axis),
-              .out_channels = outputs,
-              .groups = o.extent("group")};
-    if (shape_.in_channels % shape_.groups != 0 || outputs % shape_.groups != 0) {
-      o.refuse("group",
-               cat("group is ", shape_.groups, ", with ", shape_.in_channels, " channels in and ",
-                   outputs.size, " out"),
-               "group must divide both");
-    }
-    read_window(o, x, in);
-
-    const Shape out = last(shape_.out, in.rank());
+    shape_ = read_convolution(o, x, false);
+    const Shape out = last_axes(shape_.out, in.rank());
     full_ = Shape{shape_.batch, outputs} + out;
     const Shape seen = pooler_ ? pooler_->pooled(full_) : full_;
     x.seen_as(Shape{shape_.batch, shape_.in_channels} + in);
     const Port y = s.top(0, pooler_ ? seen : x.shape().slice(0, axis) + Shape{outputs} + out);
     y.sized_by(axis, outputs).any_type().channels_last().seen_as(seen);
     const Shape weights =
-        Shape{outputs, shape_.in_channels / shape_.groups} + last(shape_.kernel, in.rank());
+        Shape{outputs, shape_.in_channels / shape_.groups} + last_axes(shape_.kernel, in.rank());
     const Port w = s.param(weights, o.child("weight_filler")).any_type().channels_last();
     std::optional<Port> bias;
     if (has_bias_) bias = s.param({outputs}, o.child("bias_filler")).any_type().f32_gradient();
@@ -109,31 +92,6 @@ class ConvolutionLayer : public Layer {
   static void convolve(Run& r, const Convolution& convolution) {
     is_tuned_depthwise(convolution.shape) ? convolve_depthwise(r, convolution)
                                           : r.context().device.convolve(convolution, r);
-  }
-  static Shape last(const ConvShape::Axes& axes, int count) {
-    return Shape(std::vector<int64_t>(axes.end() - count, axes.end()));
-  }
-
-  void read_window(const Options& o, const Port& x, const Shape& in) {
-    const int axes = in.rank();
-    const auto put = [&](ConvShape::Axes& to, const std::vector<int64_t>& from) {
-      std::copy(from.begin(), from.end(), to.end() - axes);
-    };
-    put(shape_.in, in.dims());
-    put(shape_.kernel, window_option(o, "kernel_size", "kernel", true, axes, 1, std::nullopt));
-    put(shape_.stride, window_option(o, "stride", "stride", true, axes, 1, 1));
-    put(shape_.pad, window_option(o, "pad", "pad", true, axes, 0, 0));
-    put(shape_.dilation, window_option(o, "dilation", "dilation", true, axes, 1, 1));
-    for (int a = 0; a < 3; ++a) {
-      const int64_t reach = shape_.dilation[a] * (shape_.kernel[a] - 1) + 1;
-      const int64_t padded = shape_.in[a] + 2 * shape_.pad[a];
-      if (reach > padded) {
-        x.mismatch(cat("the kernel spans ", reach, ", and the bottom ", x.shape(), " only ", padded,
-                       " with its padding"),
-                   "use a smaller kernel_size, more pad, or larger inputs");
-      }
-      shape_.out[a] = (padded - reach) / shape_.stride[a] + 1;
-    }
   }
 
   bool relu_;

@@ -45,4 +45,53 @@ std::vector<int64_t> window_option(const Options& options, const std::string& fi
   return values;
 }
 
+ConvShape read_convolution(const Options& o, const Port& x, bool transposed) {
+  o.hint("engine");
+  o.hint("force_nd_im2col");
+  const int axis = x.axis(o, "axis");
+  const Shape in = x.shape().slice(axis + 1);
+  const int axes = in.rank();
+  if (axes > 3)
+    x.mismatch(cat("the bottom ", x.shape(), " has ", axes, " spatial axes"),
+               "a convolution takes up to 3");
+  ConvShape s{.batch = x.shape().count(0, axis),
+              .in_channels = x.dim(axis),
+              .out_channels = o.extent("num_output"),
+              .groups = o.extent("group")};
+  if (s.in_channels % s.groups != 0 || s.out_channels % s.groups != 0) {
+    o.refuse("group",
+             cat("group is ", s.groups, ", with ", s.in_channels, " channels in and ",
+                 s.out_channels, " out"),
+             "group must divide both");
+  }
+  const auto put = [&](ConvShape::Axes& to, const std::vector<int64_t>& from) {
+    std::copy(from.begin(), from.end(), to.end() - axes);
+  };
+  put(s.in, in.dims());
+  put(s.kernel, window_option(o, "kernel_size", "kernel", true, axes, 1, std::nullopt));
+  put(s.stride, window_option(o, "stride", "stride", true, axes, 1, 1));
+  put(s.pad, window_option(o, "pad", "pad", true, axes, 0, 0));
+  put(s.dilation, window_option(o, "dilation", "dilation", true, axes, 1, 1));
+  for (int a = 0; a < 3; ++a) {
+    const int64_t reach = s.dilation[a] * (s.kernel[a] - 1) + 1;
+    const int64_t padded = s.in[a] + 2 * s.pad[a];
+    if (!transposed && reach > padded) {
+      x.mismatch(cat("the kernel spans ", reach, ", and the bottom ", x.shape(), " only ", padded,
+                     " with its padding"),
+                 "use a smaller kernel_size, more pad, or larger inputs");
+    }
+    s.out[a] = transposed ? s.stride[a] * (s.in[a] - 1) + reach - 2 * s.pad[a]
+                          : (padded - reach) / s.stride[a] + 1;
+  }
+  if (transposed) {
+    std::swap(s.in, s.out);
+    std::swap(s.in_channels, s.out_channels);
+  }
+  return s;
+}
+
+Shape last_axes(const ConvShape::Axes& axes, int count) {
+  return Shape(std::vector<int64_t>(axes.end() - count, axes.end()));
+}
+
 }  // namespace mini

@@ -1,7 +1,7 @@
 // The options of a sliding window, which Caffe lets one write in three ways.
 #pragma once
 
-#include "layers/mini.h"
+#include "layers/built_in.h"
 
 namespace mini {
 
@@ -10,5 +10,11 @@ namespace mini {
 std::vector<int64_t> window_option(const Options& options, const std::string& field,
                                    const std::string& stem, bool repeated, int axes, int64_t least,
                                    std::optional<int64_t> fallback);
+
+// From a convolution_param. For a `transposed` one, it is the convolution that makes x from the
+// top.
+ConvShape read_convolution(const Options& o, const Port& x, bool transposed);
+
+Shape last_axes(const ConvShape::Axes& axes, int count);
 
 }  // namespace mini

@@ -1,0 +1,167 @@
+// Losses over rows with one label each: hinge, multinomial and contrastive. Each is a mean over the
+// batch of a cost for each element or row.
+#include "layers/loss/classes.h"
+
+namespace mini {
+namespace {
+
+// One against all.
+struct Hinge {
+  bool squared;
+
+  static Hinge from(Setup& s, const Port& /*x*/) {
+    return {s.options("hinge_loss_param").text("norm") == "L2"};
+  }
+  MINI_KERNEL static float margin(float x, bool labelled) {
+    return rectify(1 + (labelled ? -x : x));
+  }
+  MINI_KERNEL float cost(float x, bool labelled) const {
+    return margin(x, labelled) * (squared ? margin(x, labelled) : 1);
+  }
+  MINI_KERNEL float slope(float x, bool labelled) const {
+    const float m = margin(x, labelled);
+    return (labelled ? -1.0F : 1.0F) * (squared ? 2 * m : m > 0 ? 1 : 0);
+  }
+};
+
+// Takes probabilities, floored as in Caffe.
+struct Multinomial {
+  static Multinomial from(Setup& /*s*/, const Port& x) {
+    x.within(0, 1,
+             "this loss takes probabilities: put a Softmax before it, or use SoftmaxWithLoss");
+    return {};
+  }
+  MINI_KERNEL float cost(float p, bool labelled) const {
+    return labelled ? -logf(greater(p, 1e-20F)) : 0;
+  }
+  MINI_KERNEL float slope(float p, bool labelled) const {
+    return labelled ? -1 / greater(p, 1e-20F) : 0;
+  }
+};
+
+template <class Rule>
+struct MeanCost {
+  View<const float, 2> x;
+  View<const float, 1> labels;
+  View<float, 1> loss;
+  Rule rule;
+
+  MINI_KERNEL float operator()(int64_t /*output*/, int64_t i) const {
+    const int64_t n = i / x.dim(1);
+    const int64_t c = i % x.dim(1);
+    return rule.cost(x(n, c), labels(n) == static_cast<float>(c));
+  }
+  MINI_KERNEL void finish(int64_t /*output*/, float total) const {
+    loss(0) = total / static_cast<float>(x.dim(0));
+  }
+};
+
+template <class Rule>
+struct CostGradient {
+  View<const float, 2> x;
+  View<const float, 1> labels, weight;
+  View<float, 2> dx;
+  Rule rule;
+
+  MINI_KERNEL void operator()(int64_t n, int64_t c) const {
+    dx(n, c) = weight(0) * rule.slope(x(n, c), labels(n) == static_cast<float>(c)) /
+               static_cast<float>(x.dim(0));
+  }
+};
+
+Port one_label_a_row(Setup& s, int bottom, const Extent& classes) {
+  const Port labels = s.bottom(bottom);
+  const int64_t rows = s.bottom(0).dim(0);
+  if (labels.count() != rows) {
+    labels.mismatch(cat("the labels have the shape ", labels.shape(), ", for a batch of ", rows),
+                    "give one label for each row", Shape{rows});
+  }
+  return labels.labels_below(classes);
+}
+
+template <class Rule>
+class ClassLoss : public Layer {
+  void setup(Setup& s) override {
+    const Port x = s.bottom(0).min_rank(2);
+    one_label_a_row(s, 1, x.shape().count(2) == 1 ? x.dim(1) : Extent(x.shape().count(1)));
+    rule_ = Rule::from(s, x);
+    x.seen_as({x.dim(0), x.shape().count(1)});
+    s.loss();
+  }
+
+  void forward(Run& r) const override {
+    r.reduce(1, r.bottom(0).count(), MeanCost<Rule>{r.bottom(0), r.bottom(1), r.top(0), rule_});
+  }
+  void backward(Run& r) const override {
+    r.for_each(r.bottom(0).shape(), CostGradient<Rule>{r.bottom(0), r.bottom(1), r.top_diff(0),
+                                                       r.bottom_diff(0), rule_});
+  }
+
+  Rule rule_{};
+};
+MINI_REGISTER_LAYER("HingeLoss", ClassLoss<Hinge>);
+MINI_REGISTER_LAYER("MultinomialLogisticLoss", ClassLoss<Multinomial>);
+
+// Keeps for each pair what its difference is multiplied by in the gradient.
+struct Contrast {
+  View<const float, 2> a, b;
+  View<const float, 1> alike;
+  View<float, 1> pulls, loss;
+  float margin;
+  bool legacy;
+
+  MINI_KERNEL float operator()(int64_t /*output*/, int64_t n) const {
+    float squares = 0;
+    for (int64_t c = 0; c < a.dim(1); ++c) squares += (a(n, c) - b(n, c)) * (a(n, c) - b(n, c));
+    const float distance = sqrtf(squares);
+    const float gap = rectify(margin - (legacy ? squares : distance));
+    pulls(n) = alike(n) != 0 ? 1 : legacy ? (gap > 0 ? -1 : 0) : -gap / (distance + 1e-4F);
+    return alike(n) != 0 ? squares : legacy ? gap : gap * gap;
+  }
+  MINI_KERNEL void finish(int64_t /*output*/, float total) const {
+    loss(0) = total / static_cast<float>(2 * a.dim(0));
+  }
+};
+
+struct ContrastGradient {
+  View<const float, 2> a, b;
+  View<const float, 1> pulls, weight;
+  View<float, 2> da, db;
+
+  MINI_KERNEL void operator()(int64_t n, int64_t c) const {
+    const float g = weight(0) * pulls(n) * (a(n, c) - b(n, c)) / static_cast<float>(a.dim(0));
+    da(n, c) = g;
+    db(n, c) = -g;
+  }
+};
+
+class ContrastiveLoss : public Layer {
+  void setup(Setup& s) override {
+    const Options o = s.options("contrastive_loss_param");
+    margin_ = o.real("margin");
+    legacy_ = o.flag("legacy_version");
+    const Port a = s.bottom(0).min_rank(2);
+    const Port b = s.bottom(1).shaped_like(a);
+    one_label_a_row(s, 2, 2);
+    s.loss();
+    s.backward_reads({a, b, s.scratch({a.dim(0)})});
+  }
+
+  void forward(Run& r) const override {
+    r.reduce(
+        1, r.bottom(0).dim(0),
+        Contrast{r.bottom(0), r.bottom(1), r.bottom(2), r.scratch(0), r.top(0), margin_, legacy_});
+  }
+  void backward(Run& r) const override {
+    r.for_each({r.bottom(0).dim(0), r.bottom(0).shape().count(1)},
+               ContrastGradient{r.bottom(0), r.bottom(1), r.scratch(0), r.top_diff(0),
+                                r.bottom_diff(0), r.bottom_diff(1)});
+  }
+
+  float margin_ = 1;
+  bool legacy_ = false;
+};
+MINI_REGISTER_LAYER("ContrastiveLoss", ContrastiveLoss);
+
+}  // namespace
+}  // namespace mini
