@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <chrono>
 #include <nlohmann/json.hpp>
 
@@ -108,7 +109,10 @@ int time_it(const Words& words) {
   model->request.backward = model->request.keep_diffs = true;
   Runner& runner = model->start();
   runner.rehearse();
-  const bool backward = !runner.plan().param_diffs.empty() || !runner.plan().value_diffs.empty();
+  const std::vector<Step>& steps = runner.plan().steps;
+  const bool backward = std::any_of(steps.begin(), steps.end(), [](const Step& step) {
+    return step.pass == Pass::backward && step.op == nullptr;
+  });
   measure(
       runner, [&] { runner.run(); }, backward ? "Forward and backward" : "Forward", wishes);
   return 0;

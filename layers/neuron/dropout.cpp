@@ -21,8 +21,9 @@ class Dropout : public Layer {
     ratio_ = o.real("dropout_ratio");
     if (ratio_ < 0 || ratio_ >= 1)
       o.refuse("dropout_ratio", cat("dropout_ratio is ", ratio_), "set it in [0, 1)");
-    const Port x = s.bottom(0).any_type().any_layout();
-    const Port y = s.top(0, x.shape()).any_type().any_layout();
+    // One layout whatever comes before, since the draws follow the order in memory.
+    const Port x = s.bottom(0).any_type().channels_last();
+    const Port y = s.top(0, x.shape()).any_type().channels_last();
     if (s.phase() == Phase::test || ratio_ == 0) y.aliases(x);
     s.backward_reads({});
   }
