@@ -75,7 +75,7 @@ int diff(const Words& words) {
   line.text("--a", flags_a, "FLAGS", "mini_train's flags for one run");
   line.text("--b", flags_b, "FLAGS", "And for the other");
   line.texts("--plugin", plugins, "LIB.so", "Load custom layers for both");
-  line.integer("--iterations", iterations, 1, "How long to run each. Default: 3");
+  line.integer("--iterations", iterations, 1, "How long to run each. Default: 1");
   line.real("--tolerance", tolerance, 0, 2,
             "As a share of a blob's norm; 0 demands the same bits. Default: by precision");
   if (!line.parse(words)) return 0;
@@ -91,8 +91,8 @@ int diff(const Words& words) {
   std::optional<TracedRun> a;
   std::optional<TracedRun> b;
   if (runs) {
-    traces = {a.emplace("a", solver_file, flags_a, iterations.value_or(3)).path,
-              b.emplace("b", solver_file, flags_b, iterations.value_or(3)).path};
+    traces = {a.emplace("a", solver_file, flags_a, iterations.value_or(1)).path,
+              b.emplace("b", solver_file, flags_b, iterations.value_or(1)).path};
   }
   const Comparison comparison = compare_traces(traces[0], traces[1], tolerance);
   std::cout << comparison.text;
