@@ -31,8 +31,8 @@ class Pooler {
     MINI_KERNEL int divide(int x) const { return stride <= 2 ? x >> (stride - 1) : x / stride; }
   };
 
-  // `x` is the blob to pool, with four axes.
-  Pooler(const Options& pooling_param, const Port& x);
+  // `o` is a pooling_param, and `x` the blob to pool, with four axes.
+  Pooler(const Options& o, const Port& x);
 
   bool is_max() const { return is_max_; }
   Shape pooled(const Shape& in) const { return {in[0], in[1], v_.out, h_.out}; }
@@ -41,8 +41,9 @@ class Pooler {
   Port declare_winners(Setup& s, const Shape& pooled) const;
 
   // All channels-last. `winners` is empty for the mean.
-  void forward(Run& r, const Tensor& x, const Tensor& y, const Tensor& winners) const;
-  void backward(Run& r, const Tensor& dy, const Tensor& winners, const Tensor& dx) const;
+  void forward(Run& r, const Tensor& bottom, const Tensor& top, const Tensor& winners) const;
+  void backward(Run& r, const Tensor& top_diff, const Tensor& winners,
+                const Tensor& bottom_diff) const;
   void write_mask(Run& r, const Tensor& winners, const Tensor& mask) const;
 
  private:
