@@ -131,6 +131,27 @@ TEST_P(Values, TheSoftmaxLossIsDividedAsAsked) {
   EXPECT_FLOAT_EQ(loss("normalization: NONE"), 4);
 }
 
+TEST_P(Values, LabelSmoothingSpreadsItsShareOverAllClasses) {
+  const auto loss = [](float smoothing) {
+    const std::vector<Array> bottoms = {{{2, 2}, {0, std::log(3.0F), 5, 5}}, {{2}, {1, 9}}};
+    return forward(cat("type: 'SoftmaxWithLoss' loss_param { ignore_label: 9 label_smoothing: ",
+                       smoothing, " }"),
+                   bottoms, settings())
+        .at("y0")
+        .values[0];
+  };
+  EXPECT_NEAR(loss(0.2F), -0.9 * std::log(0.75) - 0.1 * std::log(0.25), 1e-6);
+  EXPECT_NEAR(loss(1), -0.5 * std::log(0.75) - 0.5 * std::log(0.25), 1e-6);
+  EXPECT_EQ(error_from([&] { loss(1.5F); }).message, "label_smoothing is 1.5");
+}
+
+TEST_P(Values, APyramidBinOfPaddingAloneGivesZero) {
+  const Array y = forward("type: 'SPP' spp_param { pyramid_height: 2 }", {{{1, 1, 1, 2}, {-3, -2}}},
+                          settings(true))
+                      .at("y0");
+  EXPECT_EQ(y, (Array{{1, 5}, {-2, 0, 0, -3, -2}}));
+}
+
 TEST_P(Values, AccuracyGivesATieToTheHigherClass) {
   const Arrays out = forward(
       "type: 'Accuracy'", {{{4, 2}, {1, 1, 1, 1, 2, 1, 0, 3}}, {{4}, {0, 1, 0, 1}}}, settings(), 2);

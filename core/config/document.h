@@ -5,6 +5,7 @@
 #include <google/protobuf/dynamic_message.h>
 #include <google/protobuf/text_format.h>
 
+#include <map>
 #include <set>
 
 #include "core/config/options.h"
@@ -13,7 +14,11 @@ namespace mini {
 
 namespace protobuf = google::protobuf;
 
-// Our schema, with the option blocks that layers have declared.
+// Fields that only text has. Their numbers, far above those of Caffe and its forks, reach no file.
+inline constexpr int kFirstDeclaredNumber = 100000;
+inline constexpr int kFirstHintNumber = 200000;
+
+// Our schema, with what forks add and the option blocks that layers have declared.
 struct Schema {
   protobuf::DescriptorPool pool;
   protobuf::DynamicMessageFactory factory{&pool};
@@ -25,6 +30,7 @@ struct Document {
   std::unique_ptr<protobuf::Message> root;
   protobuf::TextFormat::ParseInfoTree lines;
   std::set<std::pair<const protobuf::Message*, const protobuf::FieldDescriptor*>> read;
+  std::map<const protobuf::FieldDescriptor*, bool> asked;  // true for one taken as a hint
 };
 
 struct Options::Block {

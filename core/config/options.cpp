@@ -17,7 +17,10 @@ const Descriptor* look_up(const Block& block, std::string_view name) {
 }
 
 const Descriptor& field_of(const Block& block, std::string_view name) {
-  if (const Descriptor* field = look_up(block, name)) return *field;
+  if (const Descriptor* field = look_up(block, name)) {
+    block.document->asked.emplace(field, false);
+    return *field;
+  }
   throw Error({.code = Code::layer_invalid,
                .message = cat("the layer reads the option ", name, ", which is not declared"),
                .help = suggest(name, field_names(*block.message->GetDescriptor()),
@@ -178,6 +181,7 @@ std::string Options::path(std::string_view field) const {
 void Options::hint(std::string_view field) const {
   const Descriptor& found = field_of(*block_, field);
   take(*block_, field, found.is_repeated());
+  block_->document->asked[&found] = true;
   if (found.cpp_type() != Descriptor::CPPTYPE_MESSAGE || !has(field)) return;
   for (const Options& inner : found.is_repeated() ? children(field) : std::vector{child(field)}) {
     for (const std::string& name : field_names(*found.message_type())) inner.hint(name);
@@ -201,6 +205,7 @@ std::vector<Options::Unread> Options::unread() const {
   block_->message->GetReflection()->ListFields(*block_->message, &present);
   std::vector<Unread> found;
   for (const Descriptor* field : present) {
+    if (field->number() >= kFirstHintNumber) continue;
     const std::string name(field->name());
     if (!block_->document->read.contains({block_->message, field})) {
       found.push_back({name, where(name)});

@@ -72,6 +72,7 @@ class Options {
   Options of_layer(const std::string& name) const;
 
   std::string wire_format() const;
+  const Block& block() const { return *block_; }  // opaque outside core/config
 
  private:
   std::shared_ptr<const Block> block_;

@@ -6,6 +6,7 @@
 
 #include "core/base/text.h"
 #include "core/config/prototxt.h"
+#include "proto/forks.pb.h"
 #include "proto/solver.pb.h"
 
 namespace mini {
@@ -13,9 +14,6 @@ namespace {
 
 using FieldProto = protobuf::FieldDescriptorProto;
 using MessageProto = protobuf::DescriptorProto;
-
-// Far above the numbers that Caffe and its forks use. They never reach a file.
-constexpr int kFirstDeclaredNumber = 100000;
 
 struct Declarations {
   std::map<std::string, std::vector<Field>> blocks;
@@ -45,6 +43,19 @@ auto* find_named(List& list, std::string_view name) {
     if (item.name() == name) found = &item;
   }
   return found;
+}
+
+// Gives each message X the fields of the message that is named X and the suffix, if it lacks them.
+void join_fields(protobuf::FileDescriptorProto& file, const char* suffix, int first_number) {
+  for (MessageProto& message : *file.mutable_message_type()) {
+    const MessageProto* more = find_named(file.message_type(), message.name() + suffix);
+    if (more == nullptr) continue;
+    for (const FieldProto& field : more->field()) {
+      if (find_named(message.field(), field.name()) != nullptr) continue;
+      FieldProto& added = *message.add_field() = field;
+      added.set_number(first_number + message.field_size());
+    }
+  }
 }
 
 FieldProto& add_field(MessageProto& message, const std::string& name, FieldProto::Type type) {
@@ -106,6 +117,9 @@ std::shared_ptr<Schema> current_schema() {
   file.set_package("mini.pb");
   std::set<std::string> seen;
   gather(*pb::SolverParameter::descriptor()->file(), seen, file);
+  gather(*pb::LayerParameterInForks::descriptor()->file(), seen, file);
+  join_fields(file, "InForks", kFirstDeclaredNumber);
+  join_fields(file, "Hints", kFirstHintNumber);
   for (const auto& [block, fields] : all.blocks) {
     const auto named = [](const Field& field) { return is_identifier(field.name); };
     if (!is_identifier(block) || !block.ends_with("_param") ||

@@ -1,6 +1,8 @@
 #include "core/data/blob_file.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 
 #include "core/base/error.h"
 #include "core/base/files.h"
@@ -8,6 +10,42 @@
 #include "proto/blob.pb.h"
 
 namespace mini {
+namespace {
+
+float from_half(uint16_t bits) {
+  const int exponent = bits >> 10 & 31;
+  const auto fraction = static_cast<float>(bits & 1023);
+  const float size = exponent == 31  ? (fraction == 0 ? INFINITY : NAN)
+                     : exponent == 0 ? std::ldexp(fraction, -24)
+                                     : std::ldexp(1024 + fraction, exponent - 25);
+  return bits >> 15 != 0 ? -size : size;
+}
+
+template <class Stored>
+std::vector<float> unpack(const std::string& bytes, float (*convert)(Stored)) {
+  std::vector<float> values(bytes.size() / sizeof(Stored));
+  for (size_t i = 0; i < values.size(); ++i) {
+    Stored one;
+    std::memcpy(&one, &bytes[i * sizeof(Stored)], sizeof(Stored));
+    values[i] = convert(one);
+  }
+  return values;
+}
+
+// NVCaffe writes a blob's memory as it is.
+std::vector<float> raw_values(const pb::BlobProto& blob, const std::string& file) {
+  const std::string& bytes = blob.raw_data();
+  switch (blob.has_raw_data_type() ? blob.raw_data_type() : pb::INT) {
+    case pb::DOUBLE: return unpack<double>(bytes, [](double x) { return static_cast<float>(x); });
+    case pb::FLOAT: return unpack<float>(bytes, [](float x) { return x; });
+    case pb::FLOAT16: return unpack(bytes, from_half);
+    default:
+      refuse_file(file, "a blob's raw data is not marked as FLOAT, FLOAT16 or DOUBLE",
+                  "save it again from NVCaffe with store_blobs_in_old_format: true");
+  }
+}
+
+}  // namespace
 
 void refuse_file(const std::string& path, const std::string& message, const std::string& help) {
   throw Error({.code = Code::file_corrupt, .message = message, .help = help, .where = {path}});
@@ -29,6 +67,7 @@ StoredBlob from_proto(const pb::BlobProto& blob, const std::string& file) {
   array.values.assign(blob.data().begin(), blob.data().end());
   if (array.values.empty())
     array.values.assign(blob.double_data().begin(), blob.double_data().end());
+  if (array.values.empty() && blob.has_raw_data()) array.values = raw_values(blob, file);
   const std::vector<int64_t>& dims = array.shape.dims();
   if (std::any_of(dims.begin(), dims.end(), [](int64_t size) { return size < 0; }) ||
       array.shape.count() != std::ssize(array.values)) {

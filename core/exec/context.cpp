@@ -91,7 +91,11 @@ void Run::multiply(const Product& p) {
   if (p.a.type() != Type::bf16) p.c.require_type(Type::f32);
   if (p.bias) p.bias.require_type(p.c.type());
   for (const Tensor* tensor : {&p.a, &p.b, &p.c}) require_reachable(tensor->raw());
+  // A step's products run in turn, so a recurrent layer's hundreds can share one workspace.
+  Workspace* pool = context_.workspace;
+  const int64_t mark = pool != nullptr ? pool->mark() : 0;
   context_.device.multiply(p, *this);
+  if (pool != nullptr) pool->rewind(mark);
 }
 
 void Run::require_reachable(const void* pointer) const {

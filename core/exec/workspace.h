@@ -13,7 +13,11 @@ class Workspace {
   // small ones do not wait for each other.
   void begin_step(int64_t offset);
   std::byte* take(int64_t bytes);
-  int64_t taken() const { return cursor_ - start_; }
+  int64_t taken() const { return peak_ - start_; }
+
+  // What is taken after a mark may be taken again once the work that uses it has been enqueued.
+  int64_t mark() const { return cursor_; }
+  void rewind(int64_t mark) { cursor_ = mark; }
 
   std::byte* data() const { return pool_.get(); }
   int64_t size() const { return size_; }
@@ -25,6 +29,7 @@ class Workspace {
   int64_t size_ = 0;
   int64_t start_ = 0;
   int64_t cursor_ = 0;
+  int64_t peak_ = 0;
 };
 
 }  // namespace mini

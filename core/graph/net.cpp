@@ -25,7 +25,7 @@ class NetBuilder {
       }
     } catch (Error& error) {
       spec.blame(error);
-      problems.push_back(error);
+      note_problem(error);
     }
     broken_.insert(spec.tops.begin(), spec.tops.end());
   }
@@ -40,6 +40,16 @@ class NetBuilder {
     } catch (Error& error) {
       error.where = spec.options.where("type");
       throw;
+    }
+  }
+
+  // A type that is missing is reported once, so that fifty of one do not hide another.
+  void note_problem(const Report& problem) {
+    const int uses = problem.code == Code::unknown_layer ? ++missing_uses_[problem.layer_type] : 1;
+    if (uses == 1) return problems.push_back(problem);
+    for (Report& first : problems) {
+      if (first.code == Code::unknown_layer && first.layer_type == problem.layer_type)
+        first.because = cat("the net has ", uses, " layers of this type");
     }
   }
 
@@ -176,6 +186,7 @@ class NetBuilder {
   std::set<std::string> broken_;
   std::map<std::string, int> shared_;
   std::map<std::string, int> name_uses_;
+  std::map<std::string, int> missing_uses_;
 };
 
 }  // namespace

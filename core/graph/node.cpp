@@ -4,6 +4,7 @@
 
 #include "core/base/fault.h"
 #include "core/base/text.h"
+#include "core/graph/unsupported.h"
 
 namespace mini {
 namespace {
@@ -103,6 +104,7 @@ const PortSpec& Node::port(Slot slot) const {
 PortSpec& Node::port(Slot slot) { return const_cast<PortSpec&>(std::as_const(*this).port(slot)); }
 
 void Node::set_up() {
+  if (type->plugin.empty()) refuse_unsupported_options(spec.options);
   Setup setup(*this);
   layer->setup(setup);
   require_count(*this, "bottom", count_declared(bottoms), std::ssize(bottoms));

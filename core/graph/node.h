@@ -13,6 +13,13 @@ class Source;
 
 using AxisOrigins = std::vector<std::shared_ptr<const Origin>>;
 
+// What set-up demanded of a shape, which it checked at once. It is kept for the manual.
+struct ShapeContract {
+  int least_axes = 0;
+  bool no_more_axes = false;
+  int like_bottom = -1;
+};
+
 struct PortSpec {
   enum class LayoutRule : uint8_t { plain, channels_last, any };
 
@@ -30,6 +37,8 @@ struct PortSpec {
   bool gradient = true;
   bool gradient_in_two = false;
   bool updated = false;
+  bool carried = false;
+  ShapeContract shape_contract;
   std::vector<Contract> contracts;
   int alias_of = -1;  // a bottom's number
   Filler filler;

@@ -8,6 +8,7 @@
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/config/prototxt.h"
+#include "core/graph/unsupported.h"
 
 namespace mini {
 namespace {
@@ -59,6 +60,7 @@ const std::map<std::string, LayerType>& layer_types() { return registry().layers
 const LayerType& find_layer_type(const std::string& name) {
   if (const auto found = layer_types().find(name); found != layer_types().end())
     return found->second;
+  refuse_if_unsupported(name);
   std::vector<std::string> known;
   for (const auto& entry : layer_types()) known.push_back(entry.first);
   throw Error({.code = Code::unknown_layer,

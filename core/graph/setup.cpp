@@ -71,6 +71,8 @@ void Port::mismatch(const std::string& message, const std::string& help,
 }
 
 Port Port::rank(int axes) const {
+  spec().shape_contract.least_axes = axes;
+  spec().shape_contract.no_more_axes = true;
   if (rank() == axes) return *this;
   mismatch(cat(name(), " has the shape ", shape(), ", and must have ", axes,
                axes == 1 ? " axis" : " axes"),
@@ -78,6 +80,7 @@ Port Port::rank(int axes) const {
 }
 
 Port Port::min_rank(int axes) const {
+  spec().shape_contract.least_axes = std::max(spec().shape_contract.least_axes, axes);
   if (rank() >= axes) return *this;
   mismatch(cat(name(), " has the shape ", shape(), ", and must have at least ", axes,
                axes == 1 ? " axis" : " axes"),
@@ -90,6 +93,8 @@ Port Port::shaped(const Shape& expected, const std::string& help) const {
 }
 
 Port Port::shaped_like(const Port& other) const {
+  if (other.slot_.role == Role::bottom && other.slot_ != slot_)
+    spec().shape_contract.like_bottom = other.slot_.index;
   if (shape() == other.shape()) return *this;
   mismatch(cat(name(), " has the shape ", shape(), ", and ", other.name(), " has ", other.shape()),
            "the two must agree: check the layers that make them", other.shape());
@@ -138,6 +143,11 @@ Port Port::no_gradient() const {
 Port Port::updated_by_forward() const {
   spec().updated = true;
   return no_gradient();
+}
+
+Port Port::carried() const {
+  spec().carried = true;
+  return *this;
 }
 
 Port Port::gradient_in_two() const {

@@ -56,6 +56,10 @@ class Port {
   // becomes the parameter only if the iteration has no fault.
   Port updated_by_forward() const;
 
+  // Scratch that starts at zero and keeps its value from pass to pass, as recurrent state does.
+  // Forward changes a pending copy here too, so backward does not find the old value in it.
+  Port carried() const;
+
   // A top whose gradient backward will add up itself: it may get a Role::top_diff_addend too.
   // Only one stage may read it.
   Port gradient_in_two() const;

@@ -33,20 +33,35 @@ Operand PlanBuilder::pending(int param_id) {
                  net.params[param_id].format);
 }
 
+Operand PlanBuilder::carried(const Node& layer, int scratch, bool pending) {
+  return lasting(
+      cat(request.scope, "/carried/", layer.members[0], '/', scratch, pending ? "/pending" : ""),
+      {.name = cat(layer.spec.name, ".state", scratch)}, {layer.scratch[scratch].seen});
+}
+
+// A test net moves its own recurrent state on, but not the statistics that it shares. A plan that
+// only measures or checks gradients commits neither, and so can repeat a pass.
 void PlanBuilder::copy_state(const std::string& name, int64_t period) {
+  const bool opening = period > 0;
+  const bool statistics = opening || request.update || request.commits_state;
   std::set<int> ids;
-  for (const Node& layer : plan.nodes) {
-    for (const PortSpec& port : layer.params) {
-      if (port.updated) ids.insert(port.id);
-    }
-  }
   std::vector<Operand> from;
   std::vector<Operand> to;
-  for (const int id : ids) {
-    from.push_back(period > 0 ? weights(id) : pending(id));
-    to.push_back(period > 0 ? pending(id) : weights(id));
+  for (const Node& layer : plan.nodes) {
+    for (const PortSpec& port : layer.params) {
+      if (port.updated && statistics) ids.insert(port.id);
+    }
+    for (int k = 0; k < std::ssize(layer.scratch); ++k) {
+      if (!layer.scratch[k].carried || (request.backward && !statistics)) continue;
+      from.push_back(carried(layer, k, !opening));
+      to.push_back(carried(layer, k, opening));
+    }
   }
-  if (!ids.empty()) op(name, from, to, period, Access::update);
+  for (const int id : ids) {
+    from.push_back(opening ? weights(id) : pending(id));
+    to.push_back(opening ? pending(id) : weights(id));
+  }
+  if (!from.empty()) op(name, from, to, period, Access::update);
 }
 
 Operand PlanBuilder::keep(const Operand& operand) {

@@ -63,16 +63,17 @@ class Forward {
     bind(node.params, Role::param, Access::read, [&](const PortSpec& p, int) {
       return p.updated ? b_.pending(p.id) : b_.fetch(b_.weights(p.id), format(p));
     });
-    for (Argument& argument : all) {
-      if (argument.slot.role == Role::param && node.port(argument.slot).updated)
-        argument.access = Access::update;
-    }
     bind(node.tops, Role::top, Access::write, [&](const PortSpec& p, int) {
       return values_[p.id] = b_.buffer(b_.value(p.id), format(p));
     });
     bind(node.scratch, Role::scratch, Access::write, [&](const PortSpec& p, int i) {
-      return b_.buffer({.name = cat(node.spec.name, ".scratch", i)}, format(p));
+      return p.carried ? b_.carried(node, i, true)
+                       : b_.buffer({.name = cat(node.spec.name, ".scratch", i)}, format(p));
     });
+    for (Argument& argument : all) {
+      const PortSpec& port = node.port(argument.slot);
+      if (port.updated || port.carried) argument.access = Access::update;
+    }
     if (node.source) {
       const Format rows{{kBatchSlots, node.batch_size, node.source->row_bytes()}, Type::u8};
       const Operand batch = b_.lasting(cat(b_.request.scope, "/batch/", node.members[0]),

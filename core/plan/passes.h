@@ -29,6 +29,7 @@ class PlanBuilder {
   Operand lasting(const std::string& key, Content content, const Format& format);
   Operand weights(int param_id);
   Operand pending(int param_id);
+  Operand carried(const Node& layer, int scratch, bool pending);
 
   // With a period, copies what forward updates to its pending copies; with 0, back.
   void copy_state(const std::string& name, int64_t period);

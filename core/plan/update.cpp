@@ -18,8 +18,7 @@ void add_update(PlanBuilder& b, const std::map<int, Operand>& gradients) {
   };
   if (!b.request.update) check_gradients();
   b.op("end_pass", {}, {}).barrier = true;
-  if (b.request.commits_state) b.copy_state("commit_state", 0);
-  if (!b.request.update) return;
+  if (!b.request.update) return b.copy_state("commit_state", 0);
 
   b.pass = Pass::update;
   const UpdateRule& rule = *b.request.update;

@@ -5,20 +5,21 @@
 #include "core/base/text.h"
 #include "core/data/blob_file.h"
 #include "proto/net.pb.h"
+#include "proto/weights.pb.h"
 
 namespace mini {
 namespace {
 
 using Blobs = google::protobuf::RepeatedPtrField<pb::BlobProto>;
 
-std::map<LayerName, const Blobs*> stored_layers(const pb::NetParameter& file) {
+std::map<LayerName, const Blobs*> stored_layers(const pb::StoredNet& file) {
   std::map<LayerName, const Blobs*> layers;
   std::map<std::string, int> seen;
   const auto add = [&](const auto& layer) {
     if (layer.blobs_size() > 0) layers[{layer.name(), seen[layer.name()]++}] = &layer.blobs();
   };
-  for (const pb::LayerParameter& layer : file.layer()) add(layer);
-  for (const pb::V1LayerParameter& layer : file.layers())
+  for (const pb::StoredNet::Layer& layer : file.layer()) add(layer);
+  for (const pb::StoredNet::V1Layer& layer : file.layers())
     layer.has_layer() ? add(layer.layer()) : add(layer);
   return layers;
 }
@@ -29,6 +30,17 @@ std::string abridged(std::vector<std::string> names) {
   const size_t more = names.size() - kMostNamed;
   names.resize(kMostNamed);
   return cat(join(names), " and ", more, " more");
+}
+
+// NVCaffe before 0.16 wrote a BatchNorm as scale, bias, mean, variance and a lone number, each with
+// four axes. Only that last blob's size tells the two orders apart.
+StoredBlob parameter_in(const Blobs& blobs, int k, const Node& node, const std::string& path) {
+  if (node.spec.type != "BatchNorm" || blobs.size() != 5) return from_proto(blobs[k], path);
+  const auto size = [&](int i) { return from_proto(blobs[i], path).array.values.size(); };
+  const bool scale_first = size(4) == 1 && size(2) > 1;
+  Array array = from_proto(blobs[scale_first ? (k + 2) % 5 : k], path).array;
+  array.shape = {array.shape.count()};
+  return {std::move(array)};
 }
 
 void load_layer(const std::string& path, const Blobs& blobs, const Node& node, const KeyedNet& net,
@@ -47,7 +59,7 @@ void load_layer(const std::string& path, const Blobs& blobs, const Node& node, c
              " holds ", blobs.size(), " for it"));
   }
   for (int k = 0; k < blobs.size(); ++k) {
-    StoredBlob stored = from_proto(blobs[k], path);
+    StoredBlob stored = parameter_in(blobs, k, node, path);
     const Shape& shape = node.params[k].shape;
     if (!stored.fits(shape)) {
       report.expected_shape = shape.dims();
@@ -66,7 +78,7 @@ Loading load_weights(const std::vector<std::string>& files, const std::vector<Ke
   Loading loading;
   std::vector<Report> problems;
   for (const std::string& path : files) {
-    pb::NetParameter file;
+    pb::StoredNet file;
     read_message(path, "weights file", file);
     const std::map<LayerName, const Blobs*> stored = stored_layers(file);
     std::set<LayerName> used;

@@ -102,7 +102,7 @@ class Data : public ImageLayer {
     o.hint("backend");  // the folder's content decides
     const Transform transform = Transform::from(s.node().spec, o);
     const Colour colour = o.flag("force_encoded_color") ? Colour::colour : transform.colour;
-    declare(s, o, transform, read_datums(o.path("source"), colour), false);
+    declare(s, o, transform, read_datums(o.path("source"), colour), o.flag("shuffle"));
   }
 };
 MINI_REGISTER_LAYER("Data", Data);

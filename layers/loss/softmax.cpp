@@ -1,51 +1,8 @@
-// Softmax, alone and under the negative log-likelihood. Probabilities are not kept: each position's
-// maximum and sum of exponentials give them again.
-#include <cfloat>
-
-#include "layers/loss/classes.h"
+// Softmax, alone and under the negative log-likelihood.
+#include "layers/loss/exponentials.h"
 
 namespace mini {
 namespace {
-
-// The sum of exp(x - max) over some scores. Two combine in one pass, without overflow.
-struct Exponentials {
-  float max = -FLT_MAX;  // not -inf, which a masked score would turn into NaN
-  float sum = 0;
-
-  MINI_KERNEL friend Exponentials operator+(const Exponentials& a, const Exponentials& b) {
-    const float less = expf(-fabsf(a.max - b.max));
-    return a.max < b.max ? Exponentials{b.max, b.sum + a.sum * less}
-                         : Exponentials{a.max, a.sum + b.sum * less};
-  }
-};
-
-struct SumExponentials {
-  View<const float, 3> x;
-  View<float, 2> kept;
-
-  MINI_KERNEL Exponentials operator()(int64_t position, int64_t c) const {
-    const float score = at_position(x, position, c);
-    return score == -INFINITY ? Exponentials{} : Exponentials{score, 1};
-  }
-  MINI_KERNEL void finish(int64_t position, const Exponentials& total) const {
-    kept(position, 0) = total.max;
-    kept(position, 1) = total.sum;
-  }
-};
-
-MINI_KERNEL float probability(const View<const float, 2>& kept, int64_t position, float score) {
-  return expf(score - kept(position, 0)) / kept(position, 1);
-}
-
-struct Probabilities {
-  View<const float, 3> x;
-  View<const float, 2> kept;
-  View<float, 3> y;
-
-  MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t i) const {
-    y(n, c, i) = probability(kept, n * x.dim(2) + i, x(n, c, i));
-  }
-};
 
 struct WeighGradient {
   View<const float, 3> y, dy;
@@ -99,6 +56,21 @@ class Softmax : public Layer {
 };
 MINI_REGISTER_LAYER("Softmax", Softmax);
 
+// For label smoothing: how far a position's mean score lies below its maximum.
+struct MeanShortfall {
+  View<const float, 3> x;
+  View<const float, 2> kept;
+  View<float, 1> shortfalls;
+
+  MINI_KERNEL float operator()(int64_t position, int64_t c) const {
+    return kept(position, 0) - at_position(x, position, c);
+  }
+  MINI_KERNEL void finish(int64_t position, float total) const {
+    shortfalls(position) = total / static_cast<float>(x.dim(1));
+  }
+};
+
+// With smoothing s, the target is 1 - s on the label, plus s spread over all classes.
 struct SumLosses {
   View<const float, 3> x;
   View<const float, 1> labels;
@@ -106,6 +78,8 @@ struct SumLosses {
   View<float, 1> loss, divisor;
   IgnoredLabel ignored;
   Normalizer normalizer;
+  float smoothing;
+  View<const float, 1> shortfalls;
 
   MINI_KERNEL Tally operator()(int64_t /*output*/, int64_t position) const {
     const float label = labels(position);
@@ -114,7 +88,9 @@ struct SumLosses {
     constexpr float kMostLoss = 87.336544F;
     const float cost =
         logf(kept(position, 1)) - (at_position(x, position, label) - kept(position, 0));
-    return {cost > kMostLoss ? kMostLoss : cost, 1};
+    if (smoothing == 0) return {cost > kMostLoss ? kMostLoss : cost, 1};
+    const float mean_cost = logf(kept(position, 1)) + shortfalls(position);
+    return {(1 - smoothing) * cost + smoothing * mean_cost, 1};
   }
   MINI_KERNEL void finish(int64_t /*output*/, const Tally& tally) const {
     divisor(0) = normalizer(tally);
@@ -129,12 +105,13 @@ struct LossGradient {
   View<const float, 1> weight, divisor;
   View<float, 3> dx;
   IgnoredLabel ignored;
+  float on_label, on_others;  // the target
 
   MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t i) const {
     const int64_t position = n * x.dim(2) + i;
     const float label = labels(position);
-    const float error =
-        probability(kept, position, x(n, c, i)) - (static_cast<float>(c) == label ? 1.0F : 0.0F);
+    const float error = probability(kept, position, x(n, c, i)) -
+                        (static_cast<float>(c) == label ? on_label : on_others);
     dx(n, c, i) = ignored(label) ? 0 : error * (weight(0) / divisor(0));
   }
 };
@@ -146,9 +123,14 @@ class SoftmaxWithLoss : public Layer {
     axis_ = ClassAxis(x.shape(), axis);
     x.seen_as(axis_.shape());
     const Port labels = declare_labels(s, x, axis, "loss_param");
-    ignored_ = ignored_label(s.options("loss_param"));
-    normalizer_ =
-        Normalizer::from(s.options("loss_param"), axis_.outer, axis_.positions(), "VALID");
+    const Options o = s.options("loss_param");
+    ignored_ = ignored_label(o);
+    normalizer_ = Normalizer::from(o, axis_.outer, axis_.positions(), "VALID");
+    smoothing_ = o.real("label_smoothing");
+    if (smoothing_ < 0 || smoothing_ > 1) {
+      o.refuse("label_smoothing", cat("label_smoothing is ", smoothing_),
+               "set it between 0 and 1; 0.1 is usual");
+    }
     s.loss();
     if (s.top_count() > 1) s.top(1, x.shape()).seen_as(axis_.shape()).no_gradient();
     const Port kept = s.scratch({axis_.positions(), 2});
@@ -158,21 +140,30 @@ class SoftmaxWithLoss : public Layer {
   void forward(Run& r) const override {
     r.reduce(axis_.positions(), axis_.classes, SumExponentials{r.bottom(0), r.scratch(0)},
              axis_.adjacent());
-    r.reduce(1, axis_.positions(),
-             SumLosses{r.bottom(0), r.bottom(1), r.scratch(0), r.top(0), r.scratch(1), ignored_,
-                       normalizer_});
+    SumLosses losses{r.bottom(0),  r.bottom(1), r.scratch(0), r.top(0),
+                     r.scratch(1), ignored_,    normalizer_,  smoothing_};
+    if (smoothing_ > 0) {
+      const Tensor shortfalls = r.temporary({axis_.positions()});
+      r.reduce(axis_.positions(), axis_.classes,
+               MeanShortfall{r.bottom(0), r.scratch(0), shortfalls}, axis_.adjacent());
+      losses.shortfalls = shortfalls;
+    }
+    r.reduce(1, axis_.positions(), losses);
     if (r.count(Role::top) > 1)
       r.for_each(axis_.shape(), Probabilities{r.bottom(0), r.scratch(0), r.top(1)});
   }
 
   void backward(Run& r) const override {
-    r.for_each(axis_.shape(), LossGradient{r.bottom(0), r.bottom(1), r.scratch(0), r.top_diff(0),
-                                           r.scratch(1), r.bottom_diff(0), ignored_});
+    const float spread = smoothing_ / static_cast<float>(axis_.classes);
+    r.for_each(axis_.shape(),
+               LossGradient{r.bottom(0), r.bottom(1), r.scratch(0), r.top_diff(0), r.scratch(1),
+                            r.bottom_diff(0), ignored_, 1 - smoothing_ + spread, spread});
   }
 
   ClassAxis axis_;
   IgnoredLabel ignored_;
   Normalizer normalizer_;
+  float smoothing_ = 0;
 };
 MINI_REGISTER_LAYER("SoftmaxWithLoss", SoftmaxWithLoss);
 

@@ -22,6 +22,17 @@ struct Relu {
 };
 MINI_REGISTER_LAYER("ReLU", Pointwise<Relu>);
 
+struct Relu6 {
+  Relu below;
+
+  static Relu6 from(Setup& s, Port /*x*/) {
+    return {{s.options("relu6_param").real("negative_slope")}};
+  }
+  MINI_KERNEL float operator()(float x) const { return x > 6 ? 6 : below(x); }
+  MINI_KERNEL float gradient(float dy, float x) const { return x >= 6 ? 0 : below.gradient(dy, x); }
+};
+MINI_REGISTER_LAYER("ReLU6", Pointwise<Relu6>);
+
 MINI_KERNEL float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
 // The logarithm of a layer's base, where -1 stands for e.

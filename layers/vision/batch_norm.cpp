@@ -3,6 +3,9 @@
 // It is bound by memory, and takes two passes each way over rows of channels: one for the sums,
 // one to apply them. Backward finds the ReLU's mask again from x; after a residual sum it cannot,
 // and one bit an element is kept.
+//
+// NVCaffe's form, `scale_bias`, has the Scale's two blobs itself, and keeps running averages where
+// Caffe keeps sums. Its third blob divides nothing; here it says whether a batch has been seen.
 #include "layers/dense/bias_gradient.h"
 
 namespace mini {
@@ -74,9 +77,10 @@ struct Blobs {
 struct StoredMoments {
   Blobs blobs;
   View32<float, 2> coefficients;
+  bool averages;
 
   MINI_KERNEL void operator()(int c) const {
-    const float factor = blobs.factor(0);
+    const float factor = averages ? 1.0F : blobs.factor(0);
     const float scale = factor == 0 ? 0 : 1 / factor;
     blobs.set(coefficients, c, blobs.means.load<1>(c) * scale, blobs.variances.load<1>(c) * scale);
   }
@@ -125,6 +129,25 @@ struct BatchMoments {
     if (pack == 0) blobs.factor(0) = memory * blobs.factor(0) + 1;
   }
 };
+
+// A reduction only so that finish() comes after every channel has read the factor.
+struct BlendMoments {
+  Blobs stored, batch;
+  float memory;
+
+  MINI_KERNEL float operator()(int64_t /*output*/, int c) const {
+    const float kept = stored.factor(0) == 0 ? 0 : memory;
+    stored.means(c) = kept * stored.means(c) + (1 - kept) * batch.means(c);
+    stored.variances(c) = kept * stored.variances(c) + (1 - kept) * batch.variances(c);
+    return 0;
+  }
+  MINI_KERNEL void finish(int64_t /*output*/, float /*total*/) const { stored.factor(0) = 1; }
+};
+
+// A filler for either blob implies it.
+bool has_scale_bias(const Options& o) {
+  return o.flag("scale_bias") || o.has("scale_filler") || o.has("bias_filler");
+}
 
 struct Fused {
   bool gamma = false;
@@ -310,6 +333,11 @@ class BatchNorm : public Layer {
     memory_ = o.real("moving_average_fraction");
     eps_ = o.real("eps");
     if (eps_ < 0) o.refuse("eps", cat("eps is ", eps_), "use a small positive number");
+    averages_ = has_scale_bias(o);
+    if (averages_) {
+      fused_.gamma = fused_.beta = true;
+      eps_ = std::max(eps_, 1e-5F);  // as NVCaffe does, for cuDNN's sake
+    }
     const Port x = s.bottom(0).min_rank(1).any_type().channels_last();
     const Port y = s.top(0, x.shape()).any_type().channels_last();
     channels_ = x.rank() > 1 ? x.shape()[1] : 1;
@@ -319,8 +347,12 @@ class BatchNorm : public Layer {
       const Port blob = s.param({size}, Filler{}).no_gradient();
       if (batch_statistics_) blob.updated_by_forward();
     }
-    if (fused_.gamma) s.param({channels_}, Filler{});
-    if (fused_.beta) s.param({channels_}, Filler{});
+    if (fused_.gamma) {
+      s.param({channels_}, o.has("scale_filler")
+                               ? Filler::from(o.child("scale_filler"), {channels_})
+                               : Filler::constant(1));
+    }
+    if (fused_.beta) s.param({channels_}, o.child("bias_filler"));
     if (fused_.residual) {
       s.bottom(1).any_type().channels_last();
       y.gradient_in_two();
@@ -344,10 +376,12 @@ class BatchNorm : public Layer {
     const Tensor coefficients = r.scratch(0);
     with_width(x.type(), [&]<class T, int N>() {
       if (batch_statistics_) {
+        const Blobs sums = averages_ ? with_empty_sums(r, blobs) : blobs;
         r.reduce(channels_ / N, tiling_.groups(),
-                 BatchMoments<T, N>{x, blobs, coefficients, tiling_, memory_}, Adjacent::outputs);
+                 BatchMoments<T, N>{x, sums, coefficients, tiling_, memory_}, Adjacent::outputs);
+        if (averages_) r.reduce(1, channels_, BlendMoments{blobs, sums, memory_});
       } else {
-        r.for_each({channels_}, StoredMoments{blobs, coefficients});
+        r.for_each({channels_}, StoredMoments{blobs, coefficients, averages_});
       }
       Normalize<T, N> kernel{.x = x,
                              .coefficients = coefficients,
@@ -377,6 +411,19 @@ class BatchNorm : public Layer {
   }
 
  private:
+  // Sums that start at zero end as the moments of this batch alone.
+  Blobs with_empty_sums(Run& r, Blobs blobs) const {
+    const Tensor all = r.temporary({3, channels_});
+    r.map(all, Constant{0});
+    const auto row = [&](int64_t i) {
+      return Tensor(all.data<float>() + i * channels_, {{channels_}}, all.device(), all.reporter());
+    };
+    blobs.means = row(0);
+    blobs.variances = row(1);
+    blobs.factor = row(2);
+    return blobs;
+  }
+
   template <class T, int N, bool Residual>
   void sum_gradients(Run& r, const GradientSums& sums) const {
     SumGradients<T, N, Residual> kernel{.x = rows(r.bottom(0)),
@@ -406,6 +453,7 @@ class BatchNorm : public Layer {
 
   Fused fused_;
   bool batch_statistics_ = true;
+  bool averages_ = false;
   float memory_ = 0;
   float eps_ = 0;
   int64_t channels_ = 1;
@@ -415,6 +463,8 @@ class BatchNorm : public Layer {
 std::unique_ptr<Layer> fuse(const std::vector<const Node*>& chain) {
   Fused fused;
   const Shape& shape = chain[0]->tops[0].shape;
+  const bool scales_itself = has_scale_bias(chain[0]->spec.options.child("batch_norm_param"));
+  if (chain[1]->spec.type == (scales_itself ? "Scale" : "Eltwise")) return nullptr;
   for (const Node* node : chain) {
     const Options& layer = node->spec.options;
     if (node->spec.type == "Scale") {
@@ -442,6 +492,8 @@ MINI_REGISTER_FUSION({"BatchNorm", "Scale", "Eltwise", "ReLU"}, fuse);
 MINI_REGISTER_FUSION({"BatchNorm", "Scale", "Eltwise"}, fuse);
 MINI_REGISTER_FUSION({"BatchNorm", "Scale", "ReLU"}, fuse);
 MINI_REGISTER_FUSION({"BatchNorm", "Scale"}, fuse);
+MINI_REGISTER_FUSION({"BatchNorm", "Eltwise", "ReLU"}, fuse);
+MINI_REGISTER_FUSION({"BatchNorm", "Eltwise"}, fuse);
 MINI_REGISTER_FUSION({"BatchNorm", "ReLU"}, fuse);
 
 }  // namespace

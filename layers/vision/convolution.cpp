@@ -1,5 +1,8 @@
 // Convolution, over up to three spatial axes. The device does the arithmetic, in channels-last.
 //
+// Forks have two names for the depthwise case. DepthwiseConvolution reads the same options.
+// ConvolutionDepthwise has a group and an output for each channel, whatever they say.
+//
 // It may be fused with a ReLU, and then with max pooling. The maximum passes on a gradient only
 // where its own value passed the ReLU, so the mask and the bias gradient come from the pooled top,
 // and the full one is not kept.
@@ -14,17 +17,18 @@ namespace {
 
 class ConvolutionLayer : public Layer {
  public:
-  explicit ConvolutionLayer(bool relu = false, std::optional<Pooler> pooler = {})
-      : relu_(relu), pooler_(pooler) {}
+  explicit ConvolutionLayer(bool per_channel = false, bool relu = false,
+                            std::optional<Pooler> pooler = {})
+      : per_channel_(per_channel), relu_(relu), pooler_(pooler) {}
 
   void setup(Setup& s) override {
     const Options o = s.options("convolution_param");
     has_bias_ = o.flag("bias_term");
-    const Extent outputs = o.extent("num_output");
     const Port x = s.bottom(0).any_type().channels_last();
     const int axis = x.axis(o, "axis");
+    const Extent outputs = per_channel_ ? x.dim(axis) : o.extent("num_output");
     const Shape in = x.shape().slice(axis + 1);
-    shape_ = read_convolution(o, x, false);
+    shape_ = per_channel_ ? read_per_channel(o, x, outputs) : read_convolution(o, x, false);
     const Shape out = last_axes(shape_.out, in.rank());
     full_ = Shape{shape_.batch, outputs} + out;
     const Shape seen = pooler_ ? pooler_->pooled(full_) : full_;
@@ -71,6 +75,14 @@ class ConvolutionLayer : public Layer {
   }
 
  private:
+  static ConvShape read_per_channel(const Options& o, const Port& x, int64_t channels) {
+    o.hint("num_output");
+    o.hint("group");
+    ConvShape shape = read_windows(o, x, false);
+    shape.in_channels = shape.out_channels = shape.groups = channels;
+    return shape;
+  }
+
   void declare_backward(Setup& s, const Port& x, const Port& w, const std::optional<Port>& bias,
                         const Port& y, const Shape& seen) {
     const auto image = [&](const Shape& shape) {
@@ -94,6 +106,7 @@ class ConvolutionLayer : public Layer {
                                           : r.context().device.convolve(convolution, r);
   }
 
+  bool per_channel_;
   bool relu_;
   std::optional<Pooler> pooler_;
   bool has_bias_ = true;
@@ -103,21 +116,30 @@ class ConvolutionLayer : public Layer {
   Slot input_, gradient_, unpooled_, winners_;
 };
 
+struct PerChannel : ConvolutionLayer {
+  PerChannel() : ConvolutionLayer(true) {}
+};
+
 std::unique_ptr<Layer> fuse(const std::vector<const Node*>& chain) {
   if (!is_plain_relu(*chain[1])) return nullptr;
-  if (chain.size() == 2) return std::make_unique<ConvolutionLayer>(true);
+  const bool per_channel = chain[0]->spec.type == "ConvolutionDepthwise";
+  if (chain.size() == 2) return std::make_unique<ConvolutionLayer>(per_channel, true);
   Node pooling = *chain[2];
   const Pooler pooler(pooling.spec.options.child("pooling_param"),
                       Port(pooling, {Role::bottom, 0}));
   const bool images = chain[0]->spec.options.child("convolution_param").integer("axis") == 1;
   return pooler.is_max() && pooling.tops.size() == 1 && images
-             ? std::make_unique<ConvolutionLayer>(true, pooler)
+             ? std::make_unique<ConvolutionLayer>(per_channel, true, pooler)
              : nullptr;
 }
 
 MINI_REGISTER_LAYER("Convolution", ConvolutionLayer).each_bottom_alone();
 MINI_REGISTER_FUSION({"Convolution", "ReLU", "Pooling"}, fuse);
 MINI_REGISTER_FUSION({"Convolution", "ReLU"}, fuse);
+MINI_REGISTER_LAYER("ConvolutionDepthwise", PerChannel).each_bottom_alone();
+MINI_REGISTER_FUSION({"ConvolutionDepthwise", "ReLU"}, fuse);
+MINI_REGISTER_LAYER("DepthwiseConvolution", ConvolutionLayer).each_bottom_alone();
+MINI_REGISTER_FUSION({"DepthwiseConvolution", "ReLU"}, fuse);
 
 }  // namespace
 }  // namespace mini

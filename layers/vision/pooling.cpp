@@ -250,7 +250,9 @@ Pooler::Pooler(const Options& o, const Port& x) {
                  x.shape()),
          .help = "pool in two layers"});
   }
-  const bool rounds_up = o.text("round_mode") == "CEIL";
+  const bool rounds_up = o.text("round_mode") == "CEIL" && o.flag("ceil_mode");
+  if (o.has("round_mode") && o.has("ceil_mode"))
+    o.refuse("ceil_mode", "both round_mode and ceil_mode are set", "keep one of the two");
   for (int a = 0; a < 2; ++a) {
     if (pad[a] >= kernel[a])
       o.refuse("pad", cat("pad is ", pad[a], ", and the kernel ", kernel[a]),

@@ -45,7 +45,7 @@ std::vector<int64_t> window_option(const Options& options, const std::string& fi
   return values;
 }
 
-ConvShape read_convolution(const Options& o, const Port& x, bool transposed) {
+ConvShape read_windows(const Options& o, const Port& x, bool transposed) {
   o.hint("engine");
   o.hint("force_nd_im2col");
   const int axis = x.axis(o, "axis");
@@ -54,16 +54,7 @@ ConvShape read_convolution(const Options& o, const Port& x, bool transposed) {
   if (axes > 3)
     x.mismatch(cat("the bottom ", x.shape(), " has ", axes, " spatial axes"),
                "a convolution takes up to 3");
-  ConvShape s{.batch = x.shape().count(0, axis),
-              .in_channels = x.dim(axis),
-              .out_channels = o.extent("num_output"),
-              .groups = o.extent("group")};
-  if (s.in_channels % s.groups != 0 || s.out_channels % s.groups != 0) {
-    o.refuse("group",
-             cat("group is ", s.groups, ", with ", s.in_channels, " channels in and ",
-                 s.out_channels, " out"),
-             "group must divide both");
-  }
+  ConvShape s{.batch = x.shape().count(0, axis)};
   const auto put = [&](ConvShape::Axes& to, const std::vector<int64_t>& from) {
     std::copy(from.begin(), from.end(), to.end() - axes);
   };
@@ -83,10 +74,22 @@ ConvShape read_convolution(const Options& o, const Port& x, bool transposed) {
     s.out[a] = transposed ? s.stride[a] * (s.in[a] - 1) + reach - 2 * s.pad[a]
                           : (padded - reach) / s.stride[a] + 1;
   }
-  if (transposed) {
-    std::swap(s.in, s.out);
-    std::swap(s.in_channels, s.out_channels);
+  if (transposed) std::swap(s.in, s.out);
+  return s;
+}
+
+ConvShape read_convolution(const Options& o, const Port& x, bool transposed) {
+  ConvShape s = read_windows(o, x, transposed);
+  s.in_channels = x.dim(x.axis(o, "axis"));
+  s.out_channels = o.extent("num_output");
+  s.groups = o.extent("group");
+  if (s.in_channels % s.groups != 0 || s.out_channels % s.groups != 0) {
+    o.refuse("group",
+             cat("group is ", s.groups, ", with ", s.in_channels, " channels in and ",
+                 s.out_channels, " out"),
+             "group must divide both");
   }
+  if (transposed) std::swap(s.in_channels, s.out_channels);
   return s;
 }
 

@@ -11,6 +11,9 @@ std::vector<int64_t> window_option(const Options& options, const std::string& fi
                                    const std::string& stem, bool repeated, int axes, int64_t least,
                                    std::optional<int64_t> fallback);
 
+// From a convolution_param, all but the channels and groups.
+ConvShape read_windows(const Options& o, const Port& x, bool transposed);
+
 // From a convolution_param. For a `transposed` one, it is the convolution that makes x from the
 // top.
 ConvShape read_convolution(const Options& o, const Port& x, bool transposed);

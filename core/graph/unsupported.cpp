@@ -1,0 +1,60 @@
+#include "core/graph/unsupported.h"
+
+#include <map>
+
+#include "core/base/text.h"
+
+namespace mini {
+
+void refuse_if_unsupported(const std::string& type) {
+  struct Refusal {
+    const char* owner;
+    const char* instead;
+  };
+  constexpr const char* kDecodeOutside =
+      "remove SSD's box layers, and decode the location and confidence blobs that mini_run writes";
+  constexpr const char* kTrainDetector =
+      "to train a detector, write its targets to HDF5Data and its loss as a custom layer";
+  static const std::map<std::string, Refusal> kRefusals = {
+      {"Python",
+       {"Caffe",
+        "if it feeds data, write that to an LMDB or to HDF5; otherwise port it to a custom layer "
+        "(docs/custom-layers.md)"}},
+      {"Filter",
+       {"Caffe",
+        "its top's size depends on values: keep every row, and give the unwanted ones the loss's "
+        "ignore_label"}},
+      {"WindowData",
+       {"Caffe", "cut the windows out beforehand, and read them with ImageData or Data"}},
+      {"MemoryData",
+       {"Caffe", "use an Input layer with mini_run --input, or HDF5Data for training"}},
+      {"HDF5Output", {"Caffe", "remove it, and write blobs with mini_run --blobs"}},
+      {"PriorBox", {"SSD", kDecodeOutside}},
+      {"DetectionOutput", {"SSD", kDecodeOutside}},
+      {"DetectionEvaluate", {"SSD", kDecodeOutside}},
+      {"AnnotatedData", {"SSD", kTrainDetector}},
+      {"MultiBoxLoss", {"SSD", kTrainDetector}},
+      {"SmoothL1Loss", {"SSD", kTrainDetector}},
+      {"BN",
+       {"PSPNet and SegNet",
+        "use BatchNorm, then Scale with bias_term: true; trained weights need converting "
+        "(docs/caffe.md)"}}};
+  const auto found = kRefusals.find(type);
+  if (found == kRefusals.end()) return;
+  throw Error(
+      {.code = Code::unknown_layer,
+       .message = cat("minitrain does not run the ", type, " layer of ", found->second.owner),
+       .help = found->second.instead});
+}
+
+void refuse_unsupported_options(const Options& layer) {
+  if (!layer.has("transform_param")) return;
+  const Options transform = layer.child("transform_param");
+  for (const char* field : {"resize_param", "distort_param", "expand_param", "emit_constraint"}) {
+    if (!transform.has(field)) continue;
+    transform.refuse(field, cat("minitrain does not run the ", field, " of SSD"),
+                     "remove it, and resize or distort the images when you make the dataset");
+  }
+}
+
+}  // namespace mini

@@ -1,0 +1,334 @@
+// LSTM and RNN. Time is axis 0, and the second bottom, `cont`, multiplies the state before each
+// step: 0 starts a new sequence.
+//
+// What does not depend on the state is one product over all steps. A step is then a product and a
+// kernel. Its matrices are temporaries, not slices, since cuBLAS is promised aligned memory.
+#include "layers/dense/bias_gradient.h"
+
+namespace mini {
+namespace {
+
+MINI_KERNEL float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+
+// A cell turns the sums z of its gates into a hidden value, and moves its own memory on. Given the
+// gradients of both, retreat() puts z's in z, and that of the memory before the step in `dmemory`.
+struct LstmCell {
+  static constexpr int kGates = 4;  // input, forget, output, candidate
+  static constexpr bool kHasMemory = true;
+  static constexpr bool kHasReadout = false;
+
+  MINI_KERNEL static float advance(const float (&z)[kGates], float cont, float& memory) {
+    memory = cont * sigmoid(z[1]) * memory + sigmoid(z[0]) * tanhf(z[3]);
+    return sigmoid(z[2]) * tanhf(memory);
+  }
+
+  MINI_KERNEL static void retreat(float (&z)[kGates], float cont, float before, float dh,
+                                  float& dmemory) {
+    const float i = sigmoid(z[0]);
+    const float f = sigmoid(z[1]);
+    const float o = sigmoid(z[2]);
+    const float g = tanhf(z[3]);
+    const float squashed = tanhf(cont * f * before + i * g);
+    const float dc = dmemory + dh * o * (1 - squashed * squashed);
+    z[0] = dc * g * i * (1 - i);
+    z[1] = dc * cont * before * f * (1 - f);
+    z[2] = dh * squashed * o * (1 - o);
+    z[3] = dc * i * (1 - g * g);
+    dmemory = dc * cont * f;
+  }
+};
+
+// Its top is tanh(W h + b).
+struct RnnCell {
+  static constexpr int kGates = 1;
+  static constexpr bool kHasMemory = false;
+  static constexpr bool kHasReadout = true;
+
+  MINI_KERNEL static float advance(const float (&z)[kGates], float /*cont*/, float& /*memory*/) {
+    return tanhf(z[0]);
+  }
+
+  MINI_KERNEL static void retreat(float (&z)[kGates], float /*cont*/, float /*before*/, float dh,
+                                  float& /*dmemory*/) {
+    const float h = tanhf(z[0]);
+    z[0] = dh * (1 - h * h);
+  }
+};
+
+struct AddToEachStep {
+  View<const float, 2> terms;
+  View<float, 3> sums;
+
+  MINI_KERNEL void operator()(int64_t t, int64_t n, int64_t k) const {
+    sums(t, n, k) += terms(n, k);
+  }
+};
+
+// What step t multiplies by the recurrent weights: `next` for that product, `fed` for backward.
+struct FeedFirstStep {
+  View<const float, 2> cont, h;
+  View<float, 3> fed;
+  View<float, 2> next;
+
+  MINI_KERNEL void operator()(int64_t n, int64_t j) const {
+    const float value = cont(0, n) * h(n, j);
+    fed(0, n, j) = value;
+    next(n, j) = value;
+  }
+};
+
+template <class Cell>
+struct Advance {
+  View<const float, 2> cont, product;
+  View<float, 3> sums, hidden, fed, memories;
+  View<float, 2> next, h, memory;
+  int64_t t;
+
+  MINI_KERNEL void operator()(int64_t n, int64_t j) const {
+    float z[Cell::kGates];
+    MINI_UNROLL
+    for (int gate = 0; gate < Cell::kGates; ++gate) {
+      const int64_t k = gate * h.dim(1) + j;
+      z[gate] = sums(t, n, k) + product(n, k);
+      sums(t, n, k) = z[gate];
+    }
+    float held = 0;
+    if constexpr (Cell::kHasMemory) {
+      held = memory(n, j);
+      memories(t, n, j) = held;
+    }
+    const float value = Cell::advance(z, cont(t, n), held);
+    if constexpr (Cell::kHasMemory) memory(n, j) = held;
+    hidden(t, n, j) = value;
+    if (t + 1 == cont.dim(0)) {
+      h(n, j) = value;
+    } else {
+      fed(t + 1, n, j) = cont(t + 1, n) * value;
+      next(n, j) = cont(t + 1, n) * value;
+    }
+  }
+};
+
+// `later` is the gradient of what step t + 1 was fed, or of the last hidden state.
+template <class Cell>
+struct Retreat {
+  View<const float, 2> cont, later;
+  View<const float, 3> sums, memories, dhidden;
+  View<float, 3> dsums;
+  View<float, 2> dstep, dmemory;
+  int64_t t;
+
+  MINI_KERNEL void operator()(int64_t n, int64_t j) const {
+    float z[Cell::kGates];
+    MINI_UNROLL
+    for (int gate = 0; gate < Cell::kGates; ++gate) z[gate] = sums(t, n, gate * later.dim(1) + j);
+    const float dh = dhidden(t, n, j) + later(n, j) * (t + 1 < cont.dim(0) ? cont(t + 1, n) : 1);
+    float before = 0;
+    float dheld = 0;
+    if constexpr (Cell::kHasMemory) {
+      before = memories(t, n, j);
+      dheld = dmemory(n, j);
+    }
+    Cell::retreat(z, cont(t, n), before, dh, dheld);
+    if constexpr (Cell::kHasMemory) dmemory(n, j) = dheld;
+    MINI_UNROLL
+    for (int gate = 0; gate < Cell::kGates; ++gate) {
+      dsums(t, n, gate * later.dim(1) + j) = z[gate];
+      dstep(n, gate * later.dim(1) + j) = z[gate];
+    }
+  }
+};
+
+struct FirstStateGradient {
+  View<const float, 2> cont, dfed;
+  View<float, 2> dh;
+
+  MINI_KERNEL void operator()(int64_t n, int64_t j) const { dh(n, j) = cont(0, n) * dfed(n, j); }
+};
+
+struct Squash {
+  MINI_KERNEL float operator()(float x) const { return tanhf(x); }
+};
+
+struct SquashGradient {
+  MINI_KERNEL float operator()(float dy, float y) const { return dy * (1 - y * y); }
+};
+
+// [steps, streams, k] as a matrix.
+Tensor rows(const Tensor& sequence) { return sequence.reshaped({-1, sequence.dim(-1)}); }
+
+// The gradients of z = x w', as far as they are wanted.
+void product_gradients(Run& r, const Tensor& dz, Slot x, Slot w) {
+  if (const Tensor dx = r.at(x.diff()); dx.wanted()) r.multiply({rows(dx), dz, r.at(w)});
+  if (const Tensor dw = r.at(w.diff()); dw.wanted()) r.multiply({dw, dz, rows(r.at(x)), true});
+}
+
+template <class Cell>
+class Recurrent : public Layer {
+  static constexpr int kStates = Cell::kHasMemory ? 2 : 1;  // hidden, and memory
+  static constexpr Slot kX{Role::bottom, 0}, kCont{Role::bottom, 1}, kStatic{Role::bottom, 2};
+
+  void setup(Setup& s) override {
+    const Options o = s.options("recurrent_param");
+    o.hint("debug_info");
+    const Extent width = o.extent("num_output");
+    exposed_ = o.flag("expose_hidden");
+    has_static_ = s.bottom_count() > 2 + (exposed_ ? kStates : 0);
+    const Port x = s.bottom(0).min_rank(2);
+    const Shape time = x.shape().slice(0, 2);
+    x.seen_as(time + Shape{x.shape().count(2)});
+    declare_cont(s, time);
+    declare_weights(s, o, x, width);
+    const Port y = s.top(0, time + Shape{width}).sized_by(2, width);
+    state_ = {time[1], width};
+    for (int k = 0; k < kStates; ++k) declare_state(s, k);
+
+    sums_ = s.scratch(time + Shape{Cell::kGates * width});
+    fed_ = s.scratch(y.shape());
+    hidden_ = Cell::kHasReadout ? s.scratch(y.shape()) : y;
+    std::vector<Slot> kept = {kX, kCont, sums_, fed_};
+    if (has_static_) kept.push_back(kStatic);
+    if (Cell::kHasMemory) kept.push_back(memories_ = s.scratch(y.shape()));
+    if (Cell::kHasReadout) kept.insert(kept.end(), {hidden_, y});
+    s.backward_reads(kept);
+  }
+
+  // Checked in release mode too: a cont above 1 gives no NaN that a replay could explain.
+  static void declare_cont(Setup& s, const Shape& time) {
+    s.bottom(1)
+        .rank(2)
+        .shaped(time, "give one cont for each step of each stream: time is axis 0")
+        .no_gradient();
+    s.node().port(kCont).contracts.push_back(
+        {.kind = Contract::Kind::targets,
+         .domain = {0, 1},
+         .help = "the second bottom is 0 where a sequence starts, and 1 where it goes on"});
+  }
+
+  void declare_weights(Setup& s, const Options& o, const Port& x, int64_t width) {
+    const int64_t gates = Cell::kGates * width;
+    const auto weights = [&](int64_t outputs, int64_t inputs) {
+      return s.param({outputs, inputs}, o.child("weight_filler"));
+    };
+    w_x_ = weights(gates, x.shape().count(2));
+    bias_ = s.param({gates}, o.child("bias_filler"));
+    if (has_static_) {
+      const Port fixed = s.bottom(2).min_rank(1);
+      fixed.shaped(fixed.shape().with(0, x.dim(1)), "a static input has one row for each stream")
+          .seen_as({x.dim(1), fixed.shape().count(1)});
+      w_static_ = weights(gates, fixed.shape().count(1));
+    }
+    w_h_ = weights(gates, width);
+    if (!Cell::kHasReadout) return;
+    w_out_ = weights(width, width);
+    bias_out_ = s.param({width}, o.child("bias_filler"));
+  }
+
+  void declare_state(Setup& s, int k) {
+    if (!exposed_) {
+      states_[k] = s.scratch(state_).carried();
+      return;
+    }
+    const Shape given = Shape{1} + state_;
+    s.bottom(first_state(k))
+        .shaped(given, "a first state has the shape [1, streams, num_output]")
+        .seen_as(state_);
+    states_[k] = s.top(1 + k, given).seen_as(state_);
+  }
+
+  void forward(Run& r) const override {
+    const Tensor sums = r.at(sums_);
+    const Tensor product = r.temporary(sums.shape().slice(1));
+    const Tensor next = r.temporary(state_);
+    r.multiply({rows(sums), rows(r.at(kX)), r.at(w_x_), false, true, r.at(bias_)});
+    if (has_static_) {
+      r.multiply({product, r.at(kStatic), r.at(w_static_), false, true});
+      r.for_each(sums.shape(), AddToEachStep{product, sums});
+    }
+    for (int k = 0; exposed_ && k < kStates; ++k)
+      r.map(r.at(states_[k]), Identity{}, r.bottom(first_state(k)));
+    r.for_each(state_, FeedFirstStep{r.at(kCont), r.at(states_[0]), r.at(fed_), next});
+
+    Advance<Cell> step{.cont = r.at(kCont),
+                       .product = product,
+                       .sums = sums,
+                       .hidden = r.at(hidden_),
+                       .fed = r.at(fed_),
+                       .next = next,
+                       .h = r.at(states_[0])};
+    if constexpr (Cell::kHasMemory) {
+      step.memories = r.at(memories_);
+      step.memory = r.at(states_[1]);
+    }
+    for (step.t = 0; step.t < sums.dim(0); ++step.t) {
+      r.multiply({product, next, r.at(w_h_), false, true});
+      r.for_each(state_, step);
+    }
+    if (!Cell::kHasReadout) return;
+    r.multiply({rows(r.top(0)), rows(r.at(hidden_)), r.at(w_out_), false, true, r.at(bias_out_)});
+    r.map(r.top(0), Squash{}, r.top(0));
+  }
+
+  void backward(Run& r) const override {
+    const Tensor dsums = r.temporary(r.at(sums_).shape());
+    const Tensor dstep = r.temporary(dsums.shape().slice(1));
+    through_time(r, Cell::kHasReadout ? readout_gradients(r) : r.top_diff(0), dsums, dstep);
+    product_gradients(r, rows(dsums), kX, w_x_);
+    sum_rows(r, rows(dsums), r.at(bias_.diff()));
+    r.multiply({r.at(w_h_.diff()), rows(dsums), rows(r.at(fed_)), true});
+    if (!has_static_) return;
+    sum_rows(r, dsums.reshaped({dsums.dim(0), -1}), dstep);
+    product_gradients(r, dstep, kStatic, w_static_);
+  }
+
+  // Returns the gradient of the hidden values.
+  Tensor readout_gradients(Run& r) const {
+    const Tensor dz = r.temporary(r.top(0).shape());
+    const Tensor dhidden = r.temporary(dz.shape());
+    r.map(dz, SquashGradient{}, r.top_diff(0), r.top(0));
+    r.multiply({rows(dhidden), rows(dz), r.at(w_out_)});
+    r.multiply({r.at(w_out_.diff()), rows(dz), rows(r.at(hidden_)), true});
+    sum_rows(r, rows(dz), r.at(bias_out_.diff()));
+    return dhidden;
+  }
+
+  // Carried state takes no gradient from the next pass, and gives none to the last.
+  void through_time(Run& r, const Tensor& dhidden, const Tensor& dsums, const Tensor& dstep) const {
+    Tensor dstates[kStates];
+    for (int k = 0; k < kStates; ++k) {
+      dstates[k] = r.temporary(state_);
+      exposed_ ? r.map(dstates[k], Identity{}, r.top_diff(1 + k)) : r.map(dstates[k], Constant{0});
+    }
+    Retreat<Cell> step{.cont = r.at(kCont),
+                       .later = dstates[0],
+                       .sums = r.at(sums_),
+                       .dhidden = dhidden,
+                       .dsums = dsums,
+                       .dstep = dstep};
+    if constexpr (Cell::kHasMemory) {
+      step.memories = r.at(memories_);
+      step.dmemory = dstates[1];
+    }
+    for (step.t = dsums.dim(0) - 1; step.t >= 0; --step.t) {
+      r.for_each(state_, step);
+      if (step.t > 0 || exposed_) r.multiply({dstates[0], dstep, r.at(w_h_)});
+    }
+    if (!exposed_) return;
+    r.for_each(state_, FirstStateGradient{r.at(kCont), dstates[0], r.bottom_diff(first_state(0))});
+    if constexpr (Cell::kHasMemory) r.map(r.bottom_diff(first_state(1)), Identity{}, dstates[1]);
+  }
+
+  int first_state(int k) const { return (has_static_ ? 3 : 2) + k; }
+
+  bool exposed_ = false;
+  bool has_static_ = false;
+  Shape state_;  // streams, width
+  Slot w_x_, bias_, w_static_, w_h_, w_out_, bias_out_;
+  Slot states_[kStates];                 // carried scratch, or the tops that expose it
+  Slot sums_, fed_, hidden_, memories_;  // for each step; memories are from before it
+};
+MINI_REGISTER_LAYER("LSTM", Recurrent<LstmCell>);
+MINI_REGISTER_LAYER("RNN", Recurrent<RnnCell>);
+
+}  // namespace
+}  // namespace mini

@@ -1,0 +1,86 @@
+// Im2col: each tap of a convolution's window becomes a channel of its own.
+#include "layers/vision/window.h"
+
+namespace mini {
+namespace {
+
+// Along one spatial axis, tap k of output o reads the input at o * stride - pad + k * dilation.
+struct Axis {
+  int64_t in, out, kernel, stride, pad, dilation;
+
+  // Both give -1 where there is none.
+  MINI_KERNEL int64_t input(int64_t o, int64_t k) const {
+    const int64_t i = o * stride - pad + k * dilation;
+    return i >= 0 && i < in ? i : -1;
+  }
+  MINI_KERNEL int64_t output(int64_t i, int64_t k) const {
+    const int64_t reach = i + pad - k * dilation;
+    return reach >= 0 && reach % stride == 0 && reach / stride < out ? reach / stride : -1;
+  }
+};
+
+struct Unfold {
+  View<const float, 4> x;  // plane, depth, row, column
+  View<float, 5> y;        // plane, tap, depth, row, column
+  Axis d, v, h;
+
+  MINI_KERNEL void operator()(int64_t plane, int64_t tap, int64_t oz, int64_t oy,
+                              int64_t ox) const {
+    const int64_t iz = d.input(oz, tap / (v.kernel * h.kernel));
+    const int64_t iy = v.input(oy, tap / h.kernel % v.kernel);
+    const int64_t ix = h.input(ox, tap % h.kernel);
+    y(plane, tap, oz, oy, ox) = iz < 0 || iy < 0 || ix < 0 ? 0 : x(plane, iz, iy, ix);
+  }
+};
+
+struct Fold {
+  View<const float, 5> dy;
+  View<float, 4> dx;
+  Axis d, v, h;
+
+  MINI_KERNEL void operator()(int64_t plane, int64_t iz, int64_t iy, int64_t ix) const {
+    float sum = 0;
+    for (int64_t tap = 0; tap < dy.dim(1); ++tap) {
+      const int64_t oz = d.output(iz, tap / (v.kernel * h.kernel));
+      const int64_t oy = v.output(iy, tap / h.kernel % v.kernel);
+      const int64_t ox = h.output(ix, tap % h.kernel);
+      if (oz >= 0 && oy >= 0 && ox >= 0) sum += dy(plane, tap, oz, oy, ox);
+    }
+    dx(plane, iz, iy, ix) = sum;
+  }
+};
+
+class Im2col : public Layer {
+  void setup(Setup& s) override {
+    const Options o = s.options("convolution_param");
+    const Port x = s.bottom(0);
+    const int axis = x.axis(o, "axis");
+    shape_ = read_windows(o, x, false);
+    const int64_t planes = x.shape().count(0, axis + 1);
+    const int64_t taps = last_axes(shape_.kernel, 3).count();
+    s.top(0, x.shape().slice(0, axis) + Shape{Shape{x.dim(axis), taps}.count()} +
+                 last_axes(shape_.out, x.rank() - axis - 1))
+        .seen_as(Shape{planes, taps} + last_axes(shape_.out, 3));
+    x.seen_as(Shape{planes} + last_axes(shape_.in, 3));
+    s.backward_reads({});
+  }
+
+  void forward(Run& r) const override {
+    r.for_each(r.top(0).shape(), Unfold{r.bottom(0), r.top(0), along(0), along(1), along(2)});
+  }
+  void backward(Run& r) const override {
+    r.for_each(r.bottom_diff(0).shape(),
+               Fold{r.top_diff(0), r.bottom_diff(0), along(0), along(1), along(2)});
+  }
+
+  Axis along(int a) const {
+    return {shape_.in[a],     shape_.out[a], shape_.kernel[a],
+            shape_.stride[a], shape_.pad[a], shape_.dilation[a]};
+  }
+
+  ConvShape shape_;
+};
+MINI_REGISTER_LAYER("Im2col", Im2col);
+
+}  // namespace
+}  // namespace mini
