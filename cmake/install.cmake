@@ -1,5 +1,6 @@
 install(TARGETS minitrain ${mini_tools} EXPORT minitrain RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
 install(DIRECTORY models/ DESTINATION share/minitrain/models)
+install(DIRECTORY docs/ DESTINATION share/minitrain/docs)
 
 # mini.h and what it includes. Every other header is private.
 set(public_headers

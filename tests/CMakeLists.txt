@@ -11,8 +11,9 @@ target_compile_definitions(mini_tests PRIVATE MINI_CPU_ARCH="${MINI_CPU_ARCH}")
 add_dependencies(mini_tests ${mini_tools} ${plugins})
 gtest_discover_tests(mini_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
-# The tests find the examples where an installed copy has them.
+# The tests find the examples and the manual where an installed copy has them.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/minitrain)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/models ${PROJECT_BINARY_DIR}/share/minitrain/models SYMBOLIC)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/docs ${PROJECT_BINARY_DIR}/share/minitrain/docs SYMBOLIC)
 
 set(mini_test_targets mini_tests ${plugins} PARENT_SCOPE)

@@ -1,9 +1,11 @@
 // Walks the registry: every built-in layer needs a case here.
+#include <cstdlib>
 #include <set>
 
 #include "core/base/files.h"
 #include "core/check/layer_check.h"
 #include "tests/support/datasets.h"
+#include "tests/support/manual.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
 
@@ -43,6 +45,7 @@ std::vector<Case> all_cases() {
        1,
        {{2, 2}}},
       {"Crop", "crop_param { offset: [1, 2] }", {{2, 2, 4, 5}, {1, 1, 2, 3}}},
+      {"Crop", "crop_param { axis: 0 offset: 2 }", {{5}, {3}}},
       {"Deconvolution",
        "convolution_param { num_output: 4 kernel_size: 4 stride: 2 pad: 1 group: 2 }",
        {{2, 6, 3, 4}}},
@@ -67,6 +70,7 @@ std::vector<Case> all_cases() {
       {"BatchNorm", "", {{9, 3}}},
       {"BatchNorm", "batch_norm_param { use_global_stats: true }", {{2, 3, 4}}},
       {"Concat", "", {{2, 8, 2, 3}, {2, 16, 2, 3}, {2, 8, 2, 3}}},
+      {"Concat", "concat_param { axis: 0 }", {{2}, {1}, {3}}},
       {"Concat", "concat_param { axis: -1 }", {{2, 3, 1}, {2, 3, 4}}},
       conv("num_output: 4 kernel_size: 7 pad: 3 stride: 2", {{2, 3, 9, 8}}),
       conv("num_output: 8 kernel_size: 3 pad: 1 group: 8", {{2, 8, 5, 6}}),
@@ -87,6 +91,7 @@ std::vector<Case> all_cases() {
        "data_filler { type: 'positive_unitball' } }",
        {},
        2},
+      {"DummyData", "dummy_data_param { num: 1 channels: 2 height: 3 width: 4 }", {}},
       {"Eltwise", "eltwise_param { coeff: [2, -1, 0.5] }", {{2, 5}, {2, 5}, {2, 5}}},
       {"Eltwise", "eltwise_param { operation: PROD }", {{2, 5}, {2, 5}, {2, 5}}},
       {"Eltwise", "eltwise_param { operation: MAX }", {{2, 5}, {2, 5}, {2, 5}}},
@@ -121,6 +126,7 @@ std::vector<Case> all_cases() {
       {"SigmoidCrossEntropyLoss",
        "loss_param { ignore_label: 255 normalization: VALID }",
        {{3, 4}, {3, 4}}},
+      {"SigmoidCrossEntropyLoss", "", {{3}, {3}}},
       {"Silence", "", {{2}, {3}}, 0},
       {"Softmax", "", {{2, 5, 3}}},
       {"Softmax", "", {{2, 700}}},
@@ -142,6 +148,7 @@ std::vector<Case> all_cases() {
       {"Im2col", "convolution_param { kernel_size: 3 stride: 2 pad: 1 }", {{2, 2, 5, 4}}},
       {"Im2col", "convolution_param { kernel_size: 2 dilation: 2 }", {{1, 2, 3, 4, 3}}},
       {"InfogainLoss", "loss_param { ignore_label: 9 }", {{3, 4, 2}, {3, 2}, {4, 4}}, 2, {{1, 4}}},
+      {"InfogainLoss", "infogain_loss_param { source: 'gains' }", {{3, 2}, {3}}, 1, {{1, 2}}},
       {"Interp", "interp_param { zoom_factor: 3 shrink_factor: 2 pad_beg: -1 }", {{2, 3, 6, 4}}},
       {"Interp", "interp_param { height: 1 width: 7 }", {{1, 2, 3, 1}}},
       {"Interp", "", {{1, 2, 7, 3}, {1, 1, 3, 5}}},
@@ -178,6 +185,8 @@ void write_sources() {
   write_file("hdf5.txt", "rows.h5\n");
   write_file("a.png", png_bytes(1, 2, 2, {0, 50, 100, 150}));
   write_file("images.txt", "a.png 1\n");
+  // A BlobProto of the shape [2, 2], with four floats that are near 0.75 and 3.
+  write_file("gains", "\x3A\x04\x0A\x02\x02\x02\x2A\x10????@@@@@@@@????");
 }
 
 TEST(Registry, EveryLayerHasACase) {
@@ -187,6 +196,35 @@ TEST(Registry, EveryLayerHasACase) {
     EXPECT_TRUE(!type.plugin.empty() || covered.contains(name))
         << name << " needs a case in all_cases()";
   }
+}
+
+using Manual = InFolder;
+
+TEST_F(Manual, HasTheTableOfLayersThatTheRegistryGives) {
+  write_sources();
+  std::vector<std::string> nets;
+  for (const Case& c : all_cases()) nets.push_back(c.net());
+  const std::string path = installed("share/minitrain/docs/layers.md");
+  const std::string page = read_file(path, "manual");
+  const size_t start = page.find("| layer | options |");
+  const size_t end = page.find("\n\n", start);
+  ASSERT_NE(end, std::string::npos);
+  const std::string current = page.substr(0, start) + layer_table(nets) + page.substr(end + 1);
+  if (std::getenv("MINI_UPDATE_DOCS") != nullptr) return write_file(path, current);
+  EXPECT_EQ(page, current) << "run this test with MINI_UPDATE_DOCS=1";
+}
+
+using Infogain = InFolder;
+
+TEST_F(Infogain, NeedsAMatrixOfTheRightSize) {
+  write_sources();
+  const auto message = [](const char* options) {
+    const std::string net = net_around(cat("type: 'InfogainLoss' ", options), {{4, 3}, {4}});
+    return error_from([&] { net_from(net); }).message;
+  };
+  EXPECT_EQ(message(""), "InfogainLoss has no matrix");
+  EXPECT_EQ(message("infogain_loss_param { source: 'gains' }"),
+            "gains holds the shape [2, 2], and the scores have 3 classes");
 }
 
 MINI_ON_EACH_DEVICE(Layers);

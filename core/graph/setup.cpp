@@ -44,7 +44,7 @@ std::string Port::name() const {
 }
 
 Extent Port::dim(int axis) const {
-  min_rank(axis < 0 ? -axis : axis + 1);
+  if (const int needed = axis < 0 ? -axis : axis + 1; needed > rank()) min_rank(needed);
   const int at = axis < 0 ? axis + rank() : axis;
   return {spec().shape[at], spec().origins[at]};
 }

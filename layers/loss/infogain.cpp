@@ -67,14 +67,13 @@ class InfogainLoss : public Layer {
     axis_ = ClassAxis(x.shape(), axis);
     x.seen_as(axis_.shape());
     std::vector<Slot> reads = {x, declare_labels(s, x, axis, "loss_param")};
-    if (o.has("source") == (s.bottom_count() > 2)) {
-      o.refuse("source", "InfogainLoss needs its matrix in exactly one way",
-               "give infogain_loss_param.source, or a third bottom");
-    }
-    if (o.has("source")) {
+    if (s.bottom_count() > 2) {
+      reads.push_back(s.bottom(2).finite().no_gradient().seen_as(square()));
+    } else if (o.has("source")) {
       read_matrix(o.path("source"));
     } else {
-      reads.push_back(s.bottom(2).finite().no_gradient().seen_as(square()));
+      o.refuse("", "InfogainLoss has no matrix",
+               "give infogain_loss_param.source, or a third bottom");
     }
     ignored_ = ignored_label(s.options("loss_param"));
     normalizer_ =
