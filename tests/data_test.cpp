@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/base/files.h"
-#include "core/data/converters.h"
+#include "core/convert/converters.h"
 #include "core/data/database.h"
 #include "core/data/image_source.h"
 #include "core/data/npy.h"
@@ -127,8 +127,7 @@ TEST_F(Datasets, AListNamesItsBadLineAndItsMissingImage) {
   EXPECT_EQ(read("a.png 0\n\na.png;1\n"),
             "error[config-syntax]: the line \"a.png;1\" does not end in a space and a label\n"
             "  layer    it (ImageData), list.txt:3\n"
-            "  help     separate the path from the label with a space or a tab, and remove any "
-            "header row\n");
+            "  help     write every line in the same way: a path, then its label as a number\n");
   EXPECT_EQ(read("a.png 0\nA.png 1\n"),
             "error[record-invalid]: the image A.png does not exist\n"
             "  layer    it (ImageData), net.prototxt:1\n"

@@ -1,14 +1,15 @@
 #include "core/base/files.h"
 
 #include <fcntl.h>
-#include <iconv.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <filesystem>
 #include <system_error>
 
+#include "core/base/encoding.h"
 #include "core/base/error.h"
+#include "core/base/limits.h"
 #include "core/base/text.h"
 
 namespace mini {
@@ -67,24 +68,9 @@ bool write_all(int fd, std::string_view content) {
   return true;
 }
 
-std::string from_utf16(std::string bytes, const char* encoding, const std::string& path) {
-  std::string text(bytes.size() * 2, '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  size_t in_left = bytes.size();
-  size_t out_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  const bool whole = iconv(converter, &in, &in_left, &out, &out_left) == 0;
-  iconv_close(converter);
-  if (!whole) {
-    throw Error({.code = Code::file_corrupt,
-                 .message = cat("the file starts as UTF-16 but breaks off at byte ",
-                                bytes.size() - in_left),
-                 .help = "save it again as UTF-8",
-                 .where = {path}});
-  }
-  text.resize(text.size() - out_left);
-  return text;
+// macOS stores an accented letter as the letter and a combining mark, which looks the same.
+bool has_combining_marks(std::string_view name) {
+  return name.find_first_of("\xcc\xcd") != std::string_view::npos;
 }
 
 }  // namespace
@@ -98,10 +84,17 @@ void require_exists(const std::string& path, std::string_view what) {
        !error && it != end && siblings.size() < kMostSiblings; it.increment(error)) {
     siblings.push_back(it->path().filename().string());
   }
-  const std::string close = nearest(fs::path(path).filename().string(), siblings);
+  const std::string name = fs::path(path).filename().string();
+  const std::string close = nearest(name, siblings);
   std::string help = "check the path";
-  if (!close.empty()) {
+  if (path.find_first_of("\\\t\n\r\a\b\f\v") != std::string::npos) {
+    help = "write the path with forward slashes: in a prototxt, a backslash starts an escape";
+  } else if (from_windows_1252(path) != path) {
+    help = "the path is not UTF-8: save the file that names it as UTF-8";
+  } else if (!close.empty()) {
     help = cat("did you mean ", fs::path(path).replace_filename(close).string(), '?');
+    if (has_combining_marks(close) != has_combining_marks(name))
+      help += " Its accents are in another Unicode form: convmv --nfc or --nfd renames files";
   } else if (fs::path(path).is_relative()) {
     help +=
         ": a relative one counts from the working directory, or from the prototxt that names it";
@@ -124,16 +117,18 @@ std::string read_file(const std::string& path, std::string_view what) {
   if (file < 0) fail(errno);
   std::error_code unknown;
   const uintmax_t size = fs::file_size(path, unknown);
-  constexpr uintmax_t kLargest = (uintmax_t{1} << 31) - 1;  // also protobuf's limit
-  std::string content(unknown || size > kLargest ? 1 << 16 : size + 1, '\0');
+  const size_t most = unknown ? kLargestStream : kLargestFile;
+  std::string content(unknown || size > most ? 1 << 16 : size + 1, '\0');
   for (size_t filled = 0;;) {
-    if (filled > kLargest || (!unknown && size > kLargest)) {
+    if (filled > most || (!unknown && size > most)) {
       throw Error({.code = Code::size_overflow,
-                   .message = cat("the ", what, ' ', path, " is larger than 2 GiB"),
-                   .help = "check that this is the file you meant",
+                   .message = cat("the ", what, ' ', path, " is larger than ",
+                                  unknown ? "256 MiB, the limit for a pipe" : "2 GiB"),
+                   .help = unknown ? "save it to a file, and name that"
+                                   : "check that this is the file you meant",
                    .where = {path}});
     }
-    if (filled == content.size()) content.resize(2 * filled);
+    if (filled == content.size()) content.resize(std::min(2 * filled, most + 1));
     const ssize_t got = read(file, content.data() + filled, content.size() - filled);
     if (got < 0 && errno != EINTR) fail(errno);
     if (got > 0) filled += static_cast<size_t>(got);
@@ -145,10 +140,7 @@ std::string read_file(const std::string& path, std::string_view what) {
 }
 
 std::string read_text(const std::string& path, std::string_view what) {
-  std::string text = read_file(path, what);
-  if (text.starts_with("\xff\xfe")) text = from_utf16(text, "UTF-16LE", path);
-  if (text.starts_with("\xfe\xff")) text = from_utf16(text, "UTF-16BE", path);
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  std::string text = to_utf8(read_file(path, what), path);
   size_t kept = 0;
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '\r' && text[i + 1] == '\n') continue;

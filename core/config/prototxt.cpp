@@ -2,14 +2,16 @@
 
 #include <google/protobuf/io/tokenizer.h>
 
+#include <algorithm>
+#include <filesystem>
+
 #include "core/base/files.h"
+#include "core/base/limits.h"
 #include "core/base/text.h"
 #include "core/config/schema.h"
 
 namespace mini {
 namespace {
-
-constexpr int kDeepestNesting = 32;
 
 class FirstError : public protobuf::io::ErrorCollector {
  public:
@@ -36,6 +38,28 @@ std::string line_of(const std::string& text, int line) {
     if (start++ == std::string::npos) return "";
   }
   return text.substr(start, text.find('\n', start) - start);
+}
+
+int first_line_of(const std::string& text) {
+  const size_t start = std::min(text.find_first_not_of(" \t\n"), text.size());
+  return 1 + static_cast<int>(std::count(text.begin(), text.begin() + start, '\n'));
+}
+
+// Several words, and none of a prototxt's marks.
+bool is_title(const std::string& line) {
+  const auto is_text = [](unsigned char c) { return c >= ' '; };
+  return line.find_first_of(":{}<>=#\"'") == std::string::npos && split(line, ' ').size() > 1 &&
+         std::all_of(line.begin(), line.end(), is_text);
+}
+
+bool has_decimal_comma(std::string_view line) {
+  const auto is_digit = [&](size_t i) { return line[i] >= '0' && line[i] <= '9'; };
+  bool in_list = false;
+  for (size_t i = 1; i + 1 < line.size(); ++i) {
+    in_list = line[i] == '[' || (in_list && line[i] != ']');
+    if (line[i] == ',' && !in_list && is_digit(i - 1) && is_digit(i + 1)) return true;
+  }
+  return false;
 }
 
 void explain_unknown_field(const Schema& schema, Prototxt kind, Report& report) {
@@ -91,7 +115,13 @@ Report explain(const FirstError& error, const Document& document, Prototxt kind,
             .help = advice,
             .where = {document.file}};
   }
-  if (says("has no field named")) {
+  if (text.starts_with("{\\rtf")) {
+    report.message = "this is rich text, not a prototxt";
+    report.help = "save it as plain text";
+  } else if (is_title(line) && error.line == first_line_of(text)) {
+    report.message = cat("the file starts with the title \"", line.substr(0, 80), '"');
+    report.help = "put a # before it";
+  } else if (says("has no field named")) {
     explain_unknown_field(*document.schema, kind, report);
   } else if (says("Unknown enumeration value")) {
     const std::string field = quoted(error.message, 1);
@@ -110,6 +140,19 @@ Report explain(const FirstError& error, const Document& document, Prototxt kind,
   } else if (text.find('\0') != std::string::npos) {
     report.message = "this is a binary file, not a prototxt";
     report.help = "give the text file; weights go with --weights";
+  } else if (shows("\u200b") || shows("\ufeff")) {
+    report.message =
+        "this line has an invisible character, a zero-width space or a byte order mark";
+    report.help = "retype the line";
+  } else if (says("escape sequence")) {
+    report.message = "this line has a backslash, which starts an escape in a prototxt";
+    report.help = "write a path with forward slashes";
+  } else if ((says("Expected identifier") || says("octal")) && has_decimal_comma(line)) {
+    report.message = "this line has a number with a decimal comma";
+    report.help = "write it with a point";
+  } else if (says("too deep")) {
+    report.code = Code::size_overflow;
+    report.message = cat("the blocks are nested more than ", kDeepestNesting, " deep");
   } else if (error.message.ends_with("got: ")) {
     report.message = "the file ends inside a block";
     report.help = "add the missing }";
@@ -117,9 +160,61 @@ Report explain(const FirstError& error, const Document& document, Prototxt kind,
   return report;
 }
 
+[[noreturn]] void refuse_size(const Location& where, const std::string& message,
+                              const std::string& help) {
+  throw Error({.code = Code::size_overflow, .message = message, .help = help, .where = where});
+}
+
+void require_short(uintmax_t bytes, const std::string& file) {
+  if (bytes <= kLargestPrototxt) return;
+  refuse_size({file}, cat(file, " is larger than 32 MiB, the limit for a prototxt"),
+              "check that this is the text file; weights go with --weights");
+}
+
+// Parsing takes a hundred times the memory of the text, so the blocks are counted first. The count
+// ends at a fault of syntax or nesting, which the parser meets next and explains better.
+void require_few_blocks(std::string_view text, const std::string& file) {
+  constexpr int64_t kOtherBlocks = 1000;  // beside the layers: input_shape, state
+  int line = 1;
+  int depth = 0;
+  int64_t blocks = 0;
+  int64_t layers = 0;
+  std::string_view field;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '\n') {
+      ++line;
+    } else if (c == '#') {
+      i = std::min(text.find('\n', i), text.size()) - 1;
+    } else if (c == '"' || c == '\'') {
+      for (++i; i < text.size() && text[i] != c; ++i) {
+        if (text[i] == '\n') return;
+        if (text[i] == '\\') ++i;
+      }
+    } else if (c == '}' || c == '>') {
+      if (--depth < 0) return;
+    } else if (c == '{' || c == '<') {
+      if (++depth > kDeepestNesting) return;
+      if (depth > 1) continue;
+      layers += field == "layer" || field == "layers" ? 1 : 0;
+      if (layers > kMostLayers || ++blocks > kMostLayers + kOtherBlocks) {
+        refuse_size({file, line},
+                    cat("the file has more than ", kMostLayers,
+                        layers > kMostLayers ? " layers" : " blocks"),
+                    "use fewer layers");
+      }
+    } else if (depth == 0 && c >= 'a' && c <= 'z') {
+      field = text.substr(i, text.find_first_not_of("abcdefghijklmnopqrstuvwxyz_", i) - i);
+      i += field.size() - 1;
+    }
+  }
+}
+
 }  // namespace
 
 Options parse_prototxt(Prototxt kind, const std::string& text, const std::string& file_name) {
+  require_short(text.size(), file_name);
+  require_few_blocks(text, file_name);
   auto document = std::make_shared<Document>();
   document->schema = current_schema();
   document->file = file_name;
@@ -141,6 +236,9 @@ Options parse_prototxt(Prototxt kind, const std::string& text, const std::string
 }
 
 Options read_prototxt(Prototxt kind, const std::string& path) {
+  std::error_code unknown;
+  const uintmax_t bytes = std::filesystem::file_size(path, unknown);
+  if (!unknown) require_short(bytes, path);
   const std::string text = read_text(path, kind == Prototxt::net ? "net" : "solver");
   if (text.empty()) {
     throw Error({.code = Code::file_corrupt,

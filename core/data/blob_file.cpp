@@ -1,11 +1,15 @@
 #include "core/data/blob_file.h"
 
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 
 #include "core/base/error.h"
 #include "core/base/files.h"
+#include "core/base/limits.h"
 #include "core/base/text.h"
 #include "proto/blob.pb.h"
 
@@ -42,6 +46,22 @@ std::vector<float> raw_values(const pb::BlobProto& blob, const std::string& file
     default:
       refuse_file(file, "a blob's raw data is not marked as FLOAT, FLOAT16 or DOUBLE",
                   "save it again from NVCaffe with store_blobs_in_old_format: true");
+  }
+}
+
+// An empty layer takes three bytes in the file and hundreds in memory.
+void require_few_entries(const std::string& content, const std::string& path) {
+  using Wire = google::protobuf::internal::WireFormatLite;
+  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(content.data()),
+                                            static_cast<int>(content.size()));
+  int64_t entries = 0;
+  for (uint32_t tag = 0; (tag = in.ReadTag()) != 0 && Wire::SkipField(&in, tag);) {
+    if (Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED) continue;
+    if (++entries <= kMostStoredEntries) continue;
+    throw Error({.code = Code::size_overflow,
+                 .message = cat(path, " holds more than ", kMostStoredEntries, " layers or blobs"),
+                 .help = "check that this is the file you meant",
+                 .where = {path}});
   }
 }
 
@@ -93,6 +113,7 @@ void to_proto(const Array& array, pb::BlobProto& blob) {
 void read_message(const std::string& path, const std::string& what,
                   google::protobuf::MessageLite& message) {
   const std::string content = read_file(path, what);
+  require_few_entries(content, path);
   if (!content.empty() && message.ParsePartialFromString(content)) return;
   refuse_file(path, cat(path, " is not a whole ", what),
               advice_for_foreign_file(
@@ -113,6 +134,17 @@ Array read_blob_file(const std::string& path, const std::string& what) {
   pb::BlobProto blob;
   read_message(path, what, blob);
   return from_proto(blob, path).array;
+}
+
+void write_mean_file(const std::string& path, const Array& mean) {
+  pb::BlobProto blob;
+  to_proto(mean, blob);
+  blob.clear_shape();
+  blob.set_num(1);
+  blob.set_channels(static_cast<int32_t>(mean.shape[0]));
+  blob.set_height(static_cast<int32_t>(mean.shape[1]));
+  blob.set_width(static_cast<int32_t>(mean.shape[2]));
+  write_message(path, blob);
 }
 
 }  // namespace mini

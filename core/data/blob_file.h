@@ -35,4 +35,7 @@ void write_message(const std::string& path, const google::protobuf::MessageLite&
 
 Array read_blob_file(const std::string& path, const std::string& what);
 
+// From [C, H, W], in the old form with four axes, which is the one that every reader knows.
+void write_mean_file(const std::string& path, const Array& mean);
+
 }  // namespace mini

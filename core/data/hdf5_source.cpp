@@ -8,6 +8,7 @@
 
 #include "core/base/error.h"
 #include "core/base/files.h"
+#include "core/base/limits.h"
 #include "core/base/text.h"
 #include "core/data/list_file.h"
 
@@ -55,6 +56,11 @@ class OpenFile {
            "store it as floats or integers, one row a record");
     }
     return Shape(std::vector<int64_t>(dims.begin(), dims.begin() + rank));
+  }
+
+  bool is_compressed(const std::string& name) const {
+    const Handle dataset(H5Dopen2(file_, name.c_str(), H5P_DEFAULT), H5Dclose);
+    return H5Pget_nfilters(Handle(H5Dget_create_plist(dataset), H5Pclose)) != 0;
   }
 
   std::vector<float> read(const std::string& name, int64_t first, int64_t rows) const {
@@ -108,6 +114,7 @@ struct Hdf5Source::Cache {
     int64_t file = -1;
     int64_t first = 0;
     std::vector<std::vector<float>> datasets;
+    std::unique_ptr<OpenFile> open;  // kept while rows are read singly
   };
 
   std::array<Block, 2> blocks;  // the latest first
@@ -129,6 +136,14 @@ Hdf5Source::Hdf5Source(std::string list, std::vector<std::string> datasets, bool
     const OpenFile open(file.path);
     for (size_t i = 0; i < datasets_.size(); ++i) {
       const Shape shape = open.shape_of(datasets_[i]);
+      if (shape.count(1) > kMostRecordValues) {
+        throw Error({.code = Code::size_overflow,
+                     .message = cat("a row of the dataset ", datasets_[i], " in ", file.path,
+                                    " has the shape ", shape.slice(1), ", more than 2^27 values"),
+                     .help = "the first axis counts the records: check the order of the axes",
+                     .where = {file.path}});
+      }
+      file.compressed |= open.is_compressed(datasets_[i]);
       if (i == 0) file.rows = shape[0];
       if (i == shapes_.size()) shapes_.push_back(shape.slice(1));
       const Shape expected = Shape{file.rows} + shapes_[i];
@@ -151,7 +166,10 @@ Hdf5Source::Hdf5Source(std::string list, std::vector<std::string> datasets, bool
                  .where = {list_}});
 }
 
-Hdf5Source::~Hdf5Source() = default;
+Hdf5Source::~Hdf5Source() {
+  const std::lock_guard lock(library_mutex);
+  cache_.reset();
+}
 
 int64_t Hdf5Source::row_bytes() const {
   int64_t floats = 0;
@@ -184,19 +202,25 @@ std::string Hdf5Source::record_at(int64_t position) const {
 
 void Hdf5Source::read(int64_t position, std::byte* row) const {
   const auto [file, at] = locate(position);
-  // Shuffled rows come from all over a file, so it is read whole, as Caffe always does.
-  const int64_t span = order_.shuffle ? files_[file].rows : ceil_div(32 << 20, row_bytes());
+  // Shuffled rows come from all over a file. Those of a large one are read singly, unless each
+  // would cost a whole compressed chunk: then the file is read whole, as Caffe always does.
+  int64_t span = ceil_div(32 << 20, row_bytes());
+  if (order_.shuffle && files_[file].rows > span)
+    span = files_[file].compressed ? files_[file].rows : 1;
   const int64_t first = at / span * span;
   const std::lock_guard lock(library_mutex);
   Cache::Block& block = cache_->blocks[0];
-  if (block.file != file || block.first != first) std::swap(block, cache_->blocks[1]);
+  if (block.file != file || (block.first != first && span > 1)) std::swap(block, cache_->blocks[1]);
   if (block.file != file || block.first != first) {
+    std::unique_ptr<OpenFile> open = block.file == file ? std::move(block.open) : nullptr;
     block = {};
-    const OpenFile open(files_[file].path);
-    for (const std::string& name : datasets_)
-      block.datasets.push_back(open.read(name, first, std::min(span, files_[file].rows - first)));
+    if (!open) open = std::make_unique<OpenFile>(files_[file].path);
+    for (const std::string& name : datasets_) {
+      block.datasets.push_back(open->read(name, first, std::min(span, files_[file].rows - first)));
+    }
     block.file = file;
     block.first = first;
+    if (span == 1) block.open = std::move(open);
   }
   for (size_t i = 0; i < shapes_.size(); ++i) {
     const int64_t count = shapes_[i].count();

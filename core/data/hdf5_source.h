@@ -31,6 +31,7 @@ class Hdf5Source : public Source {
     std::string listed;
     std::string path;
     int64_t rows = 0;
+    bool compressed = false;
   };
   struct Cache;
 

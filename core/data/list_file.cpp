@@ -2,32 +2,63 @@
 
 #include "core/base/error.h"
 #include "core/base/files.h"
+#include "core/base/limits.h"
 #include "core/base/text.h"
 
 namespace mini {
 
+ListFile::ListFile(std::string path, const std::string& what)
+    : path_(std::move(path)), text_(read_text(path_, what)) {
+  const bool binary = text_.find('\0') != std::string::npos;
+  if (!binary && next()) {
+    start_ = number_ = 0;
+    return;
+  }
+  const bool workbook = text_.starts_with("PK\x03\x04") || text_.starts_with("\xd0\xcf\x11\xe0");
+  throw Error(
+      {.code = Code::file_corrupt,
+       .message = cat("the ", what, ' ', path_, binary ? " is not a text file" : " is empty"),
+       .help = workbook ? "if it is a spreadsheet, save it as CSV"
+                        : "give a text file with one item on each line",
+       .where = {path_}});
+}
+
+std::optional<ListLine> ListFile::next() {
+  while (start_ < text_.size()) {
+    const size_t end = std::min(text_.find('\n', start_), text_.size());
+    const std::string_view line = std::string_view(text_).substr(start_, end - start_);
+    start_ = end + 1;
+    ++number_;
+    if (std::ssize(line) > kLongestLine) {
+      throw Error({.code = Code::size_overflow,
+                   .message = "the line is longer than 1 MiB",
+                   .help = "check that this is the file you meant, with one item on each line",
+                   .where = {path_, number_}});
+    }
+    if (!trimmed(line).empty()) return ListLine{std::string(trimmed(line)), number_};
+  }
+  return std::nullopt;
+}
+
 std::vector<ListLine> read_list(const std::string& path, const std::string& what) {
-  const std::string text = read_text(path, what);
-  const bool binary = text.find('\0') != std::string::npos;
+  ListFile file(path, what);
   std::vector<ListLine> lines;
-  int number = 0;
-  for (size_t start = 0, end = 0; start < text.size() && !binary; start = end + 1) {
-    end = std::min(text.find('\n', start), text.size());
-    const std::string_view line = std::string_view(text).substr(start, end - start);
-    const size_t first = line.find_first_not_of(" \t");
-    ++number;
-    if (first == std::string::npos) continue;
-    lines.push_back(
-        {std::string(line.substr(first, line.find_last_not_of(" \t") + 1 - first)), number});
-  }
-  if (lines.empty()) {
-    throw Error(
-        {.code = Code::file_corrupt,
-         .message = cat("the ", what, ' ', path, binary ? " is not a text file" : " names no file"),
-         .help = "give a text file that names one file on each line",
-         .where = {path}});
-  }
+  while (std::optional<ListLine> line = file.next()) lines.push_back(std::move(*line));
   return lines;
+}
+
+std::string_view trimmed(std::string_view text) {
+  // Also the no-break and zero-width spaces, the byte order mark that joining two files leaves
+  // inside, and the end-of-file mark of DOS.
+  constexpr std::string_view kBlanks[] = {" ", "\t", "\u00a0", "\u200b", "\ufeff", "\x1a"};
+  for (size_t before = 0; before != text.size();) {
+    before = text.size();
+    for (const std::string_view blank : kBlanks) {
+      if (text.starts_with(blank)) text.remove_prefix(blank.size());
+      if (text.ends_with(blank)) text.remove_suffix(blank.size());
+    }
+  }
+  return text;
 }
 
 std::string unquoted(const std::string& path) {

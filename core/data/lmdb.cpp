@@ -1,13 +1,12 @@
 #include <lmdb.h>
-#include <unistd.h>
 
 #include <filesystem>
 #include <vector>
 
 #include "core/base/error.h"
-#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/data/database.h"
+#include "core/data/staged_folder.h"
 
 namespace mini {
 namespace {
@@ -46,6 +45,8 @@ class Lmdb : public Database {
     check(mdb_env_stat(env_.get(), &stat));
     const size_t needed = (info.me_last_pgno + 1) * stat.ms_psize;
     if (file_bytes < needed) fail(cat("data.mdb has ", file_bytes, " bytes of ", needed));
+    constexpr size_t kSmallestRecord = 10;  // a damaged count must not become an allocation
+    records_.reserve(std::min<size_t>(stat.ms_entries, file_bytes / kSmallestRecord));
     index();
   }
 
@@ -98,30 +99,26 @@ std::unique_ptr<Database> open_lmdb(const std::string& path) {
 }
 
 struct LmdbWriter::State {
-  static constexpr size_t kBytesPerCommit = 32 << 20;
+  static constexpr size_t kBytesPerCommit = 4 << 20;
+  static constexpr size_t kOverhead = 100;  // of a waiting record
 
-  std::string path;
-  std::string part;
+  StagedFolder folder;
   Environment env = make_environment();
   std::vector<std::pair<std::string, std::string>> waiting;
   size_t waiting_bytes = 0;
-  size_t map_bytes = 4 * kBytesPerCommit;
+  size_t map_bytes = 128 << 20;
 
-  State() = default;
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
-  ~State() {
-    std::error_code ignored;
-    env.reset();
-    if (!part.empty()) fs::remove_all(part, ignored);
-  }
+  explicit State(std::string path) : folder(std::move(path)) {}
 
+  // LMDB calls a write that the disk cut short EIO.
   void check(int status) const {
     if (status == 0) return;
-    throw Error({.code = Code::io_error,
-                 .message = cat("cannot write ", path, ": ", mdb_strerror(status)),
-                 .help = "check that the disk has room and that you may write there",
-                 .where = {path}});
+    throw Error(
+        {.code = Code::io_error,
+         .message = cat("cannot write ", folder.path(), ": ",
+                        status == EIO ? "the disk is full or failing" : mdb_strerror(status)),
+         .help = "check that the disk has room and that you may write there",
+         .where = {folder.path()}});
   }
 
   int try_commit() {
@@ -148,29 +145,16 @@ struct LmdbWriter::State {
   }
 };
 
-LmdbWriter::LmdbWriter(std::string path) : state_(std::make_unique<State>()) {
-  while (path.size() > 1 && path.ends_with('/')) path.pop_back();
-  std::error_code error;
-  if (fs::exists(path, error)) {
-    throw Error({.code = Code::io_error,
-                 .message = cat(path, " exists already"),
-                 .help = "remove it, or choose another name",
-                 .where = {path}});
-  }
-  require_writable(path);
-  state_->path = path;
-  state_->part = cat(path, ".part", getpid());
-  fs::create_directory(state_->part, error);
-  state_->check(error.value());
+LmdbWriter::LmdbWriter(std::string path) : state_(std::make_unique<State>(std::move(path))) {
   state_->check(mdb_env_set_mapsize(state_->env.get(), state_->map_bytes));
-  state_->check(
-      mdb_env_open(state_->env.get(), state_->part.c_str(), MDB_NOLOCK | MDB_NOSYNC, 0666));
+  state_->check(mdb_env_open(state_->env.get(), state_->folder.part().c_str(),
+                             MDB_NOLOCK | MDB_NOSYNC, 0666));
 }
 
 LmdbWriter::~LmdbWriter() = default;
 
 void LmdbWriter::append(std::string key, std::string value) {
-  state_->waiting_bytes += key.size() + value.size();
+  state_->waiting_bytes += key.size() + value.size() + State::kOverhead;
   state_->waiting.emplace_back(std::move(key), std::move(value));
   if (state_->waiting_bytes >= State::kBytesPerCommit) state_->commit();
 }
@@ -179,9 +163,7 @@ void LmdbWriter::finish() {
   state_->commit();
   state_->check(mdb_env_sync(state_->env.get(), 1));
   state_->env.reset();
-  std::error_code error;
-  fs::rename(state_->part, state_->path, error);
-  state_->check(error.value());
+  state_->folder.publish();
 }
 
 }  // namespace mini

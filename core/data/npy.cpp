@@ -46,6 +46,8 @@ float half(const char* bytes) {
 }
 
 Shape parse_shape(const std::string& path, std::string_view text) {
+  constexpr size_t kLongestShape = 1000;
+  if (text.size() > kLongestShape) refuse(path, "the array's header is damaged");
   std::vector<int64_t> dims;
   for (std::string piece : split(text, ',')) {
     std::erase(piece, ' ');
@@ -59,23 +61,9 @@ Shape parse_shape(const std::string& path, std::string_view text) {
   return Shape(dims);
 }
 
-std::vector<float> from_fortran_order(const Array& array) {
-  const Shape& shape = array.shape;
-  std::vector<float> values(array.values.size());
-  for (int64_t i = 0; i < std::ssize(values); ++i) {
-    int64_t from = 0;
-    int64_t rest = i;
-    for (int axis = shape.rank() - 1; axis >= 0; rest /= shape[axis--])
-      from = from * shape[axis] + rest % shape[axis];
-    values[i] = array.values[from];
-  }
-  return values;
-}
-
 }  // namespace
 
-Array read_npy(const std::string& path) {
-  std::string file = read_file(path, "array");
+NpyView::NpyView(std::string_view file, const std::string& path) {
   if (!file.starts_with(kMagic) || file.size() < 12) {
     refuse(path, cat(path, " is not a .npy file"),
            advice_for_foreign_file(file, "write one array with numpy.save"));
@@ -84,7 +72,8 @@ Array read_npy(const std::string& path) {
   const size_t data_at = header_at + static_cast<size_t>(file[6] == 1 ? number<uint16_t>(&file[8])
                                                                       : number<uint32_t>(&file[8]));
   if (data_at > file.size()) refuse(path, "the array's header is cut short");
-  const std::string header = file.substr(header_at, data_at - header_at);
+  const std::string_view header = file.substr(header_at, data_at - header_at);
+  data_ = file.data() + data_at;
 
   static const std::map<std::string, float (*)(const char*)> kReaders = {{"f2", half},
                                                                          {"f4", number<float>},
@@ -98,27 +87,41 @@ Array read_npy(const std::string& path) {
                                                                          {"i2", number<int16_t>},
                                                                          {"i4", number<int32_t>},
                                                                          {"i8", number<int64_t>}};
-  const std::string type(entry(header, "'descr'", '\'', '\''));
-  const auto reader = kReaders.find(type.empty() ? "" : type.substr(1));
+  constexpr size_t kMostShown = 40;
+  type_ = entry(header, "'descr'", '\'', '\'').substr(0, kMostShown);
+  const auto reader = kReaders.find(type_.empty() ? "" : type_.substr(1));
   if (reader == kReaders.end())
-    refuse(path, cat("the array has the type '", type, "', which is not a plain number"),
+    refuse(path, cat("the array has the type '", type_, "', which is not a plain number"),
            "save it with .astype(numpy.float32)");
-  const int64_t size = type[2] - '0';
+  number_ = reader->second;
+  const int64_t size = type_[2] - '0';
 
-  Array array{parse_shape(path, entry(header, "'shape'", '(', ')'))};
+  shape_ = parse_shape(path, entry(header, "'shape'", '(', ')'));
   const auto held = static_cast<int64_t>(file.size() - data_at);
-  if (held % size != 0 || held / size != array.shape.count()) {
-    refuse(path, cat("the array claims the shape ", array.shape, " and holds ",
+  if (held % size != 0 || held / size != shape_.count()) {
+    refuse(path, cat("the array claims the shape ", shape_, " and holds ",
                      counted(held / size, "value")));
   }
-  array.values.reserve(array.shape.count());
-  for (char* element = file.data() + data_at; element != file.data() + file.size();
-       element += size) {
-    if (type[0] == '>') std::reverse(element, element + size);
-    array.values.push_back(reader->second(element));
-  }
-  if (entry(header, "'fortran_order'", ':', ',').find("True") != std::string_view::npos)
-    array.values = from_fortran_order(array);
+  fortran_ = entry(header, "'fortran_order'", ':', ',').find("True") != std::string_view::npos;
+}
+
+float NpyView::operator[](int64_t i) const {
+  int64_t at = fortran_ ? 0 : i;
+  for (int axis = shape_.rank() - 1; fortran_ && axis >= 0; i /= shape_[axis--])
+    at = at * shape_[axis] + i % shape_[axis];
+  const int64_t size = type_[2] - '0';
+  const char* element = data_ + at * size;
+  if (type_[0] != '>') return number_(element);
+  char swapped[8];
+  std::reverse_copy(element, element + size, swapped);
+  return number_(swapped);
+}
+
+Array read_npy(const std::string& path) {
+  const std::string file = read_file(path, "array");
+  const NpyView view(file, path);
+  Array array = Array::zeros(view.shape());
+  for (int64_t i = 0; i < std::ssize(array.values); ++i) array.values[i] = view[i];
   return array;
 }
 

@@ -1,8 +1,10 @@
 #include "core/train/trace.h"
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "core/base/files.h"
+#include "core/base/limits.h"
 #include "core/base/text.h"
 
 namespace mini {
@@ -20,6 +22,27 @@ double real(const Json& json) { return json.is_null() ? NAN : json.get<double>()
                .message = message,
                .help = "make the trace with --trace FILE",
                .where = {path, line}});
+}
+
+// False at the end, and for the half line that a killed run leaves.
+bool read_line(std::istream& in, std::string& line, const std::string& path, int number) {
+  line.clear();
+  std::streambuf& buffer = *in.rdbuf();
+  for (int c = 0; (c = buffer.sbumpc()) != EOF; line += static_cast<char>(c)) {
+    if (c == '\n') return true;
+    if (std::ssize(line) == kLongestLine) refuse(path, number, "the line is longer than 1 MiB");
+  }
+  return false;
+}
+
+// Copying a value recurses, so its depth is bounded.
+Json parse(const std::string& line) {
+  return Json::parse(line, [](int depth, Json::parse_event_t, Json&) { return depth < 3; });
+}
+
+// A fraction or a huge number is not cast, but fails as any other wrong type does.
+int64_t whole(const Json& json) {
+  return json.is_number_float() ? json.get_ref<const int64_t&>() : json.get<int64_t>();
 }
 
 }  // namespace
@@ -125,11 +148,14 @@ void Trace::watch(Runner& runner) {
 
 TraceReader::TraceReader(const std::string& path) : path_(path), in_(path) {
   require_exists(path, "trace");
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored))
+    refuse(path, 0, "this is a folder, not a trace");
   std::string line;
-  std::getline(in_, line);
+  read_line(in_, line, path, 1);
   try {
-    const Json header = Json::parse(line);
-    if (const int version = header.at("minitrain_trace"); version > kTraceVersion) {
+    const Json header = parse(line);
+    if (const int64_t version = whole(header.at("minitrain_trace")); version > kTraceVersion) {
       refuse(path, 1,
              cat("the trace has version ", version, ", and this minitrain reads up to ",
                  kTraceVersion));
@@ -143,18 +169,17 @@ TraceReader::TraceReader(const std::string& path) : path_(path), in_(path) {
 
 std::optional<TraceEntry> TraceReader::next() {
   std::string line;
-  if (!std::getline(in_, line) || in_.eof())
-    return std::nullopt;  // a run that was killed leaves half a line
-  ++line_;
+  if (!read_line(in_, line, path_, ++line_)) return std::nullopt;
   try {
-    const Json json = Json::parse(line);
-    TraceEntry entry{json.at("iteration"),
+    const Json json = parse(line);
+    TraceEntry entry{whole(json.at("iteration")),
                      json.at("phase"),
-                     json.at("batch"),
+                     whole(json.at("batch")),
                      json.at("pass"),
                      json.at("layer"),
                      json.at("blob"),
-                     {json.at("shape"), json.at("hash"), real(json.at("norm"))}};
+                     {{}, static_cast<uint64_t>(whole(json.at("hash"))), real(json.at("norm"))}};
+    for (const Json& size : json.at("shape")) entry.sketch.shape.push_back(whole(size));
     for (int i = 0; i < Sketch::kBuckets; ++i)
       entry.sketch.buckets[i] = real(json.at("sketch").at(i));
     return entry;

@@ -7,10 +7,12 @@
 #include "core/base/error.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
-#include "core/data/converters.h"
+#include "core/convert/dataset.h"
+#include "core/convert/progress.h"
 #include "core/data/database.h"
 #include "core/data/datum.h"
 #include "core/data/record_order.h"
+#include "core/data/staged_folder.h"
 
 namespace mini {
 namespace {
@@ -44,16 +46,20 @@ void append_code_points(const std::string& path, std::vector<char32_t>& points) 
 }
 
 // The Data layer reads in order, so the records are shuffled here.
-void write_records(LmdbWriter& writer, const std::vector<float>& ids,
+void write_records(const std::string& path, const std::vector<float>& ids,
                    const std::vector<int64_t>& targets, int64_t context, bool wide) {
+  LmdbWriter writer(path);
+  RecordCounter progress("Converting", std::ssize(targets));
   for (int64_t i = 0; i < std::ssize(targets); ++i) {
+    progress.show(i);
     const int64_t target = targets[RecordOrder{.shuffle = true}.record(i, std::ssize(targets))];
     Image record{
         .channels = context, .height = 1, .width = 1, .floats = wide, .label = ids[target]};
     if (!wide) record.storage.assign(&ids[target - context], &ids[target]);
     record.pixels = wide ? static_cast<const void*>(&ids[target - context]) : record.storage.data();
-    writer.append(fmt::format("{}_char{}", record_key(i), target), to_datum(record));
+    writer.append(record_key(i, "char" + std::to_string(target)), to_datum(record));
   }
+  writer.finish();
 }
 
 double entropy(const std::vector<float>& ids, const std::vector<int64_t>& targets) {
@@ -98,13 +104,12 @@ ConvertedText convert_text(const TextRequest& request) {
          .help = "give more text, a shorter --context, or another --test-share"});
   }
 
-  LmdbWriter train_writer(request.folder + "/train_lmdb");
-  LmdbWriter test_writer(request.folder + "/test_lmdb");
-  write_records(train_writer, ids, train, request.context, vocabulary.size() > 256);
-  write_records(test_writer, ids, test, request.context, vocabulary.size() > 256);
-  write_file(request.folder + "/vocabulary.txt", listing);
-  test_writer.finish();
-  train_writer.finish();
+  StagedFolder folder(request.folder, {"vocabulary.txt", "test_lmdb", "train_lmdb"});
+  folder.fill([&](const std::string& part) {
+    write_records(part + "/train_lmdb", ids, train, request.context, vocabulary.size() > 256);
+    write_records(part + "/test_lmdb", ids, test, request.context, vocabulary.size() > 256);
+    write_file(part + "/vocabulary.txt", listing);
+  });
   return {std::ssize(vocabulary), std::ssize(train), std::ssize(test), entropy(ids, test)};
 }
 

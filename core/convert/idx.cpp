@@ -1,17 +1,17 @@
-#include <fmt/format.h>
 #include <zlib.h>
 
-#include <cmath>
+#include <algorithm>
 #include <memory>
 #include <optional>
 
 #include "core/base/error.h"
 #include "core/base/files.h"
+#include "core/base/limits.h"
 #include "core/base/portable.h"
 #include "core/base/text.h"
-#include "core/data/converters.h"
+#include "core/convert/dataset.h"
+#include "core/convert/progress.h"
 #include "core/data/database.h"
-#include "core/data/datum.h"
 
 namespace mini {
 namespace {
@@ -30,7 +30,9 @@ class IdxReader {
     std::vector<int64_t> dims(magic[3]);
     for (int64_t& size : dims) size = static_cast<int64_t>(big_endian(bytes(4).data(), 4));
     shape = Shape(dims);
-    if (shape.count() == 0 || shape.count(1) > (1 << 27)) fail(cat("it claims the shape ", shape));
+    if (shape.count() == 0) fail(cat("it claims the shape ", shape));
+    if (shape.count(1) > kMostRecordValues)
+      fail(cat("it claims the shape ", shape, ", and a record holds at most 2^27 values"));
   }
 
   bool holds_bytes() const { return type_ == 0x08; }
@@ -82,10 +84,16 @@ class IdxReader {
     return bits;
   }
 
+  // In pieces, so that a damaged size costs no memory.
   std::vector<uint8_t> bytes(int64_t count) {
-    std::vector<uint8_t> buffer(count);
-    if (gzread(file_.get(), buffer.data(), static_cast<unsigned>(count)) != count)
-      fail("it is cut short or damaged");
+    constexpr int64_t kPiece = 1 << 20;
+    std::vector<uint8_t> buffer;
+    for (int64_t at = 0; at < count; at += kPiece) {
+      const int64_t size = std::min(kPiece, count - at);
+      buffer.resize(at + size);
+      if (gzread(file_.get(), &buffer[at], static_cast<unsigned>(size)) != size)
+        fail("it is cut short or damaged");
+    }
     return buffer;
   }
 
@@ -104,8 +112,6 @@ class IdxReader {
 
 }  // namespace
 
-std::string record_key(int64_t number) { return fmt::format("{:010}", number); }
-
 Converted convert_idx(const std::string& images_path, const std::string& labels_path,
                       const std::string& out) {
   IdxReader images(images_path);
@@ -123,25 +129,24 @@ Converted convert_idx(const std::string& images_path, const std::string& labels_
   }
   const Shape shape = Shape(std::vector<int64_t>(4 - rank, 1)) + images.shape.slice(1);
   LmdbWriter writer(out);
+  RecordCounter progress("Converting", records);
   for (int64_t i = 0; i < records; ++i) {
-    Image image{shape[0],
-                shape[1],
-                shape[2],
-                false,
-                !images.holds_bytes(),
-                labels ? labels->next_floats()[0] : 0};
-    if (!(std::abs(image.label) <= 1 << 24) || image.label != std::trunc(image.label)) {
+    progress.show(i);
+    Planes record{.shape = shape, .label = labels ? labels->next_floats()[0] : 0};
+    if (!is_class_number(record.label)) {
       throw Error({.code = Code::index_not_integer,
-                   .message = cat("label ", exact(image.label),
+                   .message = cat("label ", exact(record.label),
                                   " is not an integer that a record can hold"),
                    .help = "give class numbers as labels",
                    .source = labels_path,
                    .record = cat(i)});
     }
-    const std::vector<float> floats = image.floats ? images.next_floats() : std::vector<float>();
-    if (!image.floats) image.storage = images.next_bytes();
-    image.pixels = image.floats ? static_cast<const void*>(floats.data()) : image.storage.data();
-    writer.append(record_key(i), to_datum(image));
+    if (images.holds_bytes()) {
+      record.bytes = images.next_bytes();
+    } else {
+      record.floats = images.next_floats();
+    }
+    writer.append(record_key(i), record.datum());
   }
   images.require_end();
   if (labels) labels->require_end();

@@ -1,0 +1,35 @@
+// Finding the images in a folder, and reading one at the size that was asked for.
+#pragma once
+
+#include "core/convert/converters.h"
+#include "core/convert/planes.h"
+
+namespace mini {
+
+// Passes over hidden files and what file managers leave behind, and counts other strays.
+class ImageFinder {
+ public:
+  std::vector<std::string> folders_in(const std::string& folder);  // their names, sorted
+
+  // At any depth, as sorted paths from `folder`. An image of a format that we cannot decode is
+  // among them, so that it is refused and not lost.
+  std::vector<std::string> images_in(const std::string& folder);
+
+  Summary notes() const;
+
+ private:
+  void collect(const std::string& folder, const std::string& prefix,
+               std::vector<std::string>& above, std::vector<std::string>& found);
+  void ignore(const std::string& path);
+
+  int64_t ignored_ = 0;
+  std::string example_;
+};
+
+Image read_image(const std::string& path, const Decoding& decoding);  // upright, at its own size
+Planes at_wanted_size(const Image& image, const Decoding& decoding);
+
+// Numbers by their value, before other names by their bytes.
+void sort_class_names(std::vector<std::string>& names);
+
+}  // namespace mini

@@ -1,0 +1,46 @@
+#include "core/convert/planes.h"
+
+#include <algorithm>
+
+#include "core/data/datum.h"
+
+namespace mini {
+
+Planes Planes::of(const Image& image) {
+  Planes planes{.shape = image.shape(), .label = image.label};
+  const int64_t count = planes.shape.count();
+  if (image.floats) {
+    const auto* from = static_cast<const float*>(image.pixels);
+    planes.floats.assign(from, from + count);
+    return planes;
+  }
+  const auto* from = static_cast<const uint8_t*>(image.pixels);
+  planes.bytes.assign(from, from + count);
+  const int64_t area = image.height * image.width;
+  for (int64_t c = 0; image.interleaved && c < image.channels; ++c) {
+    for (int64_t i = 0; i < area; ++i) planes.bytes[c * area + i] = from[i * image.channels + c];
+  }
+  return planes;
+}
+
+void Planes::reverse_channels() {
+  const int64_t area = shape.count(1);
+  const auto reverse = [&](auto& values) {
+    for (int64_t c = 0; c < shape[0] / 2; ++c)
+      std::swap_ranges(&values[c * area], &values[(c + 1) * area],
+                       &values[(shape[0] - 1 - c) * area]);
+  };
+  bytes.empty() ? reverse(floats) : reverse(bytes);
+}
+
+std::string Planes::datum() const {
+  return to_datum(
+      {.channels = shape[0],
+       .height = shape[1],
+       .width = shape[2],
+       .floats = bytes.empty(),
+       .label = label,
+       .pixels = bytes.empty() ? static_cast<const void*>(floats.data()) : bytes.data()});
+}
+
+}  // namespace mini

@@ -1,0 +1,23 @@
+// A record's values in C, H, W order, in memory of its own.
+#pragma once
+
+#include "core/data/image.h"
+
+namespace mini {
+
+struct Planes {
+  Shape shape;
+  std::vector<uint8_t> bytes;
+  std::vector<float> floats;  // if there are no bytes
+  float label = 0;
+
+  static Planes of(const Image& image);
+
+  float operator[](int64_t i) const {
+    return bytes.empty() ? floats[i] : static_cast<float>(bytes[i]);
+  }
+  void reverse_channels();
+  std::string datum() const;
+};
+
+}  // namespace mini
