@@ -1,0 +1,116 @@
+// A deploy prototxt and its weights, as Caffe 1.0 wants them.
+#include <google/protobuf/text_format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/base/files.h"
+#include "core/base/text.h"
+#include "core/data/blob_file.h"
+#include "core/export/passes.h"
+
+namespace mini {
+namespace {
+
+bool is_among(const std::string& word, std::string_view words) {
+  return std::ranges::count(split(words, ' '), word) > 0;
+}
+
+// The types that Caffe computes correctly in place, and its others that can be in a deploy net.
+constexpr std::string_view kInPlaceTypes =
+    "BatchNorm Bias BNLL Dropout ELU Exp Log Power PReLU ReLU Scale Sigmoid TanH Threshold";
+constexpr std::string_view kOtherTypes =
+    "AbsVal ArgMax BatchReindex Concat Convolution Crop Deconvolution DummyData Eltwise Embed "
+    "Filter Flatten Im2col InnerProduct Input LRN LSTM MVN Parameter Pooling Reduction Reshape RNN "
+    "Silence Slice Softmax Split SPP Tile";
+
+void warn_of_later_additions(DeployNet& net) {
+  std::map<std::string, std::vector<std::string>> users;
+  for (const DeployLayer& layer : net.layers) {
+    const pb::LayerParameter& p = layer.proto;
+    if (!is_among(p.type(), kInPlaceTypes) && !is_among(p.type(), kOtherTypes))
+      users[p.type()].push_back(p.name());
+    if (p.pooling_param().has_round_mode()) users["round_mode"].push_back(p.name());
+  }
+  for (const auto& [addition, names] : users) {
+    net.warnings.push_back(cat("Caffe 1.0 has no ", addition, ", and cannot read layer ", names[0],
+                               names.size() > 1 ? cat(" and ", names.size() - 1, " more") : ""));
+  }
+}
+
+// Gives the value that layer `number` makes in place a name of its own.
+void rename_top(DeployNet& net, size_t number, const std::string& old_name) {
+  const std::string name = net.unused_name(old_name);
+  std::ranges::replace(*net.layers[number].proto.mutable_top(), old_name, name);
+  for (size_t i = number + 1; i < net.layers.size(); ++i) {
+    std::ranges::replace(*net.layers[i].proto.mutable_bottom(), old_name, name);
+    std::ranges::replace(*net.layers[i].proto.mutable_top(), old_name, name);
+  }
+  std::ranges::replace(net.outputs, old_name, name);
+}
+
+// In place, Caffe really overwrites the bottom: for its other readers too, and for the blob whose
+// memory it shares.
+void separate_unsafe_tops(DeployNet& net) {
+  const Net built = net.build();
+  const std::vector<int> numbers = layer_numbers(built);
+  for (size_t i = built.nodes.size(); i-- > 0;) {
+    const Node& node = built.nodes[i];
+    for (size_t k = 0; k < std::min(node.bottoms.size(), node.tops.size()); ++k) {
+      const Value& x = built.values[node.bottoms[k].id];
+      const bool safe = is_among(node.spec.type, kInPlaceTypes) && x.readers == 1 &&
+                        !built.nodes[x.producer].aliases();
+      if (node.spec.tops[k] == x.name && !safe) rename_top(net, numbers[i], x.name);
+    }
+  }
+}
+
+// Caffe's outputs are the tops that nothing reads, such as a part of a Slice that is not needed.
+void silence_other_tops(DeployNet& net) {
+  const Net built = net.build();
+  std::vector<std::string> unread;
+  for (const int id : built.outputs) {
+    const std::string& name = built.values[id].name;
+    if (std::ranges::count(net.outputs, name) == 0) unread.push_back(name);
+  }
+  if (!unread.empty())
+    net.layers.push_back(
+        net.layers.back().derive(net.unused_name("silence"), "Silence", unread, {}));
+}
+
+// Caffe gives a stored layer's weights to the first layer of its name.
+void name_layers_apart(DeployNet& net) {
+  std::set<std::string> seen;
+  for (DeployLayer& layer : net.layers) {
+    if (!seen.insert(layer.proto.name()).second)
+      layer.proto.set_name(net.unused_name(layer.proto.name()));
+  }
+}
+
+}  // namespace
+
+void write_caffe(DeployNet& net, const std::string& prototxt, const std::string& caffemodel) {
+  separate_unsafe_tops(net);
+  silence_other_tops(net);
+  name_layers_apart(net);
+  warn_of_later_additions(net);
+
+  pb::NetParameter stored;
+  if (!net.name.empty()) stored.set_name(net.name);
+  std::string text;
+  for (const std::string& line : net.describe()) text += "# " + join(split(line, '\n'), " ") + '\n';
+  std::string header;
+  MINI_CHECK(google::protobuf::TextFormat::PrintToString(stored, &header));
+  text += header;
+  for (const DeployLayer& layer : net.layers) {
+    text += text_of(layer.proto, false);
+    pb::LayerParameter& entry = *stored.add_layer();
+    entry.set_name(layer.proto.name());
+    entry.set_type(layer.proto.type());
+    for (const Array& blob : layer.weights) to_proto(blob, *entry.add_blobs());
+  }
+  write_message(caffemodel, stored);
+  write_file(prototxt, text);
+}
+
+}  // namespace mini

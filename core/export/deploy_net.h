@@ -1,0 +1,48 @@
+// A net that can be edited, with its weights. Private to this folder, since it includes protobuf.
+#pragma once
+
+#include "core/graph/net.h"
+#include "core/tensor/array.h"
+#include "proto/net.pb.h"
+
+namespace mini {
+
+struct DeployLayer {
+  pb::LayerParameter proto;  // in the modern form, with nothing that only training reads
+  LayerSpec source;          // the layer in the user's file that it stands for
+  std::vector<Array> weights;
+  bool follows_namesake = false;  // an earlier layer of its name and type was left out
+
+  // A new layer that stands for the same one.
+  DeployLayer derive(const std::string& name, const std::string& type,
+                     const std::vector<std::string>& bottoms,
+                     const std::vector<std::string>& tops) const;
+};
+
+struct DeployNet {
+  static DeployNet from(const Options& prototxt, const NetState& state);
+
+  std::string name;
+  std::string file;
+  std::vector<DeployLayer> layers;
+  std::vector<std::string> outputs;                  // each is the last value of its name
+  std::map<std::string, std::string> preprocessing;  // by input
+  std::vector<std::string> warnings;
+
+  // Shapes, and who reads what. Its errors point into the user's file.
+  Net build(const std::map<std::string, Shape>& input_shapes = {}) const;
+
+  // The inputs, with what the caller must do to them, and the outputs.
+  std::vector<std::string> describe() const;
+
+  // `stem`, with a number after it if a blob or a layer has that name.
+  std::string unused_name(const std::string& stem) const;
+};
+
+// For each node of a built DeployNet, the number of its layer.
+std::vector<int> layer_numbers(const Net& net);
+
+// A `layer { ... }` block, a plugin's options included.
+std::string text_of(const pb::LayerParameter& layer, bool one_line);
+
+}  // namespace mini

@@ -1,0 +1,186 @@
+// What a net is for, once it is trained: its losses' predictions, and the layers behind them.
+#include <algorithm>
+#include <set>
+
+#include "core/base/text.h"
+#include "core/export/passes.h"
+
+namespace mini {
+namespace {
+
+using Names = std::set<std::string>;
+
+// By name, since the net cannot be set up before its labels have shapes, and they may have none.
+bool is_loss(const LayerSpec& layer) { return layer.type.ends_with("Loss"); }
+
+bool is_sink(const LayerSpec& layer) {
+  return layer.type == "Accuracy" || layer.type == "Silence" || layer.type == "HDF5Output";
+}
+
+bool any_in(const auto& blobs, const Names& names) {
+  return std::ranges::any_of(blobs, [&](const std::string& blob) { return names.contains(blob); });
+}
+
+// The layer that a loss applies to its scores before it compares them, or "".
+std::string activation_of(const std::string& loss) {
+  if (loss == "SoftmaxWithLoss" || loss == "InfogainLoss") return "Softmax";
+  return loss == "SigmoidCrossEntropyLoss" ? "Sigmoid" : "";
+}
+
+class Predictions {
+ public:
+  explicit Predictions(const DeployNet& net) : net_(net), result_(net) {
+    result_.layers.clear();
+    for (size_t i = 0; i < net.layers.size(); ++i) add(i);
+  }
+
+  DeployNet take() {
+    for (const std::string& blob : unread_) offer(blob);
+    // A net that is judged by Accuracy alone.
+    if (result_.outputs.empty()) std::ranges::for_each(scored_, [&](auto& blob) { offer(blob); });
+    return std::move(result_);
+  }
+
+ private:
+  void add(size_t i) {
+    const LayerSpec& spec = net_.layers[i].source;
+    for (const std::string& bottom : spec.bottoms) unread_.erase(bottom);
+    if (spec.bottoms.empty()) data_.insert(spec.tops.begin(), spec.tops.end());
+    if (is_loss(spec) || is_sink(spec) || any_in(spec.bottoms, gone_)) {
+      const bool predicts = !spec.bottoms.empty() && !gone_.contains(spec.bottoms[0]);
+      gone_.insert(spec.tops.begin(), spec.tops.end());
+      if (predicts && is_loss(spec)) predict(i);
+      if (predicts && spec.type == "Accuracy") scored_.insert(spec.bottoms[0]);
+      return;
+    }
+    result_.layers.push_back(net_.layers[i]);
+    if (!spec.bottoms.empty() || spec.type == "Parameter")
+      unread_.insert(spec.tops.begin(), spec.tops.end());
+  }
+
+  void predict(size_t i) {
+    const LayerSpec& loss = net_.layers[i].source;
+    if (const std::string type = activation_of(loss.type); !type.empty()) return activate(i, type);
+    const bool pair = loss.bottoms.size() > 1;
+    // A distance takes its two bottoms in either order.
+    const bool swapped = pair && loss.type == "EuclideanLoss" && data_.contains(loss.bottoms[0]);
+    pass_on(i, loss.bottoms[swapped ? 1 : 0]);
+    if (pair && loss.type == "ContrastiveLoss") pass_on(i, loss.bottoms[1]);
+  }
+
+  void activate(size_t i, const std::string& type) {
+    const DeployLayer& loss = net_.layers[i];
+    const std::string& scores = loss.source.bottoms[0];
+    const auto activates = [](const DeployLayer& layer) {
+      return !activation_of(layer.source.type).empty();
+    };
+    const bool alone = std::ranges::count_if(net_.layers, activates) == 1;
+    const bool named = loss.source.tops.size() > 1;  // SoftmaxWithLoss's second top
+    const std::string top =
+        named ? loss.source.tops[1] : new_name(alone ? "prob" : scores + "_prob");
+    DeployLayer layer = loss.derive(top, type, {scores}, {top});
+    const int axis = loss.source.type == "InfogainLoss" ? loss.proto.infogain_loss_param().axis()
+                                                        : loss.proto.softmax_param().axis();
+    if (type == "Softmax" && axis != 1) layer.proto.mutable_softmax_param()->set_axis(axis);
+    result_.layers.push_back(std::move(layer));
+    gone_.erase(top);
+    offer(top);
+  }
+
+  // The blob as the loss saw it, even if a later layer works on it in place.
+  void pass_on(size_t i, const std::string& blob) {
+    const auto overwrites = [&](const DeployLayer& later) {
+      return any_in(later.source.tops, {blob});
+    };
+    if (std::none_of(net_.layers.begin() + static_cast<std::ptrdiff_t>(i) + 1, net_.layers.end(),
+                     overwrites))
+      return offer(blob);
+    const std::string copy = new_name(blob + "_prediction");
+    result_.layers.push_back(net_.layers[i].derive(copy, "Split", {blob}, {copy}));
+    offer(copy);
+  }
+
+  std::string new_name(const std::string& stem) const {
+    return result_.unused_name(net_.unused_name(stem));
+  }
+
+  void offer(const std::string& blob) {
+    if (std::ranges::count(result_.outputs, blob) == 0) result_.outputs.push_back(blob);
+  }
+
+  const DeployNet& net_;
+  DeployNet result_;
+  Names data_, gone_, unread_, scored_;
+};
+
+void require_made(const DeployNet& net, const std::string& blob) {
+  std::vector<std::string> made;
+  for (const DeployLayer& layer : net.layers)
+    made.insert(made.end(), layer.proto.top().begin(), layer.proto.top().end());
+  if (std::ranges::count(made, blob) > 0) return;
+  throw Error({.code = Code::unknown_blob,
+               .message = cat("the deploy net has no blob \"", blob, '"'),
+               .help = suggest(blob, made, "name a top of a layer that is not a loss or Accuracy"),
+               .where = {net.file},
+               .blob = blob});
+}
+
+// A blob's misspelt name would otherwise only cut the layers before it off.
+void require_connected(const DeployNet& net) {
+  std::vector<std::string> made;
+  for (const DeployLayer& layer : net.layers) {
+    const LayerSpec& spec = layer.source;
+    for (int i = 0; i < std::ssize(spec.bottoms); ++i) {
+      const std::string& blob = spec.bottoms[i];
+      if (std::ranges::count(made, blob) > 0) continue;
+      Report report{.code = Code::unknown_blob,
+                    .message = cat("there is no blob \"", blob, '"'),
+                    .help = suggest(blob, made,
+                                    "the export takes the layers of the test phase: check their "
+                                    "include rules, and --stage and --level"),
+                    .where = spec.options.where("bottom", i),
+                    .blob = blob};
+      spec.blame(report);
+      throw Error(report);
+    }
+    made.insert(made.end(), spec.tops.begin(), spec.tops.end());
+  }
+}
+
+void prune(DeployNet& net) {
+  Names needed(net.outputs.begin(), net.outputs.end());
+  std::vector<DeployLayer> kept;
+  for (auto layer = net.layers.rbegin(); layer != net.layers.rend(); ++layer) {
+    if (!any_in(layer->proto.top(), needed)) {
+      for (DeployLayer& later : kept) {
+        later.follows_namesake |=
+            later.proto.name() == layer->proto.name() && later.proto.type() == layer->proto.type();
+      }
+      continue;
+    }
+    for (const std::string& top : layer->proto.top()) needed.erase(top);
+    needed.insert(layer->proto.bottom().begin(), layer->proto.bottom().end());
+    kept.push_back(std::move(*layer));
+  }
+  net.layers.assign(kept.rbegin(), kept.rend());
+}
+
+}  // namespace
+
+void keep_predictions(DeployNet& net, const std::vector<std::string>& outputs) {
+  require_connected(net);
+  net = Predictions(net).take();
+  if (!outputs.empty()) net.outputs = outputs;
+  if (net.outputs.empty()) {
+    throw Error({.code = Code::config_invalid,
+                 .message = "the net computes nothing in the test phase",
+                 .help = "check its include rules, and --stage and --level",
+                 .where = {net.file}});
+  }
+  for (const std::string& blob : net.outputs) require_made(net, blob);
+  std::ranges::sort(net.outputs);
+  net.outputs.erase(std::unique(net.outputs.begin(), net.outputs.end()), net.outputs.end());
+  prune(net);
+}
+
+}  // namespace mini

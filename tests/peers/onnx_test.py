@@ -1,0 +1,221 @@
+"""Compares what mini_export writes, run by ONNX Runtime and Caffe, with mini_run on the original.
+
+python onnx_test.py --bin build/bin [--zoo DIR] [--caffe PYTHON] [--only WORD]
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import zipfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx_cases import CASES
+from onnx_weights import randomise
+
+TOLERANCE = 1e-4  # absolute, on every element
+MODELS = Path(__file__).resolve().parents[2] / "models"
+FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+FORTUNES = Path(os.environ.get("FORTUNES", "/usr/share/games/fortunes"))
+
+# A file, and the scores to compare. Probabilities over 1000 classes would pass whatever they were.
+ZOO = {
+    "ResNet-50": ("ResNet-50-deploy.prototxt", "fc1000"),
+    "GoogLeNet": ("bvlc_googlenet/train_val.prototxt", "loss3/classifier"),
+    "SqueezeNet": ("SqueezeNet_v1.1/train_val.prototxt", "pool10"),
+    "MobileNet": ("mobilenet_v2_deploy.prototxt", "fc7"),
+    "FCN": ("voc-fcn8s/deploy.prototxt", "score"),
+}
+
+IN_CAFFE = """
+import sys, caffe, numpy
+net = caffe.Net("deploy.prototxt", caffe.TEST, weights="deploy.caffemodel")
+for name, array in numpy.load("inputs.npz").items():
+    net.blobs[name].reshape(*array.shape)
+    net.blobs[name].data[...] = array
+net.reshape()
+net.forward()
+numpy.savez("caffe.npz", *(net.blobs[name].data for name in sys.argv[1:]))
+"""
+
+
+class Trial:
+    """One net, as net.prototxt and net.caffemodel in the working directory."""
+
+    def __init__(self, options):
+        self.options = options
+        self.rng = np.random.default_rng(1)
+        self.errors = {}  # the largest, by runtime
+        self.note = ""
+
+    def call(self, *command):
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        assert done.returncode == 0, f"{command[0]} failed:\n{done.stderr[-2000:]}"
+        return done.stderr
+
+    def tool(self, name, *flags):
+        return self.call(self.options.bin / name, *flags)
+
+    def run(self, inputs, blobs=(), *flags, net="net", weights=True):
+        """mini_run's arrays for these blobs."""
+        flags = [*flags, "--model", f"{net}.prototxt", "--out", "arrays", "--device", "cpu"]
+        flags += ["--weights", f"{net}.caffemodel"] if weights else []
+        flags += ["--blobs", ",".join(blobs)] if blobs else []
+        for name, array in inputs.items():
+            np.save(f"{name}.npy", array)
+            flags += ["--input", f"{name}={name}.npy"]
+        self.tool("mini_run", *flags)
+        return {name: np.load(f"arrays/{name.replace('/', '_')}.npy") for name in blobs}
+
+    def make_weights(self, inputs, input_size=1.0):
+        self.run(inputs, (), "--save-weights", "net.caffemodel", weights=False)
+        randomise(Path("net.caffemodel"), self.rng, input_size)
+
+    def export(self, *flags):
+        """Returns the names of the outputs."""
+        files = ["--model", "net.prototxt", "--weights", "net.caffemodel", *flags]
+        self.tool("mini_export", *files, "--out", "net.onnx")
+        self.tool("mini_export", *files, "--out", "deploy.prototxt")
+        onnx.checker.check_model("net.onnx", full_check=True)
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = 1
+        self.session = onnxruntime.InferenceSession("net.onnx", settings)
+        return [output.name for output in self.session.get_outputs()]
+
+    def expect(self, runtime, expected, arrays):
+        for (name, wanted), array in zip(expected.items(), arrays, strict=True):
+            assert array.shape == wanted.shape, f"{runtime}: {name} has the shape {array.shape}"
+            error = np.abs(array - wanted).max()
+            assert error <= TOLERANCE, f"{runtime}: {name} is off by {error:.2g}"
+            self.errors[runtime] = max(error, self.errors.get(runtime, 0))
+
+    def compare(self, inputs, expected, in_caffe):
+        self.expect("ONNX Runtime", expected, self.session.run(list(expected), inputs))
+        self.expect("folded", expected, self.run(inputs, list(expected), net="deploy").values())
+        if in_caffe and self.options.caffe:
+            np.savez("inputs.npz", **inputs)
+            self.call(self.options.caffe, "-c", IN_CAFFE, *expected)
+            self.expect("Caffe", expected, np.load("caffe.npz").values())
+
+    def require_telling(self, scores):
+        """Scores that are tiny, or that ignore the input, would agree by chance."""
+        size, change = np.sqrt(np.mean(scores**2)), np.abs(scores[0] - scores[1]).max()
+        self.note = f"scores of size {size:.2g}, which differ by {change:.2g} between two inputs"
+        assert 0.1 < size < 30 and change > 100 * TOLERANCE, self.note
+
+
+def small_net(case, trial):
+    def draw(batch):
+        return {
+            name: np.float32(
+                trial.rng.integers(case.integers_below[name], size=dims)
+                if name in case.integers_below
+                else trial.rng.standard_normal(dims)
+            )
+            for name, dims in case.shapes(batch).items()
+        }
+
+    Path("net.prototxt").write_text(case.prototxt(2))
+    trial.make_weights(draw(2))
+    outputs = trial.export()
+    assert sorted(outputs) == sorted(path.stem for path in Path("arrays").iterdir()), outputs
+    axes = [axis for blob in trial.session.get_inputs() for axis in blob.shape]
+    assert ("batch" in axes) == case.free_batch, axes
+    for batch in (2, 3) if case.free_batch else (2,):
+        inputs = draw(batch)
+        trial.compare(inputs, trial.run(inputs, outputs), case.in_caffe and batch == 2)
+
+
+def softmax(scores):
+    powers = np.exp(scores - scores.max(1, keepdims=True))
+    return powers / powers.sum(1, keepdims=True)
+
+
+def example(name, data, trial):
+    """Trains an example for a moment, and feeds the export what its test net's data layer gave."""
+    if name == "lenet":
+        for part in ("train", "test"):
+            trial.tool(
+                *("mini_data", "idx", "--out", f"data/fashion/{part}_lmdb"),
+                *("--images", FASHION / "t10k-images-idx3-ubyte.gz"),
+                *("--labels", FASHION / "t10k-labels-idx1-ubyte.gz"),
+            )
+    else:
+        text = FORTUNES / "wisdom"
+        trial.tool("mini_data", "text", "--context", "16", "--out", "data/characters", text)
+    Path("net.prototxt").write_text((MODELS / name / "train_val.prototxt").read_text())
+    Path("solver.prototxt").write_text(
+        "net: 'net.prototxt' base_lr: 0.02 momentum: 0.9 lr_policy: 'fixed' max_iter: 50 "
+        "random_seed: 1 snapshot_prefix: 'run'"
+    )
+    trial.tool("mini_train", "--solver", "solver.prototxt", "--device", "cpu")
+    Path("run_iter_50.caffemodel").rename("net.caffemodel")
+    arrays = trial.run({}, [data, "score"])
+    trial.require_telling(arrays["score"])
+    expected = {"prob": softmax(arrays["score"]), "score": arrays["score"]}
+    assert trial.export() == ["prob"]
+    trial.export("--outputs", "score,prob")
+    trial.compare({data: arrays[data]}, expected, True)
+    if name == "lenet":
+        trial.export("--outputs", "score,prob", "--raw-inputs")
+        trial.compare({data: arrays[data][:7] * 256}, {k: v[:7] for k, v in expected.items()}, True)
+
+
+def zoo_net(file, scores, trial):
+    text = next(trial.options.zoo.glob(f"**/{file}")).read_text()
+    Path("net.prototxt").write_text(re.sub(r"batch_size: \d+", "batch_size: 2", text))
+    inputs = {}
+    if "batch_size" in text:
+        zipfile.ZipFile(trial.options.zoo / "data.zip").extractall()
+    else:
+        shape = [int(size) for size in re.findall(r"dim: (\d+)", text)[1:4]]
+        image = trial.rng.standard_normal((2, *shape)) + trial.rng.standard_normal((2, 3, 1, 1))
+        inputs = {"data": np.float32(image)}
+    trial.make_weights(inputs, 1.5 if inputs else 200)
+    arrays = trial.run(inputs, ["data", scores])
+    trial.require_telling(arrays[scores])
+    trial.export("--outputs", scores)
+    assert "BatchNorm" not in Path("deploy.prototxt").read_text()
+    trial.compare({"data": arrays["data"]}, {scores: arrays[scores]}, True)
+
+
+def main():
+    def path(text):
+        return Path(text).absolute()
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bin", type=path, required=True, help="the folder of the tools")
+    parser.add_argument("--zoo", type=path, help="a folder with the public nets, and data.zip")
+    parser.add_argument("--caffe", type=path, help="a Python that has Caffe 1.0's pycaffe")
+    parser.add_argument("--only", default="", help="run the checks with this in their name")
+    options = parser.parse_args()
+    checks = {name: partial(small_net, case) for name, case in CASES.items()}
+    checks["LeNet"] = partial(example, "lenet", "data")
+    checks["characters"] = partial(example, "characters", "context")
+    if options.zoo:
+        checks |= {f"zoo {name}": partial(zoo_net, *net) for name, net in ZOO.items()}
+    checks = {name: check for name, check in checks.items() if options.only in name}
+    failed = 0
+    for name, check in checks.items():
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+            trial = Trial(options)
+            try:
+                check(trial)
+                errors = [f"{runtime} {error:.1e}" for runtime, error in trial.errors.items()]
+                print(f"ok    {name:32}", *errors, trial.note, sep="  ", flush=True)
+            except Exception as error:
+                failed += 1
+                print(f"FAIL  {name:32}  {error}", flush=True)
+    print(f"{len(checks) - failed} of {len(checks)} agree to {TOLERANCE}")
+    return 1 if failed or not checks else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
