@@ -3,13 +3,15 @@ project(minitrain VERSION 0.1.0 LANGUAGES C CXX)
 
 set(MINI_CUDA AUTO CACHE STRING "GPU support: ON, OFF, or AUTO for wherever nvcc and cuDNN are found")
 set(MINI_SANITIZE "" CACHE STRING "Sanitizers for the CPU code, such as address,undefined")
+option(MINI_LOCAL_GPU "Build for this machine's GPUs alone, which is quicker" OFF)
 option(MINI_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(MINI_WERROR "Treat warnings as errors" OFF)
 option(MINI_RELOCATABLE "Install the tests and the non-NVIDIA libraries too" OFF)
 
-if(NOT CMAKE_BUILD_TYPE)
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
+add_compile_options("$<$<CONFIG:>:-O3;-DNDEBUG>")  # inside a project that sets no build type
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
@@ -40,7 +42,9 @@ target_include_directories(minitrain PUBLIC
 target_compile_options(minitrain PUBLIC ${mini_code_flags} PRIVATE ${mini_warning_flags})
 target_link_options(minitrain PUBLIC ${mini_link_flags})
 target_link_libraries(minitrain PRIVATE mini_cpu_check mini_proto mini_dependencies ${CMAKE_DL_LIBS})
-set_target_properties(minitrain PROPERTIES MINI_HAS_CUDA ${mini_has_cuda} EXPORT_PROPERTIES MINI_HAS_CUDA)
+set_target_properties(minitrain PROPERTIES
+  MINI_HAS_CUDA ${mini_has_cuda} MINI_CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}"
+  EXPORT_PROPERTIES "MINI_HAS_CUDA;MINI_CUDA_ARCHITECTURES")
 
 if(mini_has_cuda)
   file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/*.cu)
@@ -51,9 +55,15 @@ if(mini_has_cuda)
 endif()
 
 add_subdirectory(tools)
+foreach(tool ${mini_tools})
+  add_executable(minitrain::${tool} ALIAS ${tool})
+endforeach()
 if(MINI_TESTS)
   enable_testing()
   add_subdirectory(models/focal_loss)
   add_subdirectory(tests)
 endif()
 include(cmake/install.cmake)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/packages.cmake)
+endif()

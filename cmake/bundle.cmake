@@ -1,18 +1,49 @@
-# Run at install time: copies the libraries that `library` needs beside it. NVIDIA's come from the
-# machine that runs it, and so do the C and C++ runtimes, which that machine's driver also loads.
+# Run at install time: copies the libraries that `library` needs beside it, with their notices.
+# NVIDIA's and MPI's come from the machine that runs it, and so do the C and C++ runtimes, which
+# that machine's driver also loads.
+find_program(patchelf patchelf REQUIRED)
+set(prefix $ENV{DESTDIR}${CMAKE_INSTALL_PREFIX})
+set(notices ${prefix}/share/doc/minitrain/licenses/bundled)
+
+# Debian's notice, the common licences that it cites, and the version whose source to ask for.
+function(add_notice path)
+  get_filename_component(name ${path} NAME)
+  execute_process(COMMAND dpkg-query --search */${name} OUTPUT_VARIABLE owner ERROR_QUIET)
+  string(REGEX MATCH "^([^:, ]+)[^, ]*[^:, ]" owner "${owner}")
+  set(notice /usr/share/doc/${CMAKE_MATCH_1}/copyright)
+  if(NOT owner OR NOT EXISTS ${notice})
+    message(WARNING "Found no licence notice for ${path}: add it to ${notices} before you distribute this copy.")
+    return()
+  endif()
+  file(COPY_FILE ${notice} ${notices}/${CMAKE_MATCH_1}.txt)
+  execute_process(COMMAND dpkg-query --show [[--showformat=${source:Package} ${source:Version}]] ${owner}
+    OUTPUT_VARIABLE source)
+  file(APPEND ${notices}/SOURCES.txt "${name}: ${source}\n")
+  file(READ ${notice} text)
+  string(REGEX MATCHALL "/usr/share/common-licenses/[A-Za-z0-9.-]*[A-Za-z0-9]" cited "${text}")
+  foreach(licence ${cited})
+    get_filename_component(title ${licence} NAME)
+    if(EXISTS ${licence})
+      file(COPY_FILE ${licence} ${notices}/${title})
+    endif()
+  endforeach()
+endfunction()
+
 set(CMAKE_GET_RUNTIME_DEPENDENCIES_PLATFORM linux+elf)
 file(GET_RUNTIME_DEPENDENCIES LIBRARIES ${library} RESOLVED_DEPENDENCIES_VAR needed
   CONFLICTING_DEPENDENCIES_PREFIX conflicting
-  PRE_EXCLUDE_REGEXES "^lib(cuda|cudart|cudnn|cublas|nv)" "^ld-linux"
+  PRE_EXCLUDE_REGEXES "^lib(cuda|cudart|cudnn|cublas|nccl|nv|mpi)" "^ld-linux"
     "^lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\\+\\+)\\.so")
 foreach(name ${conflicting_FILENAMES})  # one file that two paths lead to
   list(GET conflicting_${name} 0 path)
   list(APPEND needed ${path})
 endforeach()
+file(MAKE_DIRECTORY ${prefix}/lib)
+file(WRITE ${notices}/SOURCES.txt "Each library in lib/, and the distribution's source package that it was built from.\n\n")
 foreach(path ${needed})
   get_filename_component(name ${path} NAME)
   get_filename_component(real ${path} REALPATH)
-  set(copy $ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/lib/${name})
-  file(COPY_FILE ${real} ${copy})
-  execute_process(COMMAND ${patchelf} --set-rpath $ORIGIN ${copy} COMMAND_ERROR_IS_FATAL ANY)
+  file(COPY_FILE ${real} ${prefix}/lib/${name})
+  execute_process(COMMAND ${patchelf} --set-rpath $ORIGIN ${prefix}/lib/${name} COMMAND_ERROR_IS_FATAL ANY)
+  add_notice(${real})
 endforeach()

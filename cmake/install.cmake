@@ -1,6 +1,8 @@
 install(TARGETS minitrain ${mini_tools} EXPORT minitrain RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
-install(DIRECTORY models/ DESTINATION share/minitrain/models)
 install(DIRECTORY docs/ DESTINATION share/minitrain/docs)
+install(DIRECTORY models/ DESTINATION share/minitrain/models PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY third_party/licenses DESTINATION share/doc/minitrain)
+install(FILES LICENSE DESTINATION share/doc/minitrain RENAME copyright)
 
 # mini.h and what it includes. Every other header is private.
 set(public_headers
@@ -15,15 +17,20 @@ foreach(header ${public_headers})
 endforeach()
 
 # For find_package(minitrain).
-configure_file(cmake/minitrain-config.cmake.in minitrain-config.cmake @ONLY)
+include(CMakePackageConfigHelpers)
+set(version_file ${PROJECT_BINARY_DIR}/minitrain-config-version.cmake)
+write_basic_package_version_file(${version_file} COMPATIBILITY SameMajorVersion)
 install(EXPORT minitrain NAMESPACE minitrain:: FILE minitrain-targets.cmake DESTINATION lib/cmake/minitrain)
-install(FILES ${PROJECT_BINARY_DIR}/minitrain-config.cmake cmake/plugins.cmake DESTINATION lib/cmake/minitrain)
+install(FILES cmake/minitrain-config.cmake cmake/plugins.cmake ${version_file} DESTINATION lib/cmake/minitrain)
 
+# The tarball always takes the component `bundle`. Neither package takes `tests`.
+set(unless_relocatable EXCLUDE_FROM_ALL)
 if(MINI_RELOCATABLE)
-  if(MINI_TESTS)
-    install(TARGETS ${mini_test_targets} RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
-  endif()
-  find_program(PATCHELF patchelf REQUIRED)
-  install(CODE "set(library $<TARGET_FILE:minitrain>)\nset(patchelf ${PATCHELF})")
-  install(SCRIPT cmake/bundle.cmake)
+  set(unless_relocatable "")
 endif()
+if(MINI_TESTS)
+  install(TARGETS ${mini_test_targets}
+    RUNTIME DESTINATION bin COMPONENT tests ${unless_relocatable}
+    LIBRARY DESTINATION lib COMPONENT tests ${unless_relocatable})
+endif()
+install(CODE "set(library \"$<TARGET_FILE:minitrain>\")" SCRIPT cmake/bundle.cmake COMPONENT bundle ${unless_relocatable})

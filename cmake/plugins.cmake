@@ -1,13 +1,22 @@
 # mini_add_plugin(NAME [HOST_ONLY] SOURCE...) builds libNAME.so for --plugin.
 # Where minitrain has GPU support, nvcc compiles the sources, so that their kernels run on both
 # devices. With HOST_ONLY the layers always run on the CPU, between copies.
-function(mini_add_plugin name)
-  cmake_parse_arguments(PARSE_ARGV 1 plugin HOST_ONLY "" "")
-  add_library(${name} SHARED ${plugin_UNPARSED_ARGUMENTS})
-  target_link_libraries(${name} PRIVATE minitrain::minitrain)
-  get_target_property(has_cuda minitrain::minitrain MINI_HAS_CUDA)
-  if(has_cuda AND NOT plugin_HOST_ONLY)
-    set_source_files_properties(${plugin_UNPARSED_ARGUMENTS} PROPERTIES LANGUAGE CUDA)
-    set_target_properties(${name} PROPERTIES CUDA_RUNTIME_LIBRARY Shared)
+#
+# A macro, since CMake enables a language only in a directory's own scope.
+macro(mini_add_plugin name)
+  cmake_parse_arguments(mini_plugin HOST_ONLY "" "" ${ARGN})
+  get_target_property(mini_plugin_has_cuda minitrain::minitrain MINI_HAS_CUDA)
+  if(mini_plugin_has_cuda AND NOT mini_plugin_HOST_ONLY)
+    if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+      get_target_property(CMAKE_CUDA_ARCHITECTURES minitrain::minitrain MINI_CUDA_ARCHITECTURES)
+    endif()
+    if(NOT CMAKE_CUDA_COMPILER_LOADED)
+      enable_language(CUDA)
+    endif()
+    set_source_files_properties(${mini_plugin_UNPARSED_ARGUMENTS} PROPERTIES LANGUAGE CUDA)
   endif()
-endfunction()
+  add_library(${name} SHARED ${mini_plugin_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PRIVATE minitrain::minitrain)
+  target_compile_options(${name} PRIVATE $<$<CONFIG:>:-O3>)  # kernels, even with no build type
+  set_target_properties(${name} PROPERTIES CUDA_RUNTIME_LIBRARY Shared)
+endmacro()

@@ -11,6 +11,12 @@ target_compile_definitions(mini_tests PRIVATE MINI_CPU_ARCH="${MINI_CPU_ARCH}")
 add_dependencies(mini_tests ${mini_tools} ${plugins})
 gtest_discover_tests(mini_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
+add_test(NAME Tree.IncludesPointOneWay COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/includes.cmake)
+foreach(tool ${mini_tools})
+  add_test(NAME Version.${tool} COMMAND ${tool} --version)
+  set_tests_properties(Version.${tool} PROPERTIES PASS_REGULAR_EXPRESSION "^${tool} ${PROJECT_VERSION}\n$")
+endforeach()
+
 # The tests find the examples and the manual where an installed copy has them.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/minitrain)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/models ${PROJECT_BINARY_DIR}/share/minitrain/models SYMBOLIC)

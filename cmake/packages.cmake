@@ -1,0 +1,25 @@
+# `cpack` makes a .deb, which depends on the distribution's libraries, and a tarball, which holds them.
+set(CPACK_GENERATOR DEB TGZ)
+set(CPACK_SOURCE_GENERATOR "")
+set(CPACK_PACKAGE_VENDOR "the minitrain authors")
+set(CPACK_PACKAGE_CONTACT ${CPACK_PACKAGE_VENDOR})
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "small training framework that reads Caffe's files")
+set(CPACK_PACKAGE_DESCRIPTION "Tools to train, check and export nets, and the library and headers\nfor custom layers and C++ programs.")
+set(CPACK_RESOURCE_FILE_LICENSE ${PROJECT_SOURCE_DIR}/LICENSE)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_THREADS 0)
+set(CPACK_VERBATIM_VARIABLES ON)
+
+set(flavour cpu)
+if(mini_has_cuda)
+  set(flavour cuda${CUDAToolkit_VERSION_MAJOR})
+endif()
+set(CPACK_PACKAGE_FILE_NAME minitrain-${PROJECT_VERSION}-${flavour}-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "g++, cmake, dataset-fashion-mnist")
+
+# What differs between the two is decided as cpack runs.
+set(CPACK_PROJECT_CONFIG_FILE ${CMAKE_CURRENT_LIST_DIR}/package-contents.cmake)
+set(CPACK_MINI_BUILD ${PROJECT_BINARY_DIR})
+list(TRANSFORM mini_tools PREPEND ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/ OUTPUT_VARIABLE CPACK_MINI_TOOLS)
+include(CPack)
