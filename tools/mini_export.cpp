@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <charconv>
 
 #include "core/base/log.h"
@@ -19,12 +20,13 @@ std::map<std::string, Shape> read_shapes(const Words& pairs) {
     const size_t equals = pair.rfind('=');
     if (equals == std::string::npos) refuse();
     std::vector<int64_t> dims;
-    for (const std::string& size : split(pair.substr(equals + 1), ',')) {
+    const std::string sizes = pair.substr(equals + 1);
+    for (const std::string& size : split(sizes, ',')) {
       const char* end = size.data() + size.size();
       if (std::from_chars(size.data(), end, dims.emplace_back()).ptr != end || dims.back() < 1)
         refuse();
     }
-    if (dims.empty()) refuse();
+    if (std::ssize(dims) != std::ranges::count(sizes, ',') + 1) refuse();
     if (!shapes.emplace(pair.substr(0, equals), Shape(dims)).second)
       usage_error(cat("--shape names ", pair.substr(0, equals), " twice"), "give each blob once");
   }

@@ -31,6 +31,8 @@ void warn_of_later_additions(DeployNet& net) {
     if (!is_among(p.type(), kInPlaceTypes) && !is_among(p.type(), kOtherTypes))
       users[p.type()].push_back(p.name());
     if (p.pooling_param().has_round_mode()) users["round_mode"].push_back(p.name());
+    if (p.type() == "Pooling" && !layer.source.options.child("pooling_param").flag("ceil_mode"))
+      users["ceil_mode"].push_back(p.name());
   }
   for (const auto& [addition, names] : users) {
     net.warnings.push_back(cat("Caffe 1.0 has no ", addition, ", and cannot read layer ", names[0],
@@ -38,15 +40,32 @@ void warn_of_later_additions(DeployNet& net) {
   }
 }
 
+// In the layers from `first` on.
+void swap_blob_names(DeployNet& net, size_t first, const std::string& a, const std::string& b) {
+  for (size_t i = first; i < net.layers.size(); ++i) {
+    pb::LayerParameter& p = net.layers[i].proto;
+    for (auto* blobs : {p.mutable_bottom(), p.mutable_top()}) {
+      for (std::string& blob : *blobs) blob = blob == a ? b : blob == b ? a : blob;
+    }
+  }
+}
+
 // Gives the value that layer `number` makes in place a name of its own.
 void rename_top(DeployNet& net, size_t number, const std::string& old_name) {
   const std::string name = net.unused_name(old_name);
   std::ranges::replace(*net.layers[number].proto.mutable_top(), old_name, name);
-  for (size_t i = number + 1; i < net.layers.size(); ++i) {
-    std::ranges::replace(*net.layers[i].proto.mutable_bottom(), old_name, name);
-    std::ranges::replace(*net.layers[i].proto.mutable_top(), old_name, name);
-  }
+  swap_blob_names(net, number + 1, old_name, name);
   std::ranges::replace(net.outputs, old_name, name);
+}
+
+// Outputs get back the names that they had, unless an input has that name.
+void restore_outputs(DeployNet& net, const std::vector<std::string>& names, const Net& built) {
+  for (size_t i = 0; i < names.size(); ++i) {
+    const auto has_name = [&](int id) { return built.values[id].name == names[i]; };
+    if (std::ranges::any_of(built.inputs(), has_name)) continue;
+    swap_blob_names(net, 0, names[i], net.outputs[i]);
+    net.outputs[i] = names[i];
+  }
 }
 
 // In place, Caffe really overwrites the bottom: for its other readers too, and for the blob whose
@@ -54,6 +73,7 @@ void rename_top(DeployNet& net, size_t number, const std::string& old_name) {
 void separate_unsafe_tops(DeployNet& net) {
   const Net built = net.build();
   const std::vector<int> numbers = layer_numbers(built);
+  const std::vector<std::string> outputs = net.outputs;
   for (size_t i = built.nodes.size(); i-- > 0;) {
     const Node& node = built.nodes[i];
     for (size_t k = 0; k < std::min(node.bottoms.size(), node.tops.size()); ++k) {
@@ -63,6 +83,7 @@ void separate_unsafe_tops(DeployNet& net) {
       if (node.spec.tops[k] == x.name && !safe) rename_top(net, numbers[i], x.name);
     }
   }
+  restore_outputs(net, outputs, built);
 }
 
 // Caffe's outputs are the tops that nothing reads, such as a part of a Slice that is not needed.

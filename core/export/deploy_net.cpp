@@ -17,8 +17,17 @@ Fields present_in(const protobuf::Message& message) {
   return fields;
 }
 
+// Forks' choices of types and algorithms, which the compiled schema holds as unknown fields.
+void drop_fork_hints(protobuf::Message& message) {
+  protobuf::UnknownFieldSet& fields = *message.GetReflection()->MutableUnknownFields(&message);
+  for (int i = fields.field_count(); i-- > 0;) {
+    if (fields.field(i).number() >= kFirstHintNumber) fields.DeleteSubrange(i, 1);
+  }
+}
+
 // Fillers would only slow the loading, and an engine may be one that the reader was built without.
 void drop_hints(protobuf::Message& block) {
+  drop_fork_hints(block);
   for (const protobuf::FieldDescriptor* field : present_in(block)) {
     const bool fills_weights = field->message_type() == pb::FillerParameter::descriptor() &&
                                field->name() != "data_filler";
@@ -37,8 +46,9 @@ void copy_blocks(const protobuf::Message& from, pb::LayerParameter& to) {
     block.CopyFrom(from.GetReflection()->GetMessage(from, field));
     drop_hints(block);
   }
-  // The blocks that layers have declared, which the compiled schema does not know.
+  // The blocks of forks and plugins, which the compiled schema does not know.
   to.mutable_unknown_fields()->MergeFrom(from.GetReflection()->GetUnknownFields(from));
+  drop_fork_hints(to);
 }
 
 DeployLayer layer_from(const LayerSpec& spec) {

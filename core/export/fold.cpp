@@ -113,6 +113,7 @@ DeployLayer as_scale(const DeployLayer& layer, const Affine& affine, const Shape
   scale.weights = {{{channels}, std::vector<float>(channels, 1)}};
   absorb(scale, {1, channels}, affine);
   if (x.rank() > 1) return scale;
+  scale.proto.mutable_scale_param()->set_axis(0);  // Caffe checks it even where it has no effect
   scale.proto.mutable_scale_param()->set_num_axes(0);
   for (Array& blob : scale.weights) blob.shape = {};
   return scale;

@@ -230,6 +230,73 @@ CASES = {
             "Eltwise y,normal sum",
         ]
     ),
+    "pyramids": Case(
+        each(
+            "SPP",
+            "spp",
+            *(f"pyramid_height: {n} pool: {kind}" for n in (1, 2, 3) for kind in ("MAX", "AVE")),
+        )
+    ),
+    "forks in Caffe's spelling": Case(
+        [
+            *each("ConvolutionDepthwise", "convolution", "kernel_size: 3 pad: 1"),
+            *each("DepthwiseConvolution", "convolution", "num_output: 4 group: 4 kernel_size: 2"),
+            "BatchNorm ConvolutionDepthwise0 y batch_norm_param { scale_bias: true engine: CUDNN }",
+            *each(
+                "BatchNorm",
+                "batch_norm",
+                *("scale_bias: false", "scale_filler { value: 1 } eps: 1e-9"),
+                "scale_bias: true use_global_stats: false",
+            ),
+            *each("Pooling", "pooling", "kernel_size: 2 stride: 2 ceil_mode: true"),
+            "Axpy gate,x,y z forward_type: FLOAT16",
+        ],
+        {**IMAGE, "gate": (N, 4, 1, 1)},
+    ),
+    "forks beyond Caffe": Case(
+        [
+            "Power x large power_param { scale: 8 }",
+            *each("ReLU6", "relu6", "", "negative_slope: 0.1", bottoms="large"),
+            *each("Permute", "permute", "order: [0, 2, 3, 1]", "order: 2", ""),
+            *each("ShuffleChannel", "shuffle_channel", "group: 2", "group: 3", bottoms="like"),
+            *each(
+                "Normalize",
+                "norm",
+                *(
+                    "",
+                    "across_spatial: false channel_shared: false",
+                    "channel_shared: false eps: 2",
+                ),
+            ),
+            *each(
+                "Interp",
+                "interp",
+                *("zoom_factor: 3", "shrink_factor: 2", "height: 1 width: 13"),
+                "height: 9 width: 2 pad_beg: -1 pad_end: -2",
+            ),
+            "Interp x,like matched",
+            *each("Pooling", "pooling", "kernel_size: 2 stride: 2 ceil_mode: false"),
+        ],
+        {**IMAGE, "like": (N, 6, 4, 9)},
+        in_caffe=False,
+    ),
+    "recurrence": Case(
+        [
+            f"{kind} x,cont{more} {kind}{i} recurrent_param {{ num_output: 5 }}"
+            for kind in ("LSTM", "RNN")
+            for i, more in enumerate(("", ",fixed"))
+        ],
+        {"x": (6, N, 2, 4), "cont": (6, N), "fixed": (N, 7)},
+        integers_below={"cont": 2},
+    ),
+    "recurrence with its state exposed": Case(
+        [
+            "LSTM x,cont,h,c y,y_h,y_c recurrent_param { num_output: 5 expose_hidden: true }",
+            "RNN x,cont,h z,z_h recurrent_param { num_output: 5 expose_hidden: true }",
+        ],
+        {"x": (6, N, 4), "cont": (6, N), "h": (1, N, 5), "c": (1, N, 5)},
+        integers_below={"cont": 2},
+    ),
     "statistics of one axis": Case(["BatchNorm x y"], {"x": (N,)}),
 }
 for i, options in enumerate(CONVOLUTIONS):

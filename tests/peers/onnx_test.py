@@ -31,6 +31,8 @@ ZOO = {
     "SqueezeNet": ("SqueezeNet_v1.1/train_val.prototxt", "pool10"),
     "MobileNet": ("mobilenet_v2_deploy.prototxt", "fc7"),
     "FCN": ("voc-fcn8s/deploy.prototxt", "score"),
+    "ShuffleNet": ("shufflenet_v2_x0.5.prototxt", "fc"),
+    "SE-ResNet": ("SE-ResNet-50.prototxt", "classifier"),
 }
 
 IN_CAFFE = """
@@ -74,7 +76,9 @@ class Trial:
         return {name: np.load(f"arrays/{name.replace('/', '_')}.npy") for name in blobs}
 
     def make_weights(self, inputs, input_size=1.0):
-        self.run(inputs, (), "--save-weights", "net.caffemodel", weights=False)
+        # Anything but zeros would overflow in a deep net whose BatchNorm has no statistics yet.
+        zeros = {name: np.zeros_like(array) for name, array in inputs.items()}
+        self.run(zeros, (), "--save-weights", "net.caffemodel", weights=False)
         randomise(Path("net.caffemodel"), self.rng, input_size)
 
     def export(self, *flags):
@@ -182,7 +186,9 @@ def zoo_net(file, scores, trial):
     trial.require_telling(arrays[scores])
     trial.export("--outputs", scores)
     assert "BatchNorm" not in Path("deploy.prototxt").read_text()
-    trial.compare({"data": arrays["data"]}, {scores: arrays[scores]}, True)
+    trial.compare(
+        inputs or {"data": arrays["data"]}, {scores: arrays[scores]}, "ShuffleChannel" not in text
+    )
 
 
 def main():

@@ -55,6 +55,15 @@ Tops mvn(const Step& s) {
   return {s.op("Div", {x, s.affine(deviation, 1, o.real("eps"))})};
 }
 
+Tops normalize(const Step& s) {
+  const Options o = s.options("norm_param");
+  const Integers axes = axes_from(1, o.flag("across_spatial") ? s.in().rank() : 2);
+  const Name squares = s.op("ReduceSumSquare", s.bottoms, {{"axes", axes}});
+  const Name unit =
+      s.op("Div", {s.bottoms[0], s.op("Sqrt", {s.affine(squares, 1, o.real("eps"))})});
+  return {s.op("Mul", {unit, s.channel_weight(0)})};
+}
+
 // Stored statistics have been folded, so this one takes the batch's.
 Tops batch_norm(const Step& s) {
   Integers axes = axes_from(0, s.in().rank());
@@ -86,9 +95,13 @@ Tops arg_max(const Step& s) {
 }  // namespace
 
 Forms dense_forms() {
-  return {{"ArgMax", arg_max}, {"BatchNorm", batch_norm},
-          {"Embed", embed},    {"InnerProduct", inner_product},
-          {"MVN", mvn},        {"Reduction", reduction},
+  return {{"ArgMax", arg_max},
+          {"BatchNorm", batch_norm},
+          {"Embed", embed},
+          {"InnerProduct", inner_product},
+          {"MVN", mvn},
+          {"Normalize", normalize},
+          {"Reduction", reduction},
           {"Softmax", softmax}};
 }
 

@@ -14,12 +14,14 @@ struct Batch {
   std::map<std::string, Shape> doubled;  // the inputs' shapes at twice that size
 };
 
+bool is_recurrent(const Node& node) { return node.spec.type == "LSTM" || node.spec.type == "RNN"; }
+
 // Axis 0, but for the inputs of a recurrent net, which start with time.
 Batch batch_of(const Net& net) {
   Batch batch;
   int64_t steps = 0;
   for (const Node& node : net.nodes) {
-    if (node.spec.type != "LSTM" && node.spec.type != "RNN") continue;
+    if (!is_recurrent(node)) continue;
     steps = node.bottoms[0].shape[0];
     batch.size = node.bottoms[0].shape[1];
   }
@@ -36,10 +38,13 @@ Batch batch_of(const Net& net) {
   return batch;
 }
 
-// The first layer whose weights depend on the batch size, or whose top does on several axes.
+// The first layer whose weights or time steps depend on the batch size, or whose top does on
+// several axes.
 const Node* tied_to_batch(const Net& net, const Net& other) {
   for (size_t i = 0; i < net.nodes.size(); ++i) {
     const Node& node = net.nodes[i];
+    if (is_recurrent(node) && node.tops[0].shape[0] != other.nodes[i].tops[0].shape[0])
+      return &node;
     for (size_t k = 0; k < node.params.size(); ++k) {
       if (node.params[k].shape != other.nodes[i].params[k].shape) return &node;
     }
@@ -69,6 +74,15 @@ Net at_other_batch(DeployNet& deploy, const Net& net, const Batch& batch) {
   return deploy.build();
 }
 
+void warn_of_carried_state(DeployNet& deploy, const Net& net) {
+  for (const Node& node : net.nodes) {
+    if (!is_recurrent(node) || node.tops.size() > 1) continue;
+    deploy.warnings.push_back(
+        cat("ONNX keeps no state between calls, so layer ", node.spec.name,
+            " starts each from zero; expose_hidden lets the caller carry it"));
+  }
+}
+
 std::vector<Axis> axes_of(const Shape& shape, const Shape& other, int64_t batch) {
   std::vector<Axis> axes;
   for (int a = 0; a < shape.rank(); ++a) {
@@ -81,7 +95,8 @@ std::vector<Axis> axes_of(const Shape& shape, const Shape& other, int64_t batch)
 Tops form_of(const Step& step) {
   static const Forms kForms = [] {
     Forms all;
-    for (Forms some : {dense_forms(), neuron_forms(), shape_forms(), vision_forms()})
+    for (Forms some :
+         {dense_forms(), neuron_forms(), recurrent_forms(), shape_forms(), vision_forms()})
       all.merge(some);
     return all;
   }();
@@ -126,6 +141,7 @@ void write_onnx(DeployNet& net, const std::string& path) {
   const Net built = net.build();
   const onnx::Batch batch = onnx::batch_of(built);
   const Net other = onnx::at_other_batch(net, built, batch);
+  onnx::warn_of_carried_state(net, built);
   const auto axes_of = [&](int id) {
     return onnx::axes_of(built.values[id].shape, other.values[id].shape, batch.size);
   };

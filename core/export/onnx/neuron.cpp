@@ -15,10 +15,13 @@ Tops relu(const Step& s) {
   return {slope == 0 ? s.op("Relu", s.bottoms) : s.op("LeakyRelu", s.bottoms, {{"alpha", slope}})};
 }
 
-Tops prelu(const Step& s) {
-  const Shape slopes = Shape{s.weights[0].shape.count()} + ones(s.in().rank() - 2);
-  return {s.op("PRelu", {s.bottoms[0], s.weight(0, slopes)})};
+Tops relu6(const Step& s) {
+  const float slope = s.options("relu6_param").real("negative_slope");
+  if (slope == 0) return {s.op("Clip", {s.bottoms[0], s.scalar(0), s.scalar(6)})};
+  return {s.op("LeakyRelu", {s.op("Min", {s.bottoms[0], s.scalar(6)})}, {{"alpha", slope}})};
 }
+
+Tops prelu(const Step& s) { return {s.op("PRelu", {s.bottoms[0], s.channel_weight(0)})}; }
 
 Tops elu(const Step& s) {
   return {s.op("Elu", s.bottoms, {{"alpha", s.options("elu_param").real("alpha")}})};
@@ -110,6 +113,7 @@ Forms neuron_forms() {
           {"Power", power},
           {"PReLU", prelu},
           {"ReLU", relu},
+          {"ReLU6", relu6},
           {"Scale", scale_or_bias},
           {"Sigmoid", plainly("Sigmoid")},
           {"Swish", swish},

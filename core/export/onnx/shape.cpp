@@ -1,4 +1,6 @@
 // The ONNX forms of the layers that move values, or are constants.
+#include <algorithm>
+
 #include "core/export/onnx/step.h"
 
 namespace mini::onnx {
@@ -55,6 +57,20 @@ Tops tile(const Step& s) {
   return {s.op("Tile", {s.bottoms[0], s.integers(repeats.dims())})};
 }
 
+Tops permute(const Step& s) {
+  Integers order = s.options("permute_param").integers("order");
+  for (const int64_t axis : axes_from(0, s.in().rank())) {
+    if (std::ranges::count(order, axis) == 0) order.push_back(axis);
+  }
+  return {order.empty() ? s.bottoms[0] : s.op("Transpose", s.bottoms, {{"perm", order}})};
+}
+
+Tops shuffle_channel(const Step& s) {
+  const int64_t groups = s.options("shuffle_channel_param").integer("group");
+  const Name grouped = s.reshape(s.bottoms[0], {-1, groups, s.in()[1] / groups, s.in().count(2)});
+  return {s.shaped_as_top(s.op("Transpose", {grouped}, {{"perm", Integers{0, 2, 1, 3}}}))};
+}
+
 Tops batch_reindex(const Step& s) {
   return {s.op("Gather", {s.bottoms[0], s.op("Cast", {s.bottoms[1]}, {{"to", kInt64}})})};
 }
@@ -81,7 +97,9 @@ Forms shape_forms() {
           {"DummyData", dummy_data},
           {"Flatten", reshape},
           {"Parameter", parameter},
+          {"Permute", permute},
           {"Reshape", reshape},
+          {"ShuffleChannel", shuffle_channel},
           {"Slice", slice},
           {"Split", split},
           {"Tile", tile}};

@@ -22,6 +22,10 @@ Name Step::weight(int k, const Shape& shape) const {
   return graph.constant({shape, weights[k].values});
 }
 
+Name Step::channel_weight(int k) const {
+  return weight(k, Shape{weights[k].shape.count()} + ones(in().rank() - 2));
+}
+
 Name Step::affine(Name x, float scale, float shift) const {
   if (scale != 1) x = op("Mul", {x, scalar(scale)});
   return shift != 0 ? op("Add", {x, scalar(shift)}) : x;

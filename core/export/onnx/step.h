@@ -28,6 +28,7 @@ struct Step {
   Name integers(const Integers& values) const;
   Name weight(int k) const { return graph.constant(weights[k]); }
   Name weight(int k, const Shape& shape) const;
+  Name channel_weight(int k) const;  // shaped to broadcast along axis 1 of bottom 0
 
   Name affine(Name x, float scale, float shift) const;  // with no node for a 1 or a 0
   Name slice(const Name& x, int axis, int64_t first, int64_t end, int64_t step = 1) const;
@@ -47,6 +48,7 @@ using Forms = std::map<std::string, Form>;  // by layer type
 
 Forms dense_forms();
 Forms neuron_forms();
+Forms recurrent_forms();
 Forms shape_forms();
 Forms vision_forms();
 

@@ -1,4 +1,4 @@
-// The ONNX forms of the layers that slide a window.
+// The ONNX forms of the layers that slide a window, or resize.
 #include <algorithm>
 
 #include "core/export/onnx/step.h"
@@ -105,6 +105,40 @@ Tops pooling(const Step& s) {
   return pool(s, is_max, window(0), window(1), tops);
 }
 
+Tops pyramid(const Step& s) {
+  const Options o = s.options("spp_param");
+  std::vector<Name> levels;
+  for (int level = 0; level < o.integer("pyramid_height"); ++level) {
+    const auto window = [&](int64_t in) {
+      const int64_t bins = int64_t{1} << level;
+      const int64_t kernel = (in + bins - 1) / bins;
+      const int64_t pad = (kernel * bins - in + 1) / 2;
+      if (pad >= kernel) {
+        s.refuse("a pyramid with bins of padding alone has no ONNX form",
+                 "export at another input size with --shape");
+      }
+      return Window{in, bins, kernel, kernel, pad};
+    };
+    const bool is_max = o.text("pool") == "MAX";
+    levels.push_back(s.op("Flatten", pool(s, is_max, window(s.in()[2]), window(s.in()[3]), 1)));
+  }
+  return {s.shaped_as_top(s.op("Concat", levels, {{"axis", 1}}))};
+}
+
+// Its pads can only be negative, and crop.
+Tops interp(const Step& s) {
+  const Options o = s.options("interp_param");
+  Name x = s.bottoms[0];
+  if (o.integer("pad_beg") + o.integer("pad_end") < 0) {
+    for (const int axis : {2, 3})
+      x = s.slice(x, axis, -o.integer("pad_beg"), s.in()[axis] + o.integer("pad_end"));
+  }
+  const Name sizes = s.op(
+      "Concat", {s.size(0, 0), s.size(0, 1), s.integers(s.out().slice(2).dims())}, {{"axis", 0}});
+  return {s.op("Resize", {x, "", "", sizes},
+               {{"mode", "linear"}, {"coordinate_transformation_mode", "align_corners"}})};
+}
+
 Tops lrn(const Step& s) {
   const Options o = s.options("lrn_param");
   const int64_t size = o.integer("local_size");
@@ -125,10 +159,9 @@ Tops lrn(const Step& s) {
 }  // namespace
 
 Forms vision_forms() {
-  return {{"Convolution", convolution},
-          {"Deconvolution", convolution},
-          {"LRN", lrn},
-          {"Pooling", pooling}};
+  return {{"Convolution", convolution}, {"Deconvolution", convolution},
+          {"Interp", interp},           {"LRN", lrn},
+          {"Pooling", pooling},         {"SPP", pyramid}};
 }
 
 }  // namespace mini::onnx
