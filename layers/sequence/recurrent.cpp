@@ -284,7 +284,7 @@ class Recurrent : public Layer {
   // Returns the gradient of the hidden values.
   Tensor readout_gradients(Run& r) const {
     const Tensor dz = r.temporary(r.top(0).shape());
-    const Tensor dhidden = r.temporary(dz.shape());
+    Tensor dhidden = r.temporary(dz.shape());
     r.map(dz, SquashGradient{}, r.top_diff(0), r.top(0));
     r.multiply({rows(dhidden), rows(dz), r.at(w_out_)});
     r.multiply({r.at(w_out_.diff()), rows(dz), rows(r.at(hidden_)), true});
