@@ -8,8 +8,9 @@ set(notices ${prefix}/share/doc/minitrain/licenses/bundled)
 # Debian's notice, the common licences that it cites, and the version whose source to ask for.
 function(add_notice path)
   get_filename_component(name ${path} NAME)
-  execute_process(COMMAND dpkg-query --search */${name} OUTPUT_VARIABLE owner ERROR_QUIET)
-  string(REGEX MATCH "^([^:, ]+)[^, ]*[^:, ]" owner "${owner}")
+  string(REGEX REPLACE "^/usr" "" below_usr ${path})  # dpkg may know it by either path
+  execute_process(COMMAND dpkg-query --search ${path} ${below_usr} OUTPUT_VARIABLE owner ERROR_QUIET)
+  string(REGEX MATCH "^([^:, ]+)(:[a-z0-9]+)?" owner "${owner}")
   set(notice /usr/share/doc/${CMAKE_MATCH_1}/copyright)
   if(NOT owner OR NOT EXISTS ${notice})
     message(WARNING "Found no licence notice for ${path}: add it to ${notices} before you distribute this copy.")
