@@ -11,8 +11,12 @@ inline constexpr int64_t kLargestStream = 256 << 20;  // a pipe tells its size o
 inline constexpr int64_t kLargestPrototxt = 32 << 20;
 inline constexpr int64_t kLongestLine = 1 << 20;  // of a list or a table
 inline constexpr int kDeepestNesting = 32;
-inline constexpr int64_t kMostLayers = 50'000;
-inline constexpr int64_t kMostStoredEntries = 1'000'000;  // layers or blobs in a binary file
+inline constexpr int64_t kMostLayers = 20'000;
+inline constexpr int64_t kMostFields = 1'000'000;  // in a prototxt, with each item of a list
+inline constexpr int64_t kMostPorts = 10'000;      // bottoms or tops of one layer
+inline constexpr int kMostAxes = 32;
+inline constexpr int64_t kMostStoredEntries =
+    1'000'000;  // layers, blobs and names in a binary file
 inline constexpr int64_t kMostPixels = int64_t{1} << 28;
 inline constexpr int64_t kMostRecordValues = int64_t{1} << 27;  // in IDX and .npy files
 inline constexpr int64_t kLargestLabel = 1 << 24;               // floats skip integers beyond it

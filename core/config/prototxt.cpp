@@ -150,9 +150,6 @@ Report explain(const FirstError& error, const Document& document, Prototxt kind,
   } else if ((says("Expected identifier") || says("octal")) && has_decimal_comma(line)) {
     report.message = "this line has a number with a decimal comma";
     report.help = "write it with a point";
-  } else if (says("too deep")) {
-    report.code = Code::size_overflow;
-    report.message = cat("the blocks are nested more than ", kDeepestNesting, " deep");
   } else if (error.message.ends_with("got: ")) {
     report.message = "the file ends inside a block";
     report.help = "add the missing }";
@@ -179,9 +176,14 @@ void require_few_blocks(std::string_view text, const std::string& file) {
   int depth = 0;
   int64_t blocks = 0;
   int64_t layers = 0;
+  int64_t fields = 0;
   std::string_view field;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
+    if ((c == ':' || c == ',' || c == '{' || c == '<') && ++fields > kMostFields) {
+      refuse_size({file, line}, cat("the file has more than ", kMostFields, " fields"),
+                  "give weights in a .caffemodel, and data in a dataset");
+    }
     if (c == '\n') {
       ++line;
     } else if (c == '#') {

@@ -49,20 +49,38 @@ std::vector<float> raw_values(const pb::BlobProto& blob, const std::string& file
   }
 }
 
-// An empty layer takes three bytes in the file and hundreds in memory.
-void require_few_entries(const std::string& content, const std::string& path) {
+// An empty layer takes three bytes in the file and hundreds in memory, so the messages and strings
+// are counted before they are parsed. The count ends where the file is damaged.
+void count_entries(std::string_view bytes, const google::protobuf::Descriptor& type, int depth,
+                   int64_t& entries) {
   using Wire = google::protobuf::internal::WireFormatLite;
-  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(content.data()),
-                                            static_cast<int>(content.size()));
-  int64_t entries = 0;
-  for (uint32_t tag = 0; (tag = in.ReadTag()) != 0 && Wire::SkipField(&in, tag);) {
-    if (Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED) continue;
-    if (++entries <= kMostStoredEntries) continue;
-    throw Error({.code = Code::size_overflow,
-                 .message = cat(path, " holds more than ", kMostStoredEntries, " layers or blobs"),
-                 .help = "check that this is the file you meant",
-                 .where = {path}});
+  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                            static_cast<int>(bytes.size()));
+  for (uint32_t tag = 0; entries <= kMostStoredEntries && (tag = in.ReadTag()) != 0;) {
+    if (Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED) {
+      if (!Wire::SkipField(&in, tag)) return;
+      continue;
+    }
+    int size = 0;
+    if (!in.ReadVarintSizeAsInt(&size) || !in.Skip(size)) return;
+    ++entries;
+    const auto* field = type.FindFieldByNumber(Wire::GetTagFieldNumber(tag));
+    if (field != nullptr && field->message_type() != nullptr && depth < kDeepestNesting)
+      count_entries(bytes.substr(in.CurrentPosition() - size, size), *field->message_type(),
+                    depth + 1, entries);
   }
+}
+
+void require_few_entries(const std::string& content, const google::protobuf::Message& message,
+                         const std::string& path) {
+  int64_t entries = 0;
+  count_entries(content, *message.GetDescriptor(), 0, entries);
+  if (entries <= kMostStoredEntries) return;
+  throw Error(
+      {.code = Code::size_overflow,
+       .message = cat(path, " holds more than ", kMostStoredEntries, " layers, blobs and names"),
+       .help = "check that this is the file you meant",
+       .where = {path}});
 }
 
 }  // namespace
@@ -113,7 +131,7 @@ void to_proto(const Array& array, pb::BlobProto& blob) {
 void read_message(const std::string& path, const std::string& what,
                   google::protobuf::MessageLite& message) {
   const std::string content = read_file(path, what);
-  require_few_entries(content, path);
+  require_few_entries(content, dynamic_cast<const google::protobuf::Message&>(message), path);
   if (!content.empty() && message.ParsePartialFromString(content)) return;
   refuse_file(path, cat(path, " is not a whole ", what),
               advice_for_foreign_file(

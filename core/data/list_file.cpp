@@ -1,14 +1,43 @@
 #include "core/data/list_file.h"
 
+#include <filesystem>
+#include <fstream>
+
 #include "core/base/error.h"
 #include "core/base/files.h"
 #include "core/base/limits.h"
 #include "core/base/text.h"
 
 namespace mini {
+namespace {
+
+[[noreturn]] void refuse_line(const Location& where) {
+  throw Error({.code = Code::size_overflow,
+               .message = "the line is longer than 1 MiB",
+               .help = "check that this is the file you meant, with one item on each line",
+               .where = where});
+}
+
+// A large file is looked through before it is held in memory.
+std::string read_lines(const std::string& path, const std::string& what) {
+  constexpr uintmax_t kLarge = 64 << 20;
+  std::error_code unknown;
+  if (const uintmax_t size = std::filesystem::file_size(path, unknown);
+      size > kLarge && size <= kLargestFile) {
+    std::ifstream in(path, std::ios::binary);
+    std::string piece(4 * kLongestLine + 4, '\0');  // a character has up to four bytes
+    while (in.read(piece.data(), std::ssize(piece))) {
+      if (piece.find('\n') == std::string::npos && piece.find('\r') == std::string::npos)
+        refuse_line({path});
+    }
+  }
+  return read_text(path, what);
+}
+
+}  // namespace
 
 ListFile::ListFile(std::string path, const std::string& what)
-    : path_(std::move(path)), text_(read_text(path_, what)) {
+    : path_(std::move(path)), text_(read_lines(path_, what)) {
   const bool binary = text_.find('\0') != std::string::npos;
   if (!binary && next()) {
     start_ = number_ = 0;
@@ -29,12 +58,7 @@ std::optional<ListLine> ListFile::next() {
     const std::string_view line = std::string_view(text_).substr(start_, end - start_);
     start_ = end + 1;
     ++number_;
-    if (std::ssize(line) > kLongestLine) {
-      throw Error({.code = Code::size_overflow,
-                   .message = "the line is longer than 1 MiB",
-                   .help = "check that this is the file you meant, with one item on each line",
-                   .where = {path_, number_}});
-    }
+    if (std::ssize(line) > kLongestLine) refuse_line({path_, number_});
     if (!trimmed(line).empty()) return ListLine{std::string(trimmed(line)), number_};
   }
   return std::nullopt;

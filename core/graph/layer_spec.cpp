@@ -4,6 +4,7 @@
 #include <cctype>
 #include <map>
 
+#include "core/base/limits.h"
 #include "core/base/text.h"
 #include "core/config/prototxt.h"
 
@@ -103,6 +104,11 @@ void add_if_selected(const Options& layer, bool legacy, const NetState& state,
                  .options = layer.of_layer(layer.text("name"))};
   try {
     if (!takes_part(layer, state)) return;
+    if (std::max(std::ssize(spec.bottoms), std::ssize(spec.tops)) > kMostPorts) {
+      throw Error({.code = Code::size_overflow,
+                   .message = cat("the layer has more than ", kMostPorts, " bottoms or tops"),
+                   .help = "share them among several layers"});
+    }
     legacy ? read_legacy(spec) : read_modern(spec);
     if (layer.has("blobs")) {
       layer.refuse("blobs", "the layer has its weights written in the prototxt",

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/base/limits.h"
 #include "core/base/text.h"
 #include "core/graph/registry.h"
 
@@ -68,8 +69,14 @@ class NetBuilder {
                           "give it one top for each bottom");
     }
     const int first = static_cast<int>(net.nodes.size());
+    if (first + std::ssize(spec.bottoms) > kMostLayers) {
+      throw Error({.code = Code::size_overflow,
+                   .message = cat("the net has more than ", kMostLayers,
+                                  " layers, with one for each bottom here"),
+                   .help = "use fewer layers"});
+    }
+    LayerSpec one = spec;
     for (size_t i = 0; i < spec.bottoms.size(); ++i) {
-      LayerSpec one = spec;
       one.bottoms = {spec.bottoms[i]};
       one.tops = {spec.tops[i]};
       if (spec.loss_weights.size() == spec.tops.size()) one.loss_weights = {spec.loss_weights[i]};
@@ -220,7 +227,9 @@ Net Net::build(const Options& prototxt, const NetRequest& request) {
     prototxt.refuse("", cat("the net has no layer in the ", name_of(request.state.phase), " phase"),
                     "check its include rules, and --phase, --stage and --level");
   }
-  for (const LayerSpec& spec : specs) builder.add(spec);
+  constexpr size_t kMostProblems = 50;  // each may search the whole net for a similar name
+  for (size_t i = 0; i < specs.size() && builder.problems.size() < kMostProblems; ++i)
+    builder.add(specs[i]);
   throw_if_any(builder.problems);
 
   Net net = std::move(builder.net);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/fault.h"
+#include "core/base/limits.h"
 #include "core/base/text.h"
 #include "core/graph/unsupported.h"
 
@@ -25,6 +26,12 @@ void require_count(const Node& node, std::string_view field, int64_t taken, int6
 void require_sizes(const std::deque<PortSpec>& ports, std::string_view role) {
   for (const PortSpec& port : ports) {
     const std::vector<int64_t>& dims = port.shape.dims();
+    if (port.shape.rank() > kMostAxes) {
+      throw Error(
+          {.code = Code::size_overflow,
+           .message = cat("a ", role, " would have ", dims.size(), " axes, more than ", kMostAxes),
+           .help = "merge some of them"});
+    }
     if (std::any_of(dims.begin(), dims.end(), [](int64_t size) { return size < 1; })) {
       throw Error({.code = Code::shape_mismatch,
                    .message = cat("a ", role, " would have the shape ", port.shape),

@@ -1,0 +1,145 @@
+// Both sides of each limit in docs/limits.md.
+#include "core/base/limits.h"
+
+#include <gmock/gmock.h>
+#include <zlib.h>
+
+#include <filesystem>
+
+#include "core/base/files.h"
+#include "core/config/prototxt.h"
+#include "core/convert/converters.h"
+#include "core/data/image.h"
+#include "core/data/list_file.h"
+#include "core/train/trace.h"
+#include "tests/support/datasets.h"
+#include "tests/support/nets.h"
+#include "tests/support/support.h"
+
+namespace mini {
+namespace {
+
+using namespace std::string_literals;
+using testing::HasSubstr;
+using testing::StartsWith;
+using Limits = InFolder;
+
+std::string repeated(std::string_view text, int64_t times) {
+  std::string all;
+  for (int64_t i = 0; i < times; ++i) all += text;
+  return all;
+}
+
+std::string parsing(const std::string& text) {
+  return error_text([&] { parse_prototxt(Prototxt::net, text, "net"); });
+}
+
+std::string building(const std::string& text) {
+  return error_text([&] { net_from(text); });
+}
+
+std::string input(const std::string& dims) {
+  return "layer { name: 'in' type: 'Input' top: 'x' input_param { shape { dim: [" + dims +
+         "] } } }\n";
+}
+
+// The files are sparse, and refused by their size alone.
+TEST_F(Limits, FileSizes) {
+  write_file("file", "");
+  std::filesystem::resize_file("file", kLargestFile + 1);
+  EXPECT_EQ(error_from([] { read_file("file", "weights file"); }).message,
+            "the weights file file is larger than 2 GiB");
+  std::filesystem::resize_file("file", kLargestPrototxt + 1);
+  EXPECT_EQ(error_from([] { read_prototxt(Prototxt::net, "file"); }).message,
+            "file is larger than 32 MiB, the limit for a prototxt");
+  std::filesystem::resize_file("file", kLargestFile);
+  EXPECT_EQ(error_from([] { read_list("file", "list"); }).message, "the line is longer than 1 MiB");
+}
+
+TEST_F(Limits, Lines) {
+  write_file("list", "a\n" + std::string(kLongestLine, 'b'));
+  EXPECT_EQ(read_list("list", "list").size(), 2);
+  write_file("list", "a\n" + std::string(kLongestLine + 1, 'b'));
+  EXPECT_EQ(error_text([] { read_list("list", "list"); }),
+            "error[size-overflow]: the line is longer than 1 MiB\n"
+            "  file     list:2\n"
+            "  help     check that this is the file you meant, with one item on each line\n");
+  write_file("trace", std::string(kLongestLine + 1, '['));
+  EXPECT_EQ(error_from([] { const TraceReader reader("trace"); }).message,
+            "the line is longer than 1 MiB");
+}
+
+TEST_F(Limits, DeepNestingIsRefusedWithoutRecursion) {
+  EXPECT_THAT(parsing(repeated("layer {", 100'000)), StartsWith("error[config-syntax]"));
+  write_file("trace",
+             "{\"minitrain_trace\":" + repeated("[", 100'000) + repeated("]", 100'000) + "}\n");
+  EXPECT_EQ(error_from([] { const TraceReader reader("trace"); }).message, "this is not a trace");
+}
+
+TEST_F(Limits, LayersAndFields) {
+  const std::string most = "name: 'layer {' # layer {\n" + repeated("layer {}\n", kMostLayers);
+  EXPECT_EQ(parsing(most), "");
+  EXPECT_EQ(parsing(most + "layer {}"),
+            "error[size-overflow]: the file has more than 20000 layers\n"
+            "  file     net:20002\n"
+            "  help     use fewer layers\n");
+  EXPECT_THAT(parsing("layer {" + repeated("param {}", kMostFields) + '}'),
+              StartsWith("error[size-overflow]: the file has more than 1000000 fields"));
+}
+
+TEST_F(Limits, BottomsAndAxes) {
+  const auto silence = [](int64_t bottoms) {
+    return input("1") + "layer { type: 'Silence'" + repeated(" bottom: 'x'", bottoms) + '}';
+  };
+  EXPECT_EQ(building(silence(kMostPorts)), "");
+  EXPECT_THAT(building(silence(kMostPorts + 1)), HasSubstr("more than 10000 bottoms or tops"));
+  EXPECT_EQ(building(input(repeated("1, ", kMostAxes - 1) + '1')), "");
+  EXPECT_THAT(building(input(repeated("1, ", kMostAxes) + '1')),
+              HasSubstr("33 axes, more than 32"));
+  EXPECT_EQ(building(input("274877906943")), "");
+  EXPECT_THAT(building(input("274877906944")), StartsWith("error[size-overflow]"));
+}
+
+TEST_F(Limits, ANetOfMistakesIsCheckedOnlyToTheFiftieth) {
+  EXPECT_EQ(error_from([] {
+              net_from(repeated("layer { type: 'ReLU' bottom: 'x' }\n", 60));
+            }).further.size(),
+            49);
+}
+
+TEST_F(Limits, EntriesInsideOneStoredLayer) {
+  const std::string blobs = repeated("\x3a\0"s, int64_t{1} << 20);
+  write_file("weights", "\xa2\x06\x80\x80\x80\x01" + blobs);
+  const Options net = parse_prototxt(Prototxt::net, input("1"), "net");
+  EXPECT_EQ(error_from([&] { const Model model(net, {}, {"weights"}, {}); }).message,
+            "weights holds more than 1000000 layers, blobs and names");
+}
+
+TEST_F(Limits, AnImageIsJudgedByItsHeader) {
+  const auto claiming = [](uint8_t low) {
+    std::string png = png_bytes(1, 1, 1, {0});
+    png.replace(16, 8, "\0\0\x40"s + static_cast<char>(low) + "\0\0\x40\0"s);
+    const uLong sum = crc32(0, reinterpret_cast<const Bytef*>(&png[12]), 17);
+    for (int k = 0; k < 4; ++k) png[29 + k] = static_cast<char>(sum >> (24 - 8 * k));
+    return error_from([&] { decode_image(png, Colour::colour); }).message;
+  };
+  EXPECT_EQ(claiming(0), "the PNG cannot be decoded whole: the file ends early");
+  EXPECT_EQ(claiming(1), "the image is 16384x16385, more than 2^28 pixels");
+
+  std::string jpeg = jpeg_bytes(1, 1, {0, 0, 0});
+  jpeg.replace(jpeg.find("\xff\xc0") + 5, 4, "\x40\0\x40\x01"s);
+  EXPECT_EQ(error_from([&] { decode_image(jpeg, Colour::colour); }).message,
+            "the image is 16384x16385, more than 2^28 pixels");
+}
+
+TEST_F(Limits, ARecordOfAnIdxFile) {
+  const auto claiming = [](char low) {
+    write_file("idx", "\0\0\x0e\x02\0\0\0\x01\x08\0\0"s + low);
+    return error_from([] { convert_idx("idx", "", "lmdb"); }).message;
+  };
+  EXPECT_THAT(claiming(0), HasSubstr("it is cut short"));
+  EXPECT_THAT(claiming(1), HasSubstr("a record holds at most 2^27 values"));
+}
+
+}  // namespace
+}  // namespace mini
