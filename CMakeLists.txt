@@ -40,6 +40,7 @@ target_include_directories(minitrain PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/layers>
   $<INSTALL_INTERFACE:include/minitrain> $<INSTALL_INTERFACE:include/minitrain/layers>)
 target_compile_options(minitrain PUBLIC ${mini_code_flags} PRIVATE ${mini_warning_flags})
+set_source_files_properties(core/train/fingerprint.cpp PROPERTIES COMPILE_DEFINITIONS MINI_VERSION="${PROJECT_VERSION}")
 target_link_options(minitrain PUBLIC ${mini_link_flags})
 target_link_libraries(minitrain PRIVATE mini_cpu_check mini_proto mini_dependencies ${CMAKE_DL_LIBS})
 set_target_properties(minitrain PROPERTIES
@@ -54,6 +55,7 @@ if(mini_has_cuda)
   target_link_libraries(minitrain PRIVATE mini_cuda_dependencies)
 endif()
 
+include(third_party/ranks.cmake)
 add_subdirectory(tools)
 foreach(tool ${mini_tools})
   add_executable(minitrain::${tool} ALIAS ${tool})

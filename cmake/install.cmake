@@ -6,6 +6,7 @@ install(FILES LICENSE DESTINATION share/doc/minitrain RENAME copyright)
 
 # mini.h and what it includes. Every other header is private.
 set(public_headers
+  core/api/embedding.h core/exec/settings.h core/tensor/array.h
   core/base/bf16.h core/base/error.h core/base/fault.h core/base/portable.h core/base/random.h
   core/base/text.h core/check/layer_check.h core/config/options.h core/cpu/loops.h core/graph/filler.h
   core/graph/kernel.h core/graph/layer.h core/graph/run.h core/graph/setup.h core/graph/slot.h

@@ -6,6 +6,7 @@
 #include "cuda/kernels.h"
 #include "cuda/libraries.h"
 #include "cuda/machine.h"
+#include "cuda/nccl.h"
 
 namespace mini::cuda {
 namespace {
@@ -89,6 +90,13 @@ class GpuDevice : public Device {
   std::unique_ptr<Graph> capture(const std::vector<std::vector<int>>& after,
                                  const std::function<void(int)>& enqueue) override {
     return cuda::capture(stream_.get(), after, enqueue);
+  }
+
+  std::string collective_address() const override {
+    return has_nccl() ? std::string(card_.uuid.bytes, sizeof(card_.uuid.bytes)) : "";
+  }
+  std::unique_ptr<Collective> connect(Ranks& ranks) override {
+    return connect_nccl(ranks, stream_.get());
   }
 
   void begin_range(const std::string& name) override { nvtxRangePushA(name.c_str()); }

@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/exec/context.h"
 #include "cuda/graph.h"
 #include "cuda/kernels.h"
 
@@ -38,10 +39,14 @@ class Spare {
 }  // namespace
 
 void Tuner::run(const Problem& problem, Run& run) {
-  auto found = chosen_.find(problem.key);
-  if (found == chosen_.end()) found = chosen_.emplace(problem.key, choose(problem, run)).first;
-  const int64_t bytes = found->second.algorithm.workspace;
-  launch(found->second, problem, bytes > 0 ? run.temporary({bytes}, Type::u8).raw() : nullptr, run);
+  std::shared_ptr<const Choice> choice = chosen_[problem.key].lock();
+  if (!choice) {
+    std::erase_if(chosen_, [](const auto& entry) { return entry.second.expired(); });
+    chosen_[problem.key] = choice = std::make_shared<Choice>(choose(problem, run));
+  }
+  run.context().library_plans->insert(choice);
+  const int64_t bytes = choice->algorithm.workspace;
+  launch(*choice, problem, bytes > 0 ? run.temporary({bytes}, Type::u8).raw() : nullptr, run);
 }
 
 void Tuner::launch(const Choice& choice, const Problem& problem, void* workspace, Run& run) const {

@@ -67,7 +67,7 @@ class Tuner {
   cudaStream_t stream_;
   const Numerics& numerics_;
   TuningCache cache_;
-  std::map<std::string, Choice> chosen_;
+  std::map<std::string, std::weak_ptr<const Choice>> chosen_;  // the plans that use them own them
 };
 
 }  // namespace mini::cuda

@@ -1,6 +1,8 @@
-// minitrain's public API. docs/custom-layers.md shows how to write a layer with it.
+// minitrain's public API. docs/custom-layers.md shows how to write a layer with it, and
+// docs/embedding.md how to run nets from your own program.
 #pragma once
 
+#include "core/api/embedding.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/check/layer_check.h"

@@ -1,6 +1,6 @@
 # cmake -P tests/includes.cmake: includes point one way, and only cuda/ and above see CUDA's headers.
 cmake_minimum_required(VERSION 3.22)
-set(order proto core cuda layers tools)
+set(order proto core mpi cuda layers tools)
 set(nvidia "^(cuda|cudnn|cublas|curand|cu[a-z]*\\.h|nccl|nv[a-z]|cub/|thrust/|cooperative_groups|driver_types|vector_types)")
 
 # Why a file in `folder` may not hold this line, or "".

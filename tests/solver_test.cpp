@@ -1,7 +1,5 @@
-#include <filesystem>
-
 #include "core/base/files.h"
-#include "core/train/solver.h"
+#include "core/train/solve.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
@@ -22,7 +20,7 @@ float weight_after(const std::string& lines, const Settings& settings) {
   write_solver("base_lr: 0.1 " + lines +
                (lines.find("momentum") == std::string::npos ? " momentum: 0" : ""));
   Solver solver({.solver = "solver.prototxt", .settings = settings});
-  solver.solve();
+  solve(solver);
   return solver.session().read(solver.job().keyed[0].keys[0], {{1, 1}}).values[0];
 }
 
@@ -45,6 +43,10 @@ TEST_P(Solvers, TakeTheStepsOfCaffesFormulas) {
       {"max_iter: 2 lr_policy: 'poly' power: 2", 0.2 * 1.25},
       {"max_iter: 2 lr_policy: 'sigmoid' gamma: 1 stepsize: 1",
        0.2 * (1 / (1 + std::exp(1)) + 0.5)},
+      {"max_iter: 5 warmup_iter: 4", 0.2 * (0.25 + 0.5 + 0.75 + 1 + 1)},
+      {"max_iter: 3 lr_policy: 'cosine'", 0.2 * (1 + 0.75 + 0.25)},
+      {"max_iter: 4 lr_policy: 'cosine' warmup_iter: 2 min_lr: 0.02", 0.2 * (0.5 + 1 + 1 + 0.6)},
+      {"max_iter: 2 type: 'AdamW' momentum: 0.9 weight_decay: 0.5", 0.15 + 0.1 + 0.05 * 0.85},
   };
   for (const auto& [lines, change] : cases)
     EXPECT_NEAR(weight_after(lines, settings()), 1 - change, 1e-5) << lines;
@@ -70,15 +72,11 @@ TEST_P(Solvers, ResumeExactlyEvenAfterTheSnapshotHasMoved) {
 TEST_P(Solvers, SaveWhenAskedToStop) {
   write_job("max_iter: 100");
   int polls = 0;
-  Solver({.solver = "solver.prototxt", .settings = settings()}).solve([&] {
-    return ++polls == 3 ? Request::snapshot : polls == 6 ? Request::stop : Request::none;
-  });
+  Solver solver({.solver = "solver.prototxt", .settings = settings()});
+  solve(solver, {[&] {
+          return ++polls == 3 ? Request::snapshot : polls == 6 ? Request::stop : Request::none;
+        }});
   EXPECT_EQ(shell("ls run_*state").out, "run_iter_2.solverstate\nrun_iter_5.solverstate\n");
-}
-
-void replace_in(const std::string& path, const std::string& from, const std::string& to) {
-  std::string text = read_file(path, "file");
-  write_file(path, text.replace(text.rfind(from), from.size(), to));
 }
 
 const Settings kCpu{.device = DeviceChoice::cpu};
@@ -91,8 +89,15 @@ TEST_F(SolverFiles, WeightsOfAnotherClassCountAreRefusedBeforeTraining) {
             "error[weights-mismatch]: parameter 0 has the shape [7, 144], and "
             "run_iter_1.caffemodel holds [4, 144]\n"
             "  layer    score (InnerProduct), net.prototxt:8\n"
-            "  help     to train this layer afresh, give it a new name; to keep its weights, "
+            "  help     to train this layer afresh, pass --reinit-changed or give it a new name; "
+            "to keep its weights, "
             "restore its options and its input's size\n");
+  EXPECT_EQ(Job({.solver = "solver.prototxt",
+                 .weights = {"run_iter_1.caffemodel"},
+                 .reinit_changed = true})
+                .notes,
+            (std::vector<std::string>{"Loaded 1 layer: conv",
+                                      "Changed in shape, and left at their fillers: score"}));
   replace_in("net.prototxt", "name: 'score'", "name: 'score7'");
   EXPECT_EQ(Job({.solver = "solver.prototxt", .weights = {"run_iter_1.caffemodel"}}).notes,
             (std::vector<std::string>{"Loaded 1 layer: conv",
@@ -103,7 +108,9 @@ TEST_F(SolverFiles, WeightsOfAnotherClassCountAreRefusedBeforeTraining) {
 TEST_F(SolverFiles, AHistoryOfAnotherClassCountIsRefusedBeforeTraining) {
   write_job("max_iter: 1");
   train(kCpu);
-  std::filesystem::rename("run_iter_1.solverstate", "old.solverstate");
+  const std::string state = read_file("run_iter_1.solverstate", "state");
+  write_file("old.solverstate",
+             state.substr(0, state.rfind("\xa2\xc3\x0d")));  // as Caffe writes it
   replace_in("net.prototxt", "num_output: 4", "num_output: 7");
   train(kCpu);
   EXPECT_EQ(

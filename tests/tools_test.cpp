@@ -63,8 +63,9 @@ TEST_P(Tools, RunWritesOutputsAndGradients) {
   EXPECT_EQ(read_npy("new/out/y_a.npy"), (Array{{2, 1}, {9, 21}}));
   EXPECT_EQ(read_npy("new/out/x.diff.npy"), (Array{{2, 2}, {3, 3, 30, 30}}));
   EXPECT_EQ(read_npy("new/out/fc_a.0.diff.npy"), (Array{{1, 2}, {31, 42}}));
-  EXPECT_EQ(shell("mini_run --model net.prototxt --out out").error(),
-            "error[usage]: the input x is not given\n  help     add --input x=FILE.npy\n");
+  EXPECT_EQ(
+      shell("mini_run --model net.prototxt --out out").error(),
+      "error[usage]: the input x is not given\n  blob     x\n  help     add --input x=FILE.npy\n");
 }
 
 TEST_P(Tools, TimeReportsEachStepAndWritesNoSnapshot) {
@@ -87,8 +88,9 @@ TEST_P(Tools, DebugAndReleaseGiveTheSameBitsAfter200IterationsOfBothExamples) {
   write_lmdb("data/fashion/test_lmdb", 10, [](int i) { return banded_image(i, {1, 28, 28}, 10); });
   ASSERT_EQ(shell("seq 3000 >text && mini_data text text --out data/characters").status, 0);
   for (const std::string example : {"lenet", "characters"}) {
-    const std::string train = cat("mini_train --solver solver.prototxt --deterministic --device ",
-                                  on_gpu() ? "gpu" : "cpu");
+    const std::string train =
+        cat("mini_train --solver solver.prototxt --no-metrics --deterministic --device ",
+            on_gpu() ? "gpu" : "cpu");
     const Outcome outcome = shell(
         cat("from=", installed("share/minitrain/models/" + example),
             "; sed -E 's/batch_size: [0-9]+/batch_size: 8/' $from/train_val.prototxt "
@@ -183,7 +185,7 @@ TEST_F(Commands, AFailedWriteLeavesTheLastSnapshotWhole) {
 
 TEST_F(Commands, EachToolHasHelpAndRefusesABadFlag) {
   for (const std::string tool : {"mini_train", "mini_test", "mini_run", "mini_time", "mini_check",
-                                 "mini_diff", "mini_data"}) {
+                                 "mini_diff", "mini_data", "mini_export"}) {
     const Outcome help = shell(tool + " --help");
     EXPECT_EQ(help.status, 0);
     EXPECT_NE(help.out.find("Examples:\n  " + tool), std::string::npos);
@@ -194,7 +196,7 @@ TEST_F(Commands, EachToolHasHelpAndRefusesABadFlag) {
   }
   EXPECT_EQ(shell("mini_train --solver s --mode fast").err,
             "error[usage]: --mode cannot be \"fast\"\n  help     use one of release, debug\n");
-  EXPECT_EQ(shell("mini_train --solver s --gpu 0,1").status, 2);
+  EXPECT_EQ(shell("mini_train --solver s --gpu 0,x").status, 2);
   EXPECT_EQ(shell("mini_test --model m --weights w --iterations 0").status, 2);
 }
 

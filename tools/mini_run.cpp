@@ -1,10 +1,14 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <filesystem>
+#include <numeric>
 
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/data/npy.h"
+#include "core/train/classify.h"
 #include "tools/common/net_flags.h"
 
 namespace mini {
@@ -21,24 +25,6 @@ Arrays read_arrays(const std::string& flag, const Words& pairs) {
     }
   }
   return arrays;
-}
-
-void require_inputs(const Net& net, const Arrays& given) {
-  Words names;
-  for (const int id : net.inputs()) names.push_back(net.values[id].name);
-  for (const auto& entry : given) {
-    if (std::find(names.begin(), names.end(), entry.first) != names.end()) continue;
-    throw Error({.code = Code::unknown_blob,
-                 .message = cat("the net has no input \"", entry.first, '"'),
-                 .help = suggest(entry.first, names,
-                                 names.empty() ? "this net reads its own data"
-                                               : "its inputs are " + join(names)),
-                 .blob = entry.first});
-  }
-  for (const std::string& name : names) {
-    if (!given.contains(name))
-      usage_error(cat("the input ", name, " is not given"), cat("add --input ", name, "=FILE.npy"));
-  }
 }
 
 int given_gradient(const Net& net, const std::string& blob, const Shape& shape) {
@@ -68,12 +54,51 @@ void write_arrays(const std::string& folder, const Arrays& arrays) {
     write_npy(std::filesystem::path(folder) / (file + ".npy"), arrays.at(name));
 }
 
+struct Images {
+  Words files;
+  std::optional<int64_t> top;
+  std::string class_file;
+  Preparation preparation;
+
+  void add_to(CommandLine& line) {
+    line.texts("images", files, "FILE",
+               "JPEG or PNG files to classify, in place of --input and --out");
+    line.group("For images");
+    line.integer("--top", top, 1, "Classes to print for each. Default: 5");
+    line.text("--classes", class_file, "FILE",
+              "A name on each line. Default: classes.txt beside the dataset");
+    line.text("--mean", preparation.mean, "FILE|B,G,R", "For a deploy net: subtract this mean");
+    line.real("--scale", preparation.scale, -1e9, 1e9, "For a deploy net: then multiply by this");
+  }
+
+  bool has_options() const {
+    return top || preparation.scale || !(class_file + preparation.mean).empty();
+  }
+
+  void print_classes(Model& model) const {
+    model.loading().require_complete("give the weights that were trained with this net");
+    const auto [names, rows] = classify(model, files, class_file, preparation);
+    for (size_t i = 0; i < files.size(); ++i) {
+      const std::vector<float>& row = rows[i];
+      std::vector<int> order(names.size());
+      std::iota(order.begin(), order.end(), 0);
+      std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return row[a] > row[b]; });
+      order.resize(std::min(top.value_or(5), std::ssize(order)));
+      fmt::print("{}\n", files[i]);
+      for (const int c : order) fmt::print("  {:.4f}  {}\n", row[c], names[c]);
+    }
+  }
+};
+
 int run(const Words& words) {
-  CommandLine line("mini_run", "Runs one pass of a net, and writes its outputs as DIR/BLOB.npy.",
-                   "  mini_run --model deploy.prototxt --weights net.caffemodel --input data=x.npy "
-                   "--out results\n"
-                   "  mini_run --model train_val.prototxt --phase TRAIN --backward --blobs conv1 "
-                   "--out results\n");
+  CommandLine line(
+      "mini_run",
+      "Classifies images, or runs one pass of a net and writes its outputs as DIR/BLOB.npy.",
+      "  mini_run --model train_val.prototxt --weights net.caffemodel cat.jpg dog.png\n"
+      "  mini_run --model deploy.prototxt --weights net.caffemodel --input data=x.npy "
+      "--out results\n"
+      "  mini_run --model train_val.prototxt --phase TRAIN --backward --blobs conv1 "
+      "--out results\n");
   std::string prototxt;
   std::string folder;
   std::string saved_weights;
@@ -82,22 +107,37 @@ int run(const Words& words) {
   Words gradient_flags;
   Words blobs;
   bool backward = false;
+  Images images;
   NetFlags flags;
   line.text("--model", prototxt, "FILE", "The net's prototxt", true);
   line.comma_list("--weights", weights, "A,B",
                   "Its .caffemodel files; without them the fillers apply");
   line.texts("--input", input_flags, "BLOB=FILE.npy",
              "Fill a top of an Input layer, and reshape the net to it");
-  line.text("--out", folder, "DIR", "Where to write; it is created", true);
+  line.text("--out", folder, "DIR", "Where to write; it is created");
   line.comma_list("--blobs", blobs, "A,B", "Write these blobs too");
   line.flag("--backward", backward,
             "Also write BLOB.diff.npy for inputs, and LAYER.K.diff.npy for weights");
   line.texts("--top-diff", gradient_flags, "BLOB=FILE.npy",
              "A gradient to start from, besides the losses");
   line.text("--save-weights", saved_weights, "FILE", "Write the weights after the pass");
+  images.add_to(line);
   flags.add_to(line, "TEST");
   flags.add_trace_to(line);
   if (!line.parse(words)) return 0;
+  if (!images.files.empty()) {
+    if (backward || !(folder + saved_weights).empty() ||
+        input_flags.size() + gradient_flags.size() + blobs.size() > 0 || flags.trace())
+      usage_error(cat(images.files[0], " is taken for an image, and other flags ask for arrays"),
+                  "give either image files, or --out");
+    images.print_classes(*flags.model(prototxt, weights, {}, false));
+    return 0;
+  }
+  if (folder.empty())
+    usage_error("there is nothing to do", "give image files to classify, or --out DIR for arrays");
+  if (images.has_options())
+    usage_error("--top, --classes, --mean and --scale are for images",
+                "remove them, or give image files");
   if (!backward && !gradient_flags.empty())
     usage_error("--top-diff is given without --backward", "add --backward");
 
@@ -108,7 +148,12 @@ int run(const Words& words) {
   const std::unique_ptr<Trace> trace = flags.trace();
   const std::unique_ptr<Model> model = flags.model(prototxt, weights, shapes, false);
   const Net& net = model->net();
-  require_inputs(net, inputs);
+  try {
+    require_inputs(net, inputs);
+  } catch (Error& error) {
+    if (error.code == Code::usage) error.help = cat("add --input ", error.blob, "=FILE.npy");
+    throw;
+  }
   if (!weights.empty() && !model->loading().unfilled.empty())
     log_warning(model->loading().describe()[1]);
   model->request.backward = model->request.keep_diffs = backward;

@@ -81,6 +81,7 @@ int time_it(const Words& words) {
   std::string prototxt;
   std::string solver_file;
   Words weights;
+  bool collectives = false;
   Wishes wishes;
   NetFlags flags;
   line.text("--model", prototxt, "FILE", "Time forward and backward of this net");
@@ -88,19 +89,23 @@ int time_it(const Words& words) {
   line.comma_list("--weights", weights, "A,B",
                   "Use these .caffemodel files in place of the fillers");
   line.integer("--iterations", wishes.iterations, 1, "In each of five timed runs. Default: 50");
+  line.flag("--collectives", collectives, "With --solver: take the path of several ranks, on one");
   line.flag("--brief", wishes.brief, "Time only the whole");
   line.text("--json", wishes.json, "FILE", "Also write the figures as JSON");
   flags.add_to(line, "TRAIN");
   if (!line.parse(words)) return 0;
   if (prototxt.empty() == solver_file.empty())
     usage_error("mini_time takes either --model or --solver", "give one of the two");
+  if (collectives && solver_file.empty())
+    usage_error("--collectives is given without --solver", "time a solver");
   if (!wishes.json.empty()) require_writable(wishes.json);
 
   quieten_log(true);
   if (!solver_file.empty()) {
     JobRequest request = flags.job(solver_file, weights, "");
     request.with_tests = request.trains = false;
-    Solver solver(request);
+    Ranks one(collectives);
+    Solver solver(request, nullptr, one);
     measure(
         solver.train(), [&] { solver.step(); }, "Whole step", wishes);
     return 0;

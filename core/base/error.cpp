@@ -43,6 +43,7 @@ constexpr CodeInfo kCodes[] = {
     {Code::cpu_unsupported, "cpu-unsupported", 4},
     {Code::io_error, "io-error", 4},
     {Code::internal, "internal", 5},
+    {Code::rank_mismatch, "rank-mismatch", 4},
 };
 
 constexpr bool codes_are_in_order() {
@@ -79,6 +80,13 @@ std::string with_comma(const std::string& a, const std::string& b) {
 std::string_view name_of(Code code) { return kCodes[static_cast<int>(code)].name; }
 int exit_status(Code code) { return kCodes[static_cast<int>(code)].status; }
 
+Code code_named(std::string_view name) {
+  for (const CodeInfo& info : kCodes) {
+    if (info.name == name) return info.code;
+  }
+  return Code::internal;
+}
+
 std::string Location::str() const { return line > 0 ? cat(file, ':', line) : file; }
 
 std::string Report::text() const {
@@ -100,6 +108,7 @@ std::string Report::text() const {
   } else {
     add_row(out, "record", cat('"', record, "\" in ", source));
   }
+  if (rank) add_row(out, "rank", cat(*rank, host.empty() ? "" : " on ", host));
   add_row(out, "because", because);
   add_row(out, "help", help);
   add_row(out, "state", state);

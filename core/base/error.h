@@ -45,9 +45,11 @@ enum class Code {
   cpu_unsupported,
   io_error,
   internal,
+  rank_mismatch,
 };
 
 std::string_view name_of(Code code);
+Code code_named(std::string_view name);  // `internal` if there is none such
 int exit_status(Code code);
 
 struct Location {
@@ -78,7 +80,9 @@ struct Report {
   std::string pass;
   std::string source;
   std::string record;
-  std::string state;  // what became of the weights
+  std::string state;        // what became of the weights
+  std::optional<int> rank;  // the process that met it, in a job of several
+  std::string host;
 
   std::string text() const;
 };

@@ -76,20 +76,23 @@ struct FaultRecord {
 
 // What a net's kernels share, in device memory.
 struct PassState {
-  int64_t batch = 0;  // the one being worked on, counted from the start of training
+  int64_t batch = 0;      // the one being worked on, counted from the start of training
+  int64_t job_batch = 0;  // its number among the batches of all ranks
+  int64_t ranks = 1;
   FaultRecord pending;
   FaultRecord first;
   int64_t faulty_batch = -1;
-  volatile int32_t* alarm = nullptr;  // host memory, so that the host learns without waiting
+  volatile int64_t* alarm = nullptr;  // its copy in host memory, read without waiting
 
   MINI_KERNEL bool faulted() const { return faulty_batch >= 0; }
+
+  MINI_KERNEL void shut(int64_t of_batch) { *alarm = faulty_batch = of_batch; }
 
   // The first fault sticks. Run by one thread, with no other kernel in flight.
   MINI_KERNEL void latch(int64_t of_batch) {
     if (faulted() || !pending.any()) return;
     first = pending;
-    faulty_batch = of_batch;
-    *alarm = 1;
+    shut(of_batch);
   }
 };
 

@@ -12,5 +12,9 @@ void log_warning(std::string_view line, const char* file = __builtin_FILE(),
 
 // Drops info lines; warnings still show.
 void quieten_log(bool quiet);
+void mute_log();
+
+// One line of a terminal that stays below the log, until it is replaced. An empty one ends it.
+void show_status(std::string_view line);
 
 }  // namespace mini

@@ -41,14 +41,17 @@ void on_crash(int number) {
   if (number == SIGILL) {
     error.code = Code::cpu_unsupported;
     error.help = "this code was built for a newer CPU: build it again on this machine";
-  } else if (crash_advice) {
-    crash_advice(error);
   }
-  report_crash(error);
-  _exit(exit_status(error.code));
+  end_process(error);
 }
 
 }  // namespace
+
+void end_process(Error error) {
+  if (crash_advice && error.code != Code::cpu_unsupported) crash_advice(error);
+  if (report_crash) report_crash(error);
+  _exit(exit_status(error.code));
+}
 
 RunningStep::RunningStep(const Executor& executor, int step) {
   running_step = step;

@@ -22,6 +22,9 @@ class RunningStep {
 // From now on a crash calls `report`, and the process exits with the error's status.
 void catch_crashes(std::function<void(const Error&)> report);
 
+// Ends the process as a crash would, from any thread.
+[[noreturn]] void end_process(Error error);
+
 // While it lives, `advise` may add to the report of a crash: the last snapshot, and how to resume.
 class CrashAdvice {
  public:

@@ -22,13 +22,18 @@ class Forgiving : public Source {
   int64_t row_bytes() const override { return source_->row_bytes(); }
   std::string record_at(int64_t position) const override { return source_->record_at(position); }
   bool is_costly() const override { return source_->is_costly(); }
+  bool varies() const override { return source_->varies(); }
 
   void read(int64_t position, std::byte* row) const override {
-    const std::optional<Report> problem = read_row(*source_, position, row);
-    if (!problem) return;
-    std::fill_n(row, row_bytes(), std::byte{});
-    const std::lock_guard lock(mutex_);
-    problems_[position] = *problem;
+    if (!attempt(position, [&] { source_->read(position, row); }))
+      std::fill_n(row, row_bytes(), std::byte{});
+  }
+
+  ShapedRow read_shaped(int64_t position) const override {
+    ShapedRow row;
+    if (!attempt(position, [&] { row = source_->read_shaped(position); }))
+      row.bytes.resize(row_bytes());
+    return row;
   }
 
   std::optional<Report> take_problem(int64_t position) const {
@@ -38,6 +43,13 @@ class Forgiving : public Source {
   }
 
  private:
+  bool attempt(int64_t position, const std::function<void()>& read) const {
+    const std::optional<Report> problem = try_record(*source_, position, read);
+    const std::lock_guard lock(mutex_);
+    if (problem) problems_[position] = *problem;
+    return !problem;
+  }
+
   std::shared_ptr<const Source> source_;
   mutable std::mutex mutex_;
   mutable std::map<int64_t, Report> problems_;
@@ -67,7 +79,17 @@ class Scanner {
     for (const auto& entry : demands_) request.kept_values.push_back(entry.first);
     Runner runner(session, part_, request);
     for (int64_t batch = 0; batch * data_.batch_size < source_->size(); ++batch) {
-      runner.run();
+      try {
+        runner.run();
+      } catch (const Error& error) {
+        if (error.code != Code::record_invalid) throw;
+        std::optional<Report> problem = source_->take_problem(batch);
+        if (!problem && error.source == source_->name())
+          problem = error;  // the net does not fit it
+        note(problem, batch, 0, scan);
+        runner.seek(batch + 1);
+        continue;
+      }
       std::map<int, Array> arrays;
       for (const auto& entry : demands_) arrays[entry.first] = runner.value(entry.first);
       const int64_t rows = std::min(data_.batch_size, source_->size() - batch * data_.batch_size);
@@ -97,32 +119,44 @@ class Scanner {
       }
       for (size_t i = 0; i < node.tops.size() && follows; ++i) derived.insert(node.tops[i].id);
     }
-    cut_net();
+    part_ = cut(net_);
+    for (Node& node : part_.nodes) {
+      if (node.source)
+        node.source =
+            node.members == data_.members ? source_ : std::make_shared<Forgiving>(node.source);
+    }
+    part_.reshape = [this](const Net& /*self*/, const Shapes& shapes) {
+      return cut(net_.reshape(net_, shapes));
+    };
   }
 
   // Keeps the layers that the demanded values need, with nothing in them that could raise a fault.
-  void cut_net() {
-    part_ = {.phase = net_.phase, .values = net_.values};
-    for (Value& value : part_.values) {
+  Net cut(const Net& whole) const {
+    Net part{.phase = whole.phase, .values = whole.values};
+    for (Value& value : part.values) {
       value.loss_weight = 0;
       value.readers = 2;  // neither an output nor fused away
     }
-    part_.nodes.resize(net_.nodes.size());
+    part.nodes.resize(whole.nodes.size());
     std::set<int> needed;
     for (const auto& entry : demands_) needed.insert(entry.first);
-    for (auto n = std::ssize(net_.nodes) - 1; n >= 0; --n) {
-      const Node& node = net_.nodes[n];
-      part_.nodes[n].members = node.members;
+    for (const Node& node : whole.nodes) {
+      // An image and its mask change shape together.
+      if (node.source && node.source->varies() && source_->varies()) needed.insert(node.tops[0].id);
+    }
+    for (auto n = std::ssize(whole.nodes) - 1; n >= 0; --n) {
+      const Node& node = whole.nodes[n];
+      part.nodes[n].members = node.members;
       if (std::none_of(node.tops.begin(), node.tops.end(),
                        [&](const PortSpec& top) { return needed.contains(top.id); }))
         continue;
-      Node& kept = part_.nodes[n] = node;
-      if (kept.source) kept.source = source_;
+      Node& kept = part.nodes[n] = node;
       for (PortSpec& bottom : kept.bottoms) {
         needed.insert(bottom.id);
         bottom.contracts.clear();
       }
     }
+    return part;
   }
 
   std::optional<Report> check_record(const std::map<int, Array>& arrays, int64_t batch,

@@ -27,7 +27,8 @@ void Diagnosis::point_at(Report& report, int buffer, int64_t position, int64_t b
   const Node* data = content.is_value() ? net_.source_of(content.id) : nullptr;
   if (data == nullptr) return;
   report.source = data->source->name();
-  report.record = data->source->record_at(batch * data->batch_size + report.index->front());
+  report.record =
+      data->source->record_at(plan_.turn.of(batch) * data->batch_size + report.index->front());
 }
 
 Report Diagnosis::non_finite(int step, int buffer, int64_t position, float value,

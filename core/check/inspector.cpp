@@ -58,7 +58,7 @@ void Inspector::before(int step) {
   if (at.barrier || is_custom(at)) settle();
   if (awaited_.empty()) used_ = 0;
   Awaited& awaited = awaited_.emplace_back(Awaited{step});
-  if (at.pass == Pass::update || at.contract) return;
+  if (at.pass == Pass::update || at.contract || at.collective) return;
   std::vector<Tensor> unknown;
   std::vector<Tensor> outputs;
   for (const Argument& argument : at.arguments) {
@@ -80,7 +80,7 @@ void Inspector::before(int step) {
 
 void Inspector::after(int step) {
   const Step& at = plan_.steps[step];
-  if (at.pass == Pass::update || at.contract || at.barrier) return settle();
+  if (at.pass == Pass::update || at.contract || at.barrier || at.collective) return settle();
   const bool custom = is_custom(at);
   Awaited& awaited = awaited_.back();
   std::vector<Tensor> tensors;

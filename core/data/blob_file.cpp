@@ -138,14 +138,18 @@ void read_message(const std::string& path, const std::string& what,
                   content, "it is cut short or of another format: copy or download it again"));
 }
 
-void write_message(const std::string& path, const google::protobuf::MessageLite& message) {
+std::string serialized(const std::string& path, const google::protobuf::MessageLite& message) {
   if (message.ByteSizeLong() > INT32_MAX) {
     throw Error(
         {.code = Code::size_overflow,
          .message = cat(path, " would be larger than 2 GiB, the most that Caffe's format holds"),
          .help = "use a smaller net"});
   }
-  write_file(path, message.SerializePartialAsString());
+  return message.SerializePartialAsString();
+}
+
+void write_message(const std::string& path, const google::protobuf::MessageLite& message) {
+  write_file(path, serialized(path, message));
 }
 
 Array read_blob_file(const std::string& path, const std::string& what) {

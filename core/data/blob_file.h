@@ -29,6 +29,7 @@ void to_proto(const Array& array, pb::BlobProto& blob);
 // `what` is the file's role: "weights file".
 void read_message(const std::string& path, const std::string& what,
                   google::protobuf::MessageLite& message);
+std::string serialized(const std::string& path, const google::protobuf::MessageLite& message);
 void write_message(const std::string& path, const google::protobuf::MessageLite& message);
 [[noreturn]] void refuse_file(const std::string& path, const std::string& message,
                               const std::string& help);

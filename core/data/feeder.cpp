@@ -8,10 +8,11 @@
 
 namespace mini {
 
-std::optional<Report> read_row(const Source& source, int64_t position, std::byte* row) {
+std::optional<Report> try_record(const Source& source, int64_t position,
+                                 const std::function<void()>& read) {
   Report report;
   try {
-    source.read(position, row);
+    read();
     return std::nullopt;
   } catch (const Error& error) {
     report = error;
@@ -26,10 +27,11 @@ std::optional<Report> read_row(const Source& source, int64_t position, std::byte
 }
 
 Feeder::Feeder(Device& device, std::shared_ptr<const Source> source, int64_t batch_size,
-               int64_t in_flight)
+               int64_t in_flight, Turn turn)
     : device_(device),
       source_(std::move(source)),
       batch_size_(batch_size),
+      turn_(turn),
       rows_per_part_(source_->is_costly() ? 4 : batch_size),
       parts_(ceil_div(batch_size, rows_per_part_)),
       slots_(source_->prefetch + in_flight) {}
@@ -56,10 +58,10 @@ std::byte* Feeder::rows_of(int64_t batch) const {
   return ring_.get() + batch % std::ssize(slots_) * batch_size_ * source_->row_bytes();
 }
 
-const std::byte* Feeder::acquire(int64_t batch) {
+Feeder::Batch Feeder::acquire(int64_t batch) {
   if (threads_.empty()) {
     const int64_t bytes = std::ssize(slots_) * batch_size_ * source_->row_bytes();
-    if (!ring_) ring_ = device_.allocate_pinned(bytes);
+    if (!ring_ && !source_->varies()) ring_ = device_.allocate_pinned(bytes);
     const int count = source_->is_costly()                ? omp_get_num_procs()
                       : device_.kind() == DeviceKind::gpu ? 2
                                                           : 1;
@@ -67,9 +69,13 @@ const std::byte* Feeder::acquire(int64_t batch) {
   }
   std::unique_lock lock(mutex_);
   const Slot& slot = slot_of(batch);
-  ready_.wait(lock, [&] { return slot.parts_done == parts_; });
+  if (slot.parts_done < parts_) {
+    const auto start = std::chrono::steady_clock::now();
+    ready_.wait(lock, [&] { return slot.parts_done == parts_; });
+    waited_ += std::chrono::steady_clock::now() - start;
+  }
   if (slot.problem) throw Error(*slot.problem);
-  return rows_of(batch);
+  return {source_->varies() ? slot.shaped.bytes.data() : rows_of(batch), slot.shaped.shapes};
 }
 
 void Feeder::release_before(int64_t batch) {
@@ -91,14 +97,22 @@ void Feeder::work() {
     lock.unlock();
 
     std::optional<Report> problem;
+    ShapedRow shaped;
     for (const int64_t end = std::min(row + rows_per_part_, batch_size_); row < end && !problem;
          ++row) {
-      problem = read_row(*source_, batch * batch_size_ + row,
-                         rows_of(batch) + row * source_->row_bytes());
+      const int64_t position = turn_.of(batch) * batch_size_ + row;
+      problem = try_record(*source_, position, [&] {
+        if (source_->varies()) {
+          shaped = source_->read_shaped(position);
+        } else {
+          source_->read(position, rows_of(batch) + row * source_->row_bytes());
+        }
+      });
     }
 
     lock.lock();
     Slot& slot = slot_of(batch);
+    slot.shaped = std::move(shaped);
     if (problem && (!slot.problem || row < slot.bad_row)) {
       slot.problem = std::move(problem);
       slot.bad_row = row;

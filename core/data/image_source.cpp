@@ -8,101 +8,208 @@
 namespace mini {
 namespace {
 
-template <class From, class To>
-void copy_crop(const Image& image, const ImageHeader& at, int64_t height, int64_t width, To* to) {
-  const auto* from = static_cast<const From*>(image.pixels);
-  if (height == image.height && width == image.width) {
-    std::copy_n(from, image.channels * height * width, to);
-    return;
-  }
-  const int64_t planes = image.interleaved ? 1 : image.channels;
-  const int64_t depth = image.channels / planes;
-  for (int64_t plane = 0; plane < planes; ++plane) {
-    for (int64_t y = 0; y < height; ++y) {
-      to = std::copy_n(from + ((plane * image.height + at.top + y) * image.width + at.left) * depth,
-                       width * depth, to);
-    }
-  }
+constexpr auto kHeaderBytes = static_cast<int64_t>(sizeof(ImageHeader));
+
+void require_storable(const Image& record, const ImageSource::Part& part) {
+  if (!record.floats || part.floats) return;
+  throw Error({.code = Code::record_invalid,
+               .message = "the record holds floats, and the dataset's first holds bytes",
+               .help = "store every record in the same way"});
+}
+
+template <class Body>
+void with_elements(const ImageSource::Part& part, std::byte* data, const Body& body) {
+  part.floats ? body(reinterpret_cast<float*>(data)) : body(reinterpret_cast<uint8_t*>(data));
 }
 
 }  // namespace
 
-ImageSource::ImageSource(std::unique_ptr<ImageReader> reader, const Sampling& sampling)
-    : reader_(std::move(reader)), sampling_(sampling) {
+int64_t ImageSource::Part::bytes() const {
+  return round_up(shape.count() * (floats ? 4 : 1), kHeaderBytes);
+}
+
+ImageSource::ImageSource(std::shared_ptr<const ImageReader> images,
+                         std::shared_ptr<const ImageReader> labels, Sampling sampling)
+    : images_(std::move(images)),
+      label_records_(std::move(labels)),
+      sampling_(std::move(sampling)) {
+  if (label_records_ && label_records_->size() != size()) {
+    throw Error({.code = Code::config_invalid,
+                 .message = cat(name(), " has ", counted(size(), "record"), ", and ",
+                                label_records_->name(), " has ", label_records_->size()),
+                 .help = "give the two datasets that one run of mini_data made"});
+  }
   try {
-    const Image first = reader_->read(0);
-    whole_ = first.shape();
-    cropped_ = sampling.crop > 0 ? Shape{first.channels, sampling.crop, sampling.crop} : whole_;
-    floats_ = first.floats;
-    decodes_ = first.interleaved;
-    if (sampling.crop > std::min(first.height, first.width)) {
-      throw Error({.code = Code::shape_mismatch,
-                   .message = cat("crop_size is ", sampling.crop, ", and the images are ",
-                                  first.height, 'x', first.width),
-                   .help = cat("lower crop_size to ", std::min(first.height, first.width),
-                               " or less, or use larger images"),
-                   .expected_shape = cropped_.dims(),
-                   .actual_shape = whole_.dims()});
-    }
+    take_sizes_from_first_record();
   } catch (Error& error) {
-    error.source = reader_->name();
-    error.record = reader_->key(0);
+    error.source = images_->name();
+    error.record = images_->key(0);
     throw;
   }
+  prepare_mean();
+}
+
+void ImageSource::take_sizes_from_first_record() {
+  const Crop& crop = sampling_.transform.crop;
+  const Image first = images_->read(0);
+  whole_ = first.shape();
+  pixels_ = {crop.size > 0 ? Shape{first.channels, crop.size, crop.size} : whole_, first.floats};
+  decodes_ = first.interleaved || crop.resized;
+  const int64_t largest = std::min(first.height, first.width) + 2 * crop.pad;
+  if (crop.size > largest && (!crop.resized || !sampling_.transform.mean_file.empty())) {
+    throw Error({.code = Code::shape_mismatch,
+                 .message = cat("crop_size is ", crop.size, ", and the images are ", first.height,
+                                'x', first.width),
+                 .help = cat("lower crop_size to ", largest, " or less, or use larger images"),
+                 .expected_shape = pixels_.shape.dims(),
+                 .actual_shape = whole_.dims()});
+  }
+  if (!label_records_) return;
+  const Image label = label_records_->read(0);
+  masks_ = label.height * label.width > 1 && label.shape().slice(1) == whole_.slice(1);
+  labels_ = {masks_ ? pixels_.shape.with(0, label.channels) : label.shape(), label.floats};
+  if (masks_ || label.height * label.width == 1) return;
+  if (crop.size == 0 && crop.pad == 0 && !sampling_.transform.mirror) return;
+  throw Error({.code = Code::shape_mismatch,
+               .message = cat("the image has the shape ", whole_, " and its labels ", label.shape(),
+                              ", so they cannot be cropped or mirrored together"),
+               .help = "give each mask the size of its image"});
+}
+
+// Padding holds the mean, so that the net sees zeros there.
+void ImageSource::prepare_mean() {
+  Array mean = sampling_.transform.mean_for(whole_);
+  const int64_t pad = sampling_.transform.crop.pad;
+  padding_ = mean.shape.count(1) == 1 ? mean.values : std::vector<float>(whole_[0]);
+  if (pad > 0 && mean.shape.count(1) > 1) {
+    Array padded = Array::zeros({whole_[0], whole_[1] + 2 * pad, whole_[2] + 2 * pad});
+    const Image image{.channels = whole_[0],
+                      .height = whole_[1],
+                      .width = whole_[2],
+                      .floats = true,
+                      .pixels = mean.values.data()};
+    copy_pixels(image, {-pad, -pad, padded.shape[1], padded.shape[2]}, padded.shape, padding_,
+                padded.values.data());
+    mean = std::move(padded);
+  }
+  mean_ = std::make_shared<Array>(std::move(mean));
+}
+
+std::shared_ptr<ImageSource> ImageSource::with_shapes(const std::vector<Shape>& shapes) const {
+  auto copy = std::make_shared<ImageSource>(*this);
+  copy->pixels_.shape = shapes[0];
+  if (labels_) copy->labels_->shape = shapes[1];
+  return copy;
+}
+
+std::shared_ptr<ImageSource> ImageSource::with_images(
+    std::shared_ptr<const ImageReader> images) const {
+  auto copy = std::make_shared<ImageSource>(*this);
+  copy->images_ = std::move(images);
+  copy->label_records_ = nullptr;
+  copy->sampling_.order = {};
+  copy->sampling_.transform.mirror = false;
+  return copy;
 }
 
 int64_t ImageSource::row_bytes() const {
-  constexpr auto kHeader = static_cast<int64_t>(sizeof(ImageHeader));
-  return kHeader + round_up(cropped_.count() * (floats_ ? 4 : 1), kHeader);
+  return kHeaderBytes + pixels_.bytes() + (labels_ ? labels_->bytes() : 0);
 }
 
 std::string ImageSource::record_at(int64_t position) const {
-  return reader_->key(sampling_.order.record(position, size()));
+  return images_->key(sampling_.order.record(position, size()));
 }
 
 void ImageSource::require_fit(const Image& image) const {
-  const bool any_size = sampling_.crop > 0 && !sampling_.one_size;
-  const bool fits = any_size ? std::min(image.height, image.width) >= sampling_.crop
-                             : image.height == whole_[1] && image.width == whole_[2];
+  const Crop& crop = sampling_.transform.crop;
+  const bool cropped = crop.size > 0 && sampling_.transform.mean_file.empty();
+  const bool fits =
+      cropped ? crop.resized || std::min(image.height, image.width) + 2 * crop.pad >= crop.size
+              : varies() || image.shape().slice(1) == whole_.slice(1);
   if (!fits || image.channels != whole_[0]) {
-    const Shape& expected = any_size ? cropped_ : whole_;
+    const Shape& expected = cropped ? pixels_.shape : whole_;
     throw Error(
         {.code = Code::record_invalid,
          .message = cat("the record has the shape ", image.shape(), ", and its batch needs ",
-                        any_size ? "at least " : "", expected),
+                        cropped ? "at least " : "", expected),
          .help = fits ? "give every record the same channels; force_color converts encoded images"
                       : "resize the images to one size: in a list, with new_height and new_width",
          .expected_shape = expected.dims(),
          .actual_shape = image.shape().dims()});
   }
-  if (image.floats && !floats_) {
-    throw Error({.code = Code::record_invalid,
-                 .message = "the record holds floats, and the dataset's first holds bytes",
-                 .help = "store every record in the same way"});
+  require_storable(image, pixels_);
+}
+
+Image ImageSource::read_labels(int64_t record, const Shape& image) const {
+  const std::string help = "give the two datasets that one run of mini_data made";
+  if (const std::string key = label_records_->key(record); key != images_->key(record)) {
+    throw Error(
+        {.code = Code::record_invalid,
+         .message = cat("the record's place in ", label_records_->name(), " holds \"", key, '"'),
+         .help = help});
   }
+  Image labels = label_records_->read(record);
+  const Shape expected = masks_ ? image.with(0, labels_->shape[0]) : labels_->shape;
+  if (labels.shape() != expected) {
+    throw Error({.code = Code::record_invalid,
+                 .message = cat("the record's labels in ", label_records_->name(),
+                                " have the shape ", labels.shape(), ", and should have ", expected),
+                 .help = masks_ ? "give each mask the size of its image" : help,
+                 .expected_shape = expected.dims(),
+                 .actual_shape = labels.shape().dims()});
+  }
+  require_storable(labels, *labels_);
+  return labels;
+}
+
+void ImageSource::write_row(const Image& image, int64_t position, std::byte* row) const {
+  const Crop& crop = sampling_.transform.crop;
+  const Shape whole = image.shape();
+  const Random draws = sampling_.random.fork(position);
+  const Window window = crop.window(whole, draws);
+  const bool mirrored = sampling_.transform.mirror && draws.below(2, 2) != 0;
+  // A scaled window has no part of the mean image of its own, and takes the middle.
+  const auto in_mean = [&](int64_t start, int axis) {
+    return static_cast<int32_t>(crop.resized ? (whole[axis] - crop.size) / 2 : start + crop.pad);
+  };
+  new (row) ImageHeader{.label = image.label,
+                        .top = in_mean(window.top, 1),
+                        .left = in_mean(window.left, 2),
+                        .mirrored = static_cast<uint8_t>(mirrored),
+                        .interleaved = static_cast<uint8_t>(image.interleaved)};
+  row += kHeaderBytes;
+  with_elements(pixels_, row,
+                [&](auto* out) { copy_pixels(image, window, pixels_.shape, padding_, out); });
+  if (!labels_) return;
+  row += pixels_.bytes();
+  if (!label_records_) {
+    std::fill_n(row, labels_->bytes(), std::byte{});
+    return;
+  }
+  // This read ends the life of the image's pixels.
+  const Image labels = read_labels(sampling_.order.record(position, size()), whole);
+  with_elements(*labels_, row, [&](auto* out) {
+    copy_mask(labels, masks_ ? window : Window{0, 0, labels.height, labels.width}, labels_->shape,
+              masks_ && mirrored, crop.pad_label, out);
+  });
 }
 
 void ImageSource::read(int64_t position, std::byte* row) const {
-  const Image image = reader_->read(sampling_.order.record(position, size()));
+  const Image image = images_->read(sampling_.order.record(position, size()));
   require_fit(image);
-  const int64_t height = cropped_[1];
-  const int64_t width = cropped_[2];
-  const Random draws = sampling_.random.fork(position);
-  const auto offset = [&](int draw, int64_t slack) {
-    return static_cast<int32_t>(sampling_.random_crop ? draws.below(draw, slack + 1) : slack / 2);
-  };
-  const auto* header = new (row)
-      ImageHeader{.label = image.label,
-                  .top = offset(0, image.height - height),
-                  .left = offset(1, image.width - width),
-                  .mirrored = static_cast<uint8_t>(sampling_.mirror ? draws.below(2, 2) : 0),
-                  .interleaved = static_cast<uint8_t>(image.interleaved)};
-  std::byte* pixels = row + sizeof(ImageHeader);
-  if (!floats_)
-    return copy_crop<uint8_t>(image, *header, height, width, reinterpret_cast<uint8_t*>(pixels));
-  auto* reals = reinterpret_cast<float*>(pixels);
-  image.floats ? copy_crop<float>(image, *header, height, width, reals)
-               : copy_crop<uint8_t>(image, *header, height, width, reals);
+  write_row(image, position, row);
+}
+
+ShapedRow ImageSource::read_shaped(int64_t position) const {
+  const Image image = images_->read(sampling_.order.record(position, size()));
+  require_fit(image);
+  ShapedRow row{{image.shape()}};
+  if (labels_)
+    row.shapes.push_back(masks_ ? image.shape().with(0, labels_->shape[0]) : labels_->shape);
+  const std::shared_ptr<ImageSource> sized = with_shapes(row.shapes);
+  row.bytes.resize(sized->row_bytes());
+  sized->write_row(image, position, row.bytes.data());
+  return row;
 }
 
 }  // namespace mini

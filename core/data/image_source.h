@@ -7,6 +7,7 @@
 #include "core/data/image.h"
 #include "core/data/record_order.h"
 #include "core/data/source.h"
+#include "core/data/transform.h"
 
 namespace mini {
 
@@ -30,48 +31,74 @@ struct ImageList {
 };
 std::unique_ptr<ImageReader> read_listed_images(const ImageList& list);
 
-// Each row starts with this; its pixels follow.
+// Each row starts with this. Its pixels follow, and then the values from a label_source.
 struct alignas(16) ImageHeader {
   float label;
-  int32_t top;  // of the crop, to find its part of the mean
+  int32_t top;  // of the row's part of the mean
   int32_t left;
   uint8_t mirrored;
   uint8_t interleaved;
 };
 
 struct Sampling {
-  int64_t crop = 0;
-  bool random_crop = false;  // otherwise central
-  bool mirror = false;
-  bool one_size = false;  // even with a crop, as a mean image demands
+  Transform transform;
+  bool any_size = false;  // each record gives its own shape to the net
   RecordOrder order;
   Random random;
 };
 
 class ImageSource : public Source {
  public:
-  ImageSource(std::unique_ptr<ImageReader> reader, const Sampling& sampling);
+  // The pixels or the labels of a row.
+  struct Part {
+    Shape shape;
+    bool floats = false;
+
+    int64_t bytes() const;
+  };
+
+  // `labels` may be null. It holds a mask or a vector for each image, under the same key.
+  ImageSource(std::shared_ptr<const ImageReader> images, std::shared_ptr<const ImageReader> labels,
+              Sampling sampling);
+
+  // The same dataset, with rows for records of these shapes.
+  std::shared_ptr<ImageSource> with_shapes(const std::vector<Shape>& shapes) const;
+
+  // Other images, in their own order, treated as this dataset's are.
+  std::shared_ptr<ImageSource> with_images(std::shared_ptr<const ImageReader> images) const;
 
   const Shape& whole_shape() const { return whole_; }  // of the first record
-  const Shape& shape() const { return cropped_; }
-  bool has_floats() const { return floats_; }
+  const Part& pixels() const { return pixels_; }
+  const std::optional<Part>& labels() const { return labels_; }
+  const Array& mean() const { return *mean_; }  // [C, 1, 1], or an image
 
-  std::string name() const override { return reader_->name(); }
-  int64_t size() const override { return reader_->size(); }
+  std::string name() const override { return images_->name(); }
+  int64_t size() const override { return images_->size(); }
   int64_t row_bytes() const override;
   std::string record_at(int64_t position) const override;
   void read(int64_t position, std::byte* row) const override;
+  bool varies() const override { return sampling_.any_size; }
+  ShapedRow read_shaped(int64_t position) const override;
   bool is_costly() const override { return decodes_ || Source::is_costly(); }
+  bool is_shuffled() const override { return sampling_.order.shuffle; }
 
  private:
+  void take_sizes_from_first_record();
+  void prepare_mean();
   void require_fit(const Image& image) const;
+  Image read_labels(int64_t record, const Shape& image) const;
+  void write_row(const Image& image, int64_t position, std::byte* row) const;
 
-  std::unique_ptr<ImageReader> reader_;
+  std::shared_ptr<const ImageReader> images_;
+  std::shared_ptr<const ImageReader> label_records_;
   Sampling sampling_;
   Shape whole_;
-  Shape cropped_;
-  bool floats_ = false;
+  Part pixels_;
+  std::optional<Part> labels_;
+  bool masks_ = false;  // the labels are cropped and mirrored with their images
   bool decodes_ = false;
+  std::shared_ptr<const Array> mean_;
+  std::vector<float> padding_;
 };
 
 }  // namespace mini

@@ -7,7 +7,7 @@ namespace mini {
 // A shuffle is a Feistel network over the next even power of two, walked until it lands inside
 // the dataset: a fresh permutation for each epoch, with no table.
 int64_t RecordOrder::record(int64_t position, int64_t size) const {
-  const int64_t epoch = (position + skip) / size;
+  const int64_t epoch = position / size;
   auto i = static_cast<uint64_t>((position + skip) % size);
   if (!shuffle) return static_cast<int64_t>(i);
   constexpr int kRounds = 6;

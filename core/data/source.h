@@ -1,11 +1,20 @@
-// A dataset as an endless sequence of rows of one size.
+// A dataset as an endless sequence of rows.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
+
+#include "core/tensor/shape.h"
 
 namespace mini {
+
+// A row that has the size of its own record.
+struct ShapedRow {
+  std::vector<Shape> shapes;  // for each top, without the batch axis
+  std::vector<std::byte> bytes;
+};
 
 // Row p is a pure function of p and the seed. That gives exact resume, replay, and an order that
 // does not depend on the threads that read.
@@ -21,7 +30,12 @@ class Source {
   // Called from several threads at once. Throws an Error that says what is wrong with the record.
   virtual void read(int64_t position, std::byte* row) const = 0;
 
+  // Where records may differ in size, a batch is one record, read with this in place of read().
+  virtual bool varies() const { return false; }
+  virtual ShapedRow read_shaped(int64_t /*position*/) const { return {}; }
+
   virtual bool is_costly() const { return row_bytes() > (16 << 10); }  // worth all the cores
+  virtual bool is_shuffled() const { return false; }
 
   int64_t prefetch = 4;  // batches
 };

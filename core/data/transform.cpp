@@ -4,6 +4,37 @@
 #include "core/data/blob_file.h"
 
 namespace mini {
+namespace {
+
+float share_of(const Options& o, std::string_view field) {
+  const float value = o.real(field);
+  if (!(value > 0 && value <= 1)) o.refuse(field, cat(field, " is ", value), "set it in (0, 1]");
+  return value;
+}
+
+Crop read_crop(const Options& o, int64_t size, Phase phase) {
+  constexpr int64_t kWidestPad = 4096;
+  Crop crop{.size = size, .pad = o.integer("pad"), .random = phase == Phase::train};
+  if (crop.pad > kWidestPad)
+    o.refuse("pad", cat("pad is ", crop.pad), cat("set it to ", kWidestPad, " or less"));
+  if (crop.pad > 0) crop.pad_label = static_cast<float>(o.integer("pad_label"));
+  if (crop.pad_label > UINT8_MAX)
+    o.refuse("pad_label", cat("pad_label is ", crop.pad_label), "set it to 255 or less");
+  if (!o.has("random_resized_crop")) return crop;
+  if (size == 0)
+    o.refuse("random_resized_crop", "random_resized_crop has no size to scale to", "set crop_size");
+  if (crop.pad > 0) o.refuse("pad", "pad and random_resized_crop are both set", "keep one");
+  const Options r = o.child("random_resized_crop");
+  crop.resized = {share_of(r, "min_area"), share_of(r, "max_area"), r.real("max_ratio"),
+                  share_of(r, "test_side")};
+  if (crop.resized->min_area > crop.resized->max_area)
+    r.refuse("min_area", "min_area is above max_area", "swap them");
+  if (!(crop.resized->max_ratio >= 1))
+    r.refuse("max_ratio", cat("max_ratio is ", crop.resized->max_ratio), "set it to 1 or more");
+  return crop;
+}
+
+}  // namespace
 
 Transform Transform::from(const LayerSpec& layer, const Options& own) {
   const Options o = layer.options.child("transform_param");
@@ -11,7 +42,7 @@ Transform Transform::from(const LayerSpec& layer, const Options& own) {
     return layer.legacy && own.has(field) ? own : o;
   };
   Transform t{.scale = holder("scale").real("scale"),
-              .crop = holder("crop_size").integer("crop_size"),
+              .crop = read_crop(o, holder("crop_size").integer("crop_size"), layer.phase),
               .mirror = holder("mirror").flag("mirror"),
               .mean_values = o.reals("mean_value"),
               .mean_line = o.where("mean_value")};

@@ -1,7 +1,7 @@
 // A data layer's transform_param.
 #pragma once
 
-#include "core/data/image.h"
+#include "core/data/crop.h"
 #include "core/graph/layer_spec.h"
 #include "core/tensor/array.h"
 
@@ -9,7 +9,7 @@ namespace mini {
 
 struct Transform {
   float scale = 1;
-  int64_t crop = 0;
+  Crop crop;
   bool mirror = false;
   Colour colour = Colour::as_stored;
   std::string mean_file;

@@ -55,7 +55,7 @@ int Run::count(Role role) const {
 }
 
 std::string_view Run::stage() const { return context_.step.name; }
-BatchRandom Run::random() const { return {context_.random, &context_.state->batch}; }
+BatchRandom Run::random() const { return {context_.random, &context_.state->job_batch}; }
 bool Run::on_gpu() const { return context_.device.kind() == DeviceKind::gpu; }
 void* Run::stream() const { return context_.device.stream(); }
 uint64_t* Run::miss_slot() const { return &context_.state->pending.miss.word; }

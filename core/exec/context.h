@@ -7,6 +7,8 @@
 
 namespace mini {
 
+class Collective;
+
 struct Run::Context {
   Device& device;
   Workspace* workspace;  // null if each temporary is to have an allocation of its own
@@ -18,6 +20,12 @@ struct Run::Context {
 
   // Allocations that stay with the step, handed out in the order in which it asks for them.
   std::vector<Memory>& owned;
+
+  // What the libraries made for the step. A cache of these needs no bound of its own, if it holds
+  // them weakly.
+  std::set<std::shared_ptr<const void>>* library_plans = nullptr;
+
+  Collective* collective = nullptr;
   size_t owned_used = 0;
 
   std::byte* own(int64_t bytes, const void* content = nullptr);

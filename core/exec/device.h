@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 
+#include "core/exec/collective.h"
 #include "core/exec/convolution.h"
 #include "core/graph/run.h"
 
@@ -71,6 +72,11 @@ class Device {
                                          const std::function<void(int)>& /*enqueue*/) {
     return nullptr;
   }
+
+  // Where the device has a library for collectives: what tells this card from all others, and that
+  // library connected to the other ranks'.
+  virtual std::string collective_address() const { return ""; }
+  virtual std::unique_ptr<Collective> connect(Ranks& /*ranks*/) { return nullptr; }
 
   // Names the work that follows, for profilers.
   virtual void begin_range(const std::string& /*name*/) {}

@@ -53,6 +53,10 @@ bool Executor::skips_in_release(int step) const {
   return contract && contract->debug_only();
 }
 
+bool Executor::takes_part(int step, bool everything, bool collectives) const {
+  return (everything || !skips_in_release(step)) && (collectives || !plan_.steps[step].collective);
+}
+
 void Executor::bind() {
   Device& device = session_.device();
   const bool separate = session_.settings().separate_buffers;
@@ -113,7 +117,9 @@ void Executor::call(int number, int64_t workspace_offset) {
                        bound.tensors,
                        state_,
                        node != nullptr ? node->random : Random{},
-                       bound.owned};
+                       bound.owned,
+                       &library_plans_,
+                       session_.collective()};
   const auto body = [&](Run& run) {
     if (step.op != nullptr) return step.op(run);
     return step.pass == Pass::forward ? node->layer->forward(run) : node->layer->backward(run);
@@ -143,8 +149,10 @@ void Executor::run_step(int step, int64_t workspace_offset) {
   if (named) device.end_range();
 }
 
-void Executor::run(int end, const std::vector<Observer*>& observers) {
+void Executor::run(int end, const std::vector<Observer*>& observers, bool collectives) {
   bind();
+  // Timing the libraries' algorithms would cost more than a passing shape can gain from it.
+  session_.device().numerics.tune = session_.settings().tunes() && plan_.variant.empty();
   if (observers.empty() && end <= steps_seen_) {
     prepare(end);
     if (Graph* graph = graphs_[end].get()) return graph->launch();
@@ -152,20 +160,35 @@ void Executor::run(int end, const std::vector<Observer*>& observers) {
   const bool everything = std::any_of(observers.begin(), observers.end(),
                                       [](Observer* o) { return o->checks_everything(); });
   for (int step = 0; step < end; ++step) {
-    if (!everything && skips_in_release(step)) continue;
+    if (!takes_part(step, everything, collectives)) continue;
     for (Observer* observer : observers) observer->before(step);
+    next_step_ = step + 1;
     run_step(step);
     for (Observer* observer : observers) observer->after(step);
   }
+  next_step_ = 0;
   steps_seen_ = std::max(steps_seen_, end);
+}
+
+void Executor::join_collectives(bool update) {
+  const int first = std::exchange(next_step_, 0);
+  const int end = static_cast<int>(plan_.steps.size());
+  if (!update) return;
+  prepare(end);
+  if (const auto whole = graphs_.find(end); whole != graphs_.end() && whole->second)
+    return whole->second->launch();
+  for (int step = first; step < end; ++step) {
+    if (plan_.steps[step].collective) run_step(step);
+  }
 }
 
 void Executor::prepare(int end) {
   bind();
   if (std::exchange(graphs_workspace_, session_.workspace().data()) != session_.workspace().data())
     graphs_.clear();
+  const bool capturable = capturable_ && (!plan_.collective || session_.captures_collectives());
   if (end <= steps_seen_ && !graphs_.contains(end))
-    graphs_[end] = capturable_ ? capture(end) : nullptr;
+    graphs_[end] = capturable ? capture(end) : nullptr;
 }
 
 std::unique_ptr<Graph> Executor::capture(int end) {
@@ -176,7 +199,7 @@ std::unique_ptr<Graph> Executor::capture(int end) {
   std::vector<Footprint> footprints;
   int64_t cursor = 0;
   for (int i = 0; i < end; ++i) {
-    if (skips_in_release(i)) continue;
+    if (!takes_part(i, false, end == std::ssize(plan_.steps))) continue;
     Footprint footprint{.barrier = plan_.steps[i].barrier};
     for (const Argument& argument : plan_.steps[i].arguments) {
       const Operand& operand = argument.operand;

@@ -20,7 +20,14 @@ class Executor {
   Executor(Session& session, const Net& net, const Plan& plan, PassState* state);
 
   // Enqueues steps [0, end). Unobserved, a range that has run once is captured and then replayed.
-  void run(int end, const std::vector<Observer*>& observers = {});
+  // Only a run of the whole plan can have `collectives`, and a captured one always has.
+  void run(int end, const std::vector<Observer*>& observers, bool collectives);
+
+  // In place of a run that could not be fed, or of the rest of one that threw.
+  void join_collectives(bool update);
+
+  // Gives the buffers their memory. Whatever needs that does it too.
+  void bind();
 
   // Does ahead of time the capture that run(end) would do.
   void prepare(int end);
@@ -49,7 +56,7 @@ class Executor {
     int64_t workspace_bytes = 0;
   };
 
-  void bind();
+  bool takes_part(int step, bool everything, bool collectives) const;
   void call(int number, int64_t workspace_offset);
   bool runs_on_host(const Step& step) const;
   std::unique_ptr<Graph> capture(int end);
@@ -64,6 +71,8 @@ class Executor {
   std::vector<Memory> separate_;
   std::vector<Bound> bound_;
 
+  std::set<std::shared_ptr<const void>> library_plans_;
+  int next_step_ = 0;  // in a run that is under way
   int steps_seen_ = 0;
   bool capturable_ = true;
   std::map<int, std::unique_ptr<Graph>> graphs_;  // by end

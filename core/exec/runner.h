@@ -1,25 +1,24 @@
 // Drives one net batch by batch: feeds it, runs its plan, and turns its faults into errors.
 #pragma once
 
-#include "core/check/inspector.h"
-#include "core/data/feeder.h"
-#include "core/exec/executor.h"
+#include <array>
+
+#include "core/exec/supply.h"
 
 namespace mini {
 
 class Runner {
  public:
   Runner(Session& session, const Net& net, PlanRequest request);
-  Runner(const Runner&) = delete;
-  Runner& operator=(const Runner&) = delete;
-  ~Runner();
 
   // Runs the whole plan once with the gate shut. Libraries pick their kernels and take their
-  // workspace now, so whatever cannot work fails before the first iteration.
-  void rehearse();
+  // workspace now, so whatever cannot work fails before the first iteration. A plan with
+  // collectives is rehearsed alone and then, once no rank has failed, together.
+  void rehearse(bool together = false);
 
   // Enqueues the next batch, and with `update` the update after it. It waits only if the host is
-  // kBatchSlots ahead, so a fault may be thrown by a later call.
+  // kBatchSlots ahead, so a fault may be thrown by a later call. With collectives, every rank
+  // throws in the same call.
   void run(bool update = false);
 
   // Waits for what is enqueued, and throws its first fault.
@@ -29,39 +28,51 @@ class Runner {
   void seek(int64_t batch);  // also forgets a fault
 
   // An output or a kept value; valid until another plan runs.
-  Array value(int id) { return read(plan_.values.at(id), net_.values[id].shape); }
+  Array value(int id) { return read(plan().values.at(id), net().values[id].shape); }
   Array read(const Operand& operand, const Shape& shape);
   void write(const Operand& operand, const Array& array);
 
   void observe(Observer* observer) { observers_.push_back(observer); }
-  const Net& net() const { return net_; }
-  const Plan& plan() const { return plan_; }
-  Executor& executor() { return executor_; }
+  Supply& supply() { return supply_; }
+
+  // At the shapes of the latest batch.
+  const Net& net() const { return *current_->net; }
+  const Plan& plan() const { return current_->plan; }
+  Executor& executor() { return current_->executor; }
 
  private:
-  struct Feed {
-    const Node* node;
-    Operand slots;
-    std::unique_ptr<Feeder> feeder;
+  // What the host found wrong with a batch.
+  struct Held {
+    Report report;
+    std::set<int> fused;  // the layers of the step that made a NaN, if it has several
   };
 
   int64_t iter_size() const { return request_.update ? request_.update->iter_size : 1; }
-  void feed();
+  int64_t alarm() const;
+  PassState fresh_state(int64_t batch) const;
+  void rehearse(Variant& variant, bool together);
+  bool must_stop();
+  void enqueue(bool update);
+  void hold(const Error& error);
   void finish_batch();
   [[noreturn]] void raise(Report report, int64_t batch);
-  std::optional<Report> replay(Executor& executor, int64_t batch, int& node);
-  Report trace_non_finite(Report first, int64_t batch);
+  std::optional<Held> replay(const std::set<int>& unfused, int64_t batch);
+  Report trace_non_finite(Held first, int64_t batch);
 
+  // Members go in reverse order, and a variant waits for the device before it goes.
   Session& session_;
-  const Net& net_;
   PlanRequest request_;
-  Plan plan_;
+  PassState* state_;
   Memory alarm_;
-  Executor executor_;
-  std::vector<Feed> feeds_;
+  Supply supply_;
   std::vector<std::unique_ptr<Event>> done_;  // one for each slot
-  std::unique_ptr<Inspector> inspector_;
+  Variants variants_;
+  std::shared_ptr<Variant> current_;
+  std::array<std::shared_ptr<Variant>, 2 * kBatchSlots> recent_;  // by batch
+  std::shared_ptr<Variant> faulty_;
   std::vector<Observer*> observers_;
+  std::optional<Held> held_;
+  bool limping_ = false;
   int64_t batch_ = 0;
 };
 

@@ -7,7 +7,7 @@
 namespace mini {
 namespace {
 
-std::unique_ptr<Device> open_device(const Settings& settings) {
+std::unique_ptr<Device> open_device(const Settings& settings, int local_rank) {
   if (settings.device == DeviceChoice::cpu) return make_cpu_device();
   int count = 0;
   try {
@@ -17,7 +17,7 @@ std::unique_ptr<Device> open_device(const Settings& settings) {
     log_info(cat("Using the CPU: ", error.message));
     return make_cpu_device();
   }
-  const int ordinal = settings.gpu.value_or(0);
+  const int ordinal = settings.gpu.value_or(local_rank % count);
   if (ordinal < 0 || ordinal >= count) {
     throw Error(
         {.code = Code::no_device,
@@ -35,8 +35,11 @@ int64_t red_zone_for(const Settings& settings) {
 
 }  // namespace
 
-Session::Session(const Settings& settings)
-    : settings_(settings), device_(open_device(settings)), workspace_(*device_) {
+Session::Session(const Settings& settings, Ranks& ranks)
+    : settings_(settings),
+      ranks_(ranks),
+      device_(open_device(settings, ranks.local_rank())),
+      workspace_(*device_) {
   const Precision asked = settings.precision.value_or(Precision::tf32);
   if (asked == Precision::tf32 && !device_->has_tf32()) {
     if (settings.precision) log_info(cat("Using fp32: ", device_->name(), " has no tf32"));
@@ -46,7 +49,13 @@ Session::Session(const Settings& settings)
   }
   device_->numerics = {.tf32 = settings_.precision != Precision::fp32 && device_->has_tf32(),
                        .deterministic = settings.deterministic,
-                       .tune = settings.tune && !settings.deterministic};
+                       .tune = settings.tunes()};
+}
+
+// Collectives are captured on all ranks or on none, so no rank's own batch may have a say in it.
+void Session::connect(bool shapes_vary) {
+  collective_ = open_collective(*device_, ranks_);
+  captures_collectives_ = collective_->can_be_captured() && !settings_.debug && !shapes_vary;
 }
 
 std::string Session::describe() const {

@@ -1,16 +1,24 @@
 // A device, and the memory that all the nets of one job share on it.
 #pragma once
 
+#include "core/base/fault.h"
 #include "core/exec/settings.h"
 #include "core/exec/workspace.h"
 #include "core/plan/plan.h"
+#include "core/ranks/ranks.h"
 #include "core/tensor/array.h"
 
 namespace mini {
 
 class Session {
  public:
-  explicit Session(const Settings& settings);
+  explicit Session(const Settings& settings, Ranks& ranks = Ranks::alone());
+
+  // For plans with collectives. Every rank must call it.
+  void connect(bool shapes_vary);
+  bool captures_collectives() const { return captures_collectives_; }
+  Collective* collective() const { return collective_.get(); }
+  Ranks& ranks() const { return ranks_; }
 
   const Settings& settings() const { return settings_; }  // with the precision decided
   Device& device() const { return *device_; }
@@ -23,6 +31,12 @@ class Session {
   // Zero when first asked for, and from then on the same memory.
   std::byte* lasting(const std::string& key, int64_t bytes);
   bool has(const std::string& key) const { return lasting_.contains(key); }
+  void forget(const std::string& key) { lasting_.erase(key); }
+  std::string fresh_suffix() { return '@' + std::to_string(suffixes_++); }  // for a key
+
+  PassState* state(const std::string& scope) {
+    return reinterpret_cast<PassState*>(lasting(scope + "/state", sizeof(PassState)));
+  }
 
   // One arena serves every plan, since only one runs at a time. Growing moves it.
   std::byte* arena(int64_t bytes);
@@ -55,10 +69,14 @@ class Session {
   };
 
   Settings settings_;
+  Ranks& ranks_;
   std::unique_ptr<Device> device_;
+  std::unique_ptr<Collective> collective_;
   Workspace workspace_;
   Block arena_;
   std::map<std::string, Block> lasting_;
+  int64_t suffixes_ = 0;
+  bool captures_collectives_ = false;
 };
 
 // A request that follows the settings; the caller adds what it wants computed.

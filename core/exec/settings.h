@@ -24,6 +24,8 @@ struct Settings {
   // One allocation for each buffer, so that compute-sanitizer can see an overrun.
   bool separate_buffers = separate_buffers_by_default();
 
+  bool tunes() const { return tune && !deterministic; }
+
   // With none given: 0 under `deterministic`, else a fresh one.
   uint64_t seed_or_default() const;
 

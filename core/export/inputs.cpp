@@ -10,7 +10,7 @@
 namespace mini {
 namespace {
 
-using Shapes = std::map<std::string, Shape>;
+using InputShapes = std::map<std::string, Shape>;
 
 bool is_constant(const DeployLayer& layer) {
   const auto constant = [](const pb::FillerParameter& filler) {
@@ -60,13 +60,13 @@ std::optional<Images> images_of(const LayerSpec& layer) {
 }
 
 // Sets the layer up alone, which reads a dataset's first record.
-Shapes shapes_from_data(const LayerSpec& spec, const Shapes& given) {
+InputShapes shapes_from_data(const LayerSpec& spec, const InputShapes& given) {
   const LayerType& type = find_layer_type(spec.type);
   Node node{.spec = spec, .type = &type, .layer = type.make()};
   for (const std::string& top : spec.tops)
     node.given_shapes.push_back(given.contains(top) ? std::optional(given.at(top)) : std::nullopt);
   node.set_up();
-  Shapes shapes;
+  InputShapes shapes;
   for (size_t i = 0; i < spec.tops.size(); ++i) shapes[spec.tops[i]] = node.tops[i].shape;
   return shapes;
 }
@@ -80,7 +80,7 @@ std::optional<Shape> shape_from_options(const LayerSpec& spec, const std::string
   return shape.count() > 0 ? std::optional(shape) : std::nullopt;
 }
 
-Shape shape_of(const LayerSpec& spec, const std::string& top, const Shapes& given) {
+Shape shape_of(const LayerSpec& spec, const std::string& top, const InputShapes& given) {
   if (given.contains(top)) return given.at(top);
   try {
     return shapes_from_data(spec, given).at(top);
@@ -148,7 +148,7 @@ std::string callers_steps(const Images& images, const Shape& input, bool raw) {
 
 class Inputs {
  public:
-  Inputs(DeployNet& net, const Shapes& given, bool raw) : net_(net), given_(given), raw_(raw) {
+  Inputs(DeployNet& net, const InputShapes& given, bool raw) : net_(net), given_(given), raw_(raw) {
     needed_.insert(net.outputs.begin(), net.outputs.end());
     for (const DeployLayer& layer : net.layers)
       needed_.insert(layer.proto.bottom().begin(), layer.proto.bottom().end());
@@ -195,14 +195,14 @@ class Inputs {
   }
 
   DeployNet& net_;
-  const Shapes& given_;
+  const InputShapes& given_;
   bool raw_;
   std::set<std::string> needed_;
 };
 
 }  // namespace
 
-void replace_data_layers(DeployNet& net, const Shapes& shapes, bool raw) {
+void replace_data_layers(DeployNet& net, const InputShapes& shapes, bool raw) {
   // Constant DummyData is a constant, such as a first state, unless it is all that the net reads.
   const bool has_data = std::ranges::any_of(
       net.layers, [](const DeployLayer& layer) { return is_source(layer) && !is_constant(layer); });

@@ -5,6 +5,7 @@
 
 #include "core/base/limits.h"
 #include "core/base/text.h"
+#include "core/data/source.h"
 #include "core/graph/registry.h"
 
 namespace mini {
@@ -13,7 +14,9 @@ namespace {
 // The layers after a broken one are still checked, but not those that read from it.
 class NetBuilder {
  public:
-  explicit NetBuilder(const NetRequest& request) : request_(request) {}
+  // With a `model`, the net is that one again, and takes over its sources.
+  explicit NetBuilder(const NetRequest& request, const Net* model = nullptr)
+      : request_(request), model_(model) {}
 
   void add(const LayerSpec& spec) {
     try {
@@ -96,6 +99,7 @@ class NetBuilder {
       node.given_shapes.push_back(
           given == request_.input_shapes.end() ? std::nullopt : std::optional(given->second));
     }
+    if (model_ != nullptr) node.source = model_->nodes[net.nodes.size()].source;
     node.set_up();
     for (int k = 0; k < std::ssize(node.params); ++k) {
       node.params[k].id = add_param(node, k, twin < 0 ? -1 : net.nodes[twin].params[k].id);
@@ -190,11 +194,66 @@ class NetBuilder {
   }
 
   const NetRequest& request_;
+  const Net* model_;
   std::set<std::string> broken_;
   std::map<std::string, int> shared_;
   std::map<std::string, int> name_uses_;
   std::map<std::string, int> missing_uses_;
 };
+
+// Weights and recurrent state outlast a batch, so they cannot follow its shape.
+void require_same_state(const Node& before, const Node& now) {
+  const auto require = [&](const std::string& name, const Shape& held, const Shape& needed) {
+    if (held == needed) return;
+    Report report{.code = Code::shape_mismatch,
+                  .message = cat(now.spec.name, name, " would need the shape ", needed,
+                                 ", and it has ", held),
+                  .help = "give this layer inputs of one size"};
+    now.spec.blame(report);
+    throw Error(report);
+  };
+  for (size_t k = 0; k < now.params.size(); ++k)
+    require(cat('.', k), before.params.at(k).shape, now.params[k].shape);
+  for (size_t k = 0; k < now.scratch.size(); ++k) {
+    if (now.scratch[k].carried)
+      require("'s state", before.scratch.at(k).shape, now.scratch[k].shape);
+  }
+}
+
+Net reshaped(const Net& model, const Shapes& shapes, const std::vector<LayerSpec>& specs,
+             NetRequest request) {
+  for (const Node& node : model.nodes) {
+    if (!node.source && !node.is_input) continue;
+    for (const PortSpec& top : node.tops)
+      request.input_shapes[model.values[top.id].name] =
+          shapes.contains(top.id) ? shapes.at(top.id) : top.shape;
+  }
+  NetBuilder builder(request, &model);
+  for (const LayerSpec& spec : specs) builder.add(spec);
+  throw_if_any(builder.problems);
+  Net net = std::move(builder.net);
+  for (size_t i = 0; i < net.nodes.size(); ++i) require_same_state(model.nodes[i], net.nodes[i]);
+  net.name = model.name;
+  net.phase = model.phase;
+  net.force_backward = model.force_backward;
+  net.outputs = model.outputs;
+  return net;
+}
+
+// Two datasets of one size are most likely images and their labels.
+void warn_if_out_of_step(Net& net) {
+  std::map<int64_t, const Node*> by_size;
+  for (const Node& node : net.nodes) {
+    if (!node.source) continue;
+    const auto [first, fresh] = by_size.try_emplace(node.source->size(), &node);
+    const Node& other = *first->second;
+    if (fresh || (!node.source->is_shuffled() && !other.source->is_shuffled())) continue;
+    net.warnings.push_back(cat(node.spec.options.where().str(), ": with shuffle, layers ",
+                               other.spec.name, " and ", node.spec.name,
+                               " read their records in different orders; for images and their "
+                               "labels use one Data layer with label_source"));
+  }
+}
 
 }  // namespace
 
@@ -245,7 +304,16 @@ Net Net::build(const Options& prototxt, const NetRequest& request) {
   }
   std::stable_sort(net.outputs.begin(), net.outputs.end(),
                    [&](int a, int b) { return net.values[a].name < net.values[b].name; });
+  warn_if_out_of_step(net);
+  net.reshape = [specs, request](const Net& self, const Shapes& shapes) {
+    return reshaped(self, shapes, specs, request);
+  };
   return net;
+}
+
+bool Net::varies() const {
+  return std::any_of(nodes.begin(), nodes.end(),
+                     [](const Node& node) { return node.source && node.source->varies(); });
 }
 
 int Net::value_named(const std::string& blob) const {

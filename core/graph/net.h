@@ -37,6 +37,8 @@ struct NetRequest {
   std::map<std::string, Shape> input_shapes;  // in place of those that Input layers give
 };
 
+using Shapes = std::map<int, Shape>;  // by value
+
 struct Net {
   // Throws one Error that holds every problem it could find.
   static Net build(const Options& prototxt, const NetRequest& request);
@@ -51,6 +53,10 @@ struct Net {
   std::map<std::string, int> blobs;   // the last value of each name
   std::vector<std::string> warnings;  // options that have no effect
 
+  // The same net on the same sources, with other shapes for tops of its Input and data layers.
+  std::function<Net(const Net& self, const Shapes& shapes)> reshape;
+
+  bool varies() const;  // some of its records may bring shapes of their own
   int value_named(const std::string& blob) const;  // throws unknown-blob
   std::vector<int> inputs() const;
 

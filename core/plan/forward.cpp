@@ -18,7 +18,7 @@ class Forward {
     }
     if (node.is_input) {
       for (const PortSpec& top : node.tops) {
-        const std::string key = cat(b_.request.scope, "/input/", top.id);
+        const std::string key = cat(b_.request.scope, "/input/", top.id, b_.request.variant);
         b_.plan.inputs[top.id] = values_[top.id] = b_.lasting(key, b_.value(top.id), {top.shape});
       }
     } else if (node.aliases()) {
@@ -76,8 +76,9 @@ class Forward {
     }
     if (node.source) {
       const Format rows{{kBatchSlots, node.batch_size, node.source->row_bytes()}, Type::u8};
-      const Operand batch = b_.lasting(cat(b_.request.scope, "/batch/", node.members[0]),
-                                       {.name = node.spec.name + ".batch"}, rows);
+      const Operand batch =
+          b_.lasting(cat(b_.request.scope, "/batch/", node.members[0], b_.request.variant),
+                     {.name = node.spec.name + ".batch"}, rows);
       all.push_back({{Role::batch, 0}, b_.plan.batches[node.members[0]] = batch});
     }
 
@@ -100,10 +101,6 @@ class Forward {
     if (output || value.loss_weight != 0) validate(operand, Contract{});
     if (output || std::find(kept.begin(), kept.end(), id) != kept.end())
       b_.plan.values[id] = b_.keep(operand);
-    if (output && b_.request.summed_batches > 0) {
-      b_.plan.sums[id] =
-          b_.summed(operand, cat(b_.request.scope, "/sum/", id), b_.request.summed_batches);
-    }
     if (value.loss_weight != 0) {
       b_.op(has_loss_ ? "add_loss" : "set_loss", {operand}, {b_.plan.losses}, value.loss_weight,
             Access::update);

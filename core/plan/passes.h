@@ -59,6 +59,10 @@ void add_forward(PlanBuilder& b, const std::vector<Type>& types);
 std::map<int, Operand> add_backward(PlanBuilder& b);  // returns the parameters' gradients
 void add_update(PlanBuilder& b, const std::map<int, Operand>& gradients);  // ends the pass too
 
+// Parts of add_update(), for a plan with collectives.
+void add_buckets(PlanBuilder& b, const std::map<int, Operand>& gradients);
+void add_agreement(PlanBuilder& b);
+
 void drop_unused_steps(Plan& plan);
 void place_buffers(Plan& plan);
 

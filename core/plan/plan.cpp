@@ -18,6 +18,9 @@ Plan make_plan(const Net& net, const PlanRequest& request) {
   PlanBuilder b(net, request);
   Plan& plan = b.plan;
   plan.red_zone = request.red_zone;
+  plan.variant = request.variant;
+  plan.turn = request.turn;
+  plan.collective = request.collective;
   plan.nodes = fuse(net, request);
   add_forward(b, choose_types(net, plan.nodes, request.bf16));
   add_update(b, request.backward ? add_backward(b) : std::map<int, Operand>{});

@@ -4,6 +4,7 @@
 #include <any>
 #include <set>
 
+#include "core/base/turn.h"
 #include "core/graph/net.h"
 #include "core/graph/registry.h"
 #include "core/plan/update_rule.h"
@@ -45,6 +46,9 @@ struct Buffer {
   int last = -1;
   int64_t offset = 0;
 
+  bool is_carried() const {
+    return key.find("/carried/") != std::string::npos && !key.ends_with("/pending");
+  }
   bool in_arena() const { return key.empty() && last >= 0; }
 };
 
@@ -72,11 +76,15 @@ struct Step {
   std::optional<Contract> contract;  // the one that a validator enforces
   double flops = 0;                  // where arithmetic bounds it, and not memory
   bool barrier = false;              // runs alone
+  bool collective = false;           // runs only with an update, and even on a rank that has failed
 };
 
 struct PlanRequest {
   std::string scope;                    // tells this net's lasting buffers from another's
   std::vector<std::string> param_keys;  // where each parameter lives
+  std::string variant;  // ends the keys of buffers whose size follows the batch's shape
+  Turn turn;
+  bool collective = false;  // gradients and faults are shared with the other ranks
   bool bf16 = false;
   bool fuse = true;
   std::set<int> unfused;  // nodes that stay alone
@@ -88,7 +96,6 @@ struct PlanRequest {
   std::vector<int> kept_values;  // besides the outputs
   std::vector<int> given_diffs;  // values whose gradient the caller supplies
   bool keep_diffs = false;       // of inputs and parameters
-  int64_t summed_batches = 0;    // outputs are summed over runs of this many batches
 };
 
 struct Plan {
@@ -97,10 +104,15 @@ struct Plan {
   std::vector<Step> steps;
   int pass_end = 0;  // the update's steps start here
   int64_t arena_bytes = 0;
+
+  // As requested.
   int64_t red_zone = 0;
+  std::string variant;
+  Turn turn;
+  bool collective = false;
 
   // What the host may write or read, by value or parameter.
-  std::map<int, Operand> inputs, given_diffs, values, value_diffs, param_diffs, sums;
+  std::map<int, Operand> inputs, given_diffs, values, value_diffs, param_diffs;
   std::map<int, Operand> batches;  // by node
   Operand losses;                  // of the latest passes, as a ring
   Operand clock;

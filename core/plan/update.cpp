@@ -16,12 +16,14 @@ void add_update(PlanBuilder& b, const std::map<int, Operand>& gradients) {
   const auto check_gradients = [&] {
     if (!all.empty()) b.op("check_gradients", all, {}).contract = Contract{};
   };
+  if (b.request.collective) add_buckets(b, gradients);
   if (!b.request.update) check_gradients();
   b.op("end_pass", {}, {}).barrier = true;
   if (!b.request.update) return b.copy_state("commit_state", 0);
 
   b.pass = Pass::update;
   const UpdateRule& rule = *b.request.update;
+  if (b.request.collective) add_agreement(b);
   check_gradients();
   std::vector<Operand> norm;
   if (rule.clip >= 0 && !all.empty()) {

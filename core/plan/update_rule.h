@@ -14,12 +14,12 @@ struct Clock {
   int32_t rate_step = 0;  // Caffe's current_step
   int32_t open = 0;       // whether this iteration may commit
   float rate = 0;
-  float gradient_scale = 1;  // clipping, and the mean over iter_size
+  float gradient_scale = 1;  // clipping, and the mean over iter_size and ranks
   float correction = 1;      // Adam's
 };
 
 struct RateSchedule {
-  enum class Policy : uint8_t { fixed, step, exp, inv, poly, sigmoid, multistep };
+  enum class Policy : uint8_t { fixed, step, exp, inv, poly, sigmoid, multistep, cosine };
 
   Policy policy = Policy::fixed;
   float base = 0;
@@ -27,8 +27,17 @@ struct RateSchedule {
   float power = 0;
   int64_t stepsize = 1;
   int64_t max_iter = 1;
+  int64_t warmup = 0;  // iterations over which the rate climbs to the policy's
+  float floor = 0;     // where a cosine ends
 
   MINI_KERNEL float at(int64_t iteration, int32_t rate_step) const {
+    const float rate = of_policy(iteration, rate_step);
+    return iteration < warmup
+               ? rate * static_cast<float>(iteration + 1) / static_cast<float>(warmup)
+               : rate;
+  }
+
+  MINI_KERNEL float of_policy(int64_t iteration, int32_t rate_step) const {
     const auto i = static_cast<float>(iteration);
     switch (policy) {
       case Policy::step:
@@ -38,6 +47,12 @@ struct RateSchedule {
       case Policy::poly: return base * powf(1 - i / static_cast<float>(max_iter), power);
       case Policy::sigmoid:
         return base / (1 + expf(-gamma * static_cast<float>(iteration - stepsize)));
+      case Policy::cosine: {
+        if (iteration < warmup) break;
+        const float done =
+            static_cast<float>(iteration - warmup) / static_cast<float>(max_iter - warmup);
+        return floor + (base - floor) * (1 + cosf(3.14159265F * lesser(done, 1.0F))) / 2;
+      }
       case Policy::fixed: break;
     }
     return base;
@@ -45,7 +60,7 @@ struct RateSchedule {
 };
 
 struct Optimizer {
-  enum class Kind : uint8_t { sgd, nesterov, adagrad, rmsprop, adadelta, adam };
+  enum class Kind : uint8_t { sgd, nesterov, adagrad, rmsprop, adadelta, adam, adamw };
 
   Kind kind = Kind::sgd;
   float momentum = 0;
@@ -54,7 +69,8 @@ struct Optimizer {
   float weight_decay = 0;
   bool l1 = false;
 
-  MINI_KERNEL int histories() const { return kind == Kind::adam || kind == Kind::adadelta ? 2 : 1; }
+  MINI_KERNEL bool is_adam() const { return kind == Kind::adam || kind == Kind::adamw; }
+  MINI_KERNEL int histories() const { return is_adam() || kind == Kind::adadelta ? 2 : 1; }
 };
 
 struct UpdateRule {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "core/tensor/format.h"
@@ -15,6 +17,8 @@ struct Array {
   static Array zeros(const Shape& shape) { return {shape, std::vector<float>(shape.count())}; }
   bool operator==(const Array&) const = default;
 };
+
+using Arrays = std::map<std::string, Array>;  // by blob
 
 // Between an array and the bytes of a tensor of any format.
 std::vector<std::byte> encode(const Array& array, const Format& format);

@@ -1,6 +1,7 @@
 // All of a training run that can be read and checked without a device.
 #pragma once
 
+#include "core/train/evaluation.h"
 #include "core/train/solver_spec.h"
 #include "core/train/state_file.h"
 
@@ -9,13 +10,15 @@ namespace mini {
 struct JobRequest {
   std::string solver;
   std::vector<std::string> weights;
-  std::string snapshot;
+  std::string snapshot;  // a path, or "auto"
   std::optional<int> level;
   std::vector<std::string> stages;
   Settings settings;
   bool with_tests = true;
   bool trains = true;  // and so needs data of its own, and a place for snapshots
   std::optional<uint64_t> default_seed;
+  bool reinit_changed = false;
+  Turn turn;
 };
 
 class Job {
@@ -28,18 +31,26 @@ class Job {
   // Net 0 is the train net, and the test nets follow.
   PlanRequest plan_request(int net) const;
 
+  Options prototxt;
   SolverSpec spec;
   Settings settings;
   std::deque<Net> nets;
   std::vector<KeyedNet> keyed;
+  std::vector<TestSize> test_sizes;
+  std::optional<int> best_output;  // among the first test net's, for keep_best
   Parameters parameters;
   Progress progress;
+  std::string resumed_from;
   std::vector<std::string> notes;
   std::vector<std::string> warnings;
 
  private:
   void add_net(const SolverSpec::NetSource& source);
+  void size_tests();
+  void find_best_output();
   void resume(StateFile& state);
+
+  Turn turn_;
 };
 
 }  // namespace mini

@@ -25,15 +25,15 @@ Runner& Model::start() {
 }
 
 Arrays Model::evaluate(const Arrays& inputs, const Arrays& gradients) {
-  const Net& net = net_;
   Runner& runner = *runner_;
-  const Plan& plan = runner.plan();
-  for (const auto& [id, operand] : plan.inputs)
-    runner.write(operand, inputs.at(net.values[id].name));
-  for (const auto& [id, operand] : plan.given_diffs)
-    runner.write(operand, gradients.at(net.values[id].name));
+  require_inputs(net_, inputs);
+  runner.supply().give({inputs});
+  for (const auto& [id, operand] : runner.plan().given_diffs)
+    runner.write(operand, gradients.at(net_.values[id].name));
   runner.run();
   runner.drain();
+  const Net& net = runner.net();
+  const Plan& plan = runner.plan();
 
   Arrays arrays;
   for (const auto& entry : plan.values)

@@ -6,8 +6,6 @@
 
 namespace mini {
 
-using Arrays = std::map<std::string, Array>;
-
 class Model {
  public:
   // Reads and checks the net and its weights. Nothing touches a device until start().
@@ -15,6 +13,11 @@ class Model {
         const Settings& settings);
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
+
+  // Before start(): other records, in rows of the same form.
+  void replace_source(int node, std::shared_ptr<const Source> source) {
+    net_.nodes[node].source = std::move(source);
+  }
 
   // Opens the device, plans and puts the weights there.
   Runner& start();

@@ -2,13 +2,18 @@
 
 #include <algorithm>
 
+#include "core/base/checksum.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/data/blob_file.h"
 #include "proto/net.pb.h"
+#include "proto/solver.pb.h"
 #include "proto/weights.pb.h"
 
 namespace mini {
 namespace {
+
+constexpr uint32_t kScoreVersion = 1;
 
 using Blobs = google::protobuf::RepeatedPtrField<pb::BlobProto>;
 
@@ -47,8 +52,8 @@ void load_layer(const std::string& path, const Blobs& blobs, const Node& node, c
                 Parameters& parameters) {
   Report report{.code = Code::weights_mismatch,
                 .help =
-                    "to train this layer afresh, give it a new name; to keep its weights, restore "
-                    "its options and its input's size"};
+                    "to train this layer afresh, pass --reinit-changed or give it a new name; to "
+                    "keep its weights, restore its options and its input's size"};
   const auto fail = [&](const std::string& message) {
     report.message = message;
     node.spec.blame(report);
@@ -58,6 +63,7 @@ void load_layer(const std::string& path, const Blobs& blobs, const Node& node, c
     fail(cat("the layer has ", counted(std::ssize(node.params), "parameter"), ", and ", path,
              " holds ", blobs.size(), " for it"));
   }
+  std::vector<Array> arrays;
   for (int k = 0; k < blobs.size(); ++k) {
     StoredBlob stored = parameter_in(blobs, k, node, path);
     const Shape& shape = node.params[k].shape;
@@ -67,14 +73,16 @@ void load_layer(const std::string& path, const Blobs& blobs, const Node& node, c
       fail(cat("parameter ", k, " has the shape ", shape, ", and ", path, " holds ",
                stored.array.shape));
     }
-    parameters.loaded[net.keys[node.params[k].id]] = std::move(stored.array);
+    arrays.push_back(std::move(stored.array));
   }
+  for (size_t k = 0; k < arrays.size(); ++k)
+    parameters.loaded[net.keys[node.params[k].id]] = std::move(arrays[k]);
 }
 
 }  // namespace
 
 Loading load_weights(const std::vector<std::string>& files, const std::vector<KeyedNet>& nets,
-                     Parameters& parameters) {
+                     Parameters& parameters, bool reinit_changed) {
   Loading loading;
   std::vector<Report> problems;
   for (const std::string& path : files) {
@@ -85,11 +93,13 @@ Loading load_weights(const std::vector<std::string>& files, const std::vector<Ke
     for (const KeyedNet& net : nets) {
       for (const auto& [name, node] : weighted_layers(*net.net)) {
         if (!stored.contains(name) || !used.insert(name).second) continue;
-        loading.loaded.push_back(name.first);
         try {
           load_layer(path, *stored.at(name), *node, net, parameters);
+          loading.loaded.push_back(name.first);
         } catch (const Error& error) {
-          problems.push_back(error);
+          reinit_changed&& error.code == Code::weights_mismatch
+              ? loading.changed.push_back(name.first)
+              : problems.push_back(error);
         }
       }
     }
@@ -129,12 +139,15 @@ std::vector<std::string> Loading::describe() const {
       cat("Loaded ", counted(std::ssize(loaded), "layer"), ": ", abridged(loaded))};
   std::vector<std::string> fresh;
   for (const Node* node : unfilled) {
+    if (std::find(changed.begin(), changed.end(), node->spec.name) != changed.end()) continue;
     constexpr size_t kMostCompared = 100;
     const std::string close = fresh.size() < kMostCompared ? nearest(node->spec.name, ignored) : "";
     fresh.push_back(close.empty() ? node->spec.name
                                   : cat(node->spec.name, " (the file has ", close, ')'));
   }
   if (!fresh.empty()) lines.push_back("Left at their fillers: " + abridged(fresh));
+  if (!changed.empty())
+    lines.push_back("Changed in shape, and left at their fillers: " + abridged(changed));
   if (!ignored.empty()) lines.push_back("Not in the net, and ignored: " + abridged(ignored));
   return lines;
 }
@@ -152,7 +165,8 @@ void Loading::require_complete(const std::string& help) const {
   throw_if_any(problems);
 }
 
-void save_weights(const std::string& path, const KeyedNet& keyed, Session& session) {
+uint32_t save_weights(const std::string& path, const KeyedNet& keyed, Session& session,
+                      const std::optional<BestScore>& score) {
   pb::NetParameter file;
   file.set_name(keyed.net->name);
   for (const Node& node : keyed.net->nodes) {
@@ -168,7 +182,28 @@ void save_weights(const std::string& path, const KeyedNet& keyed, Session& sessi
       to_proto(array, *layer.add_blobs());
     }
   }
-  write_message(path, file);
+  std::string bytes = serialized(path, file);
+  if (score) {
+    pb::BestWeights note;
+    note.mutable_mini()->set_version(kScoreVersion);
+    note.mutable_mini()->set_output(score->output);
+    note.mutable_mini()->set_value(score->value);
+    note.mutable_mini()->set_iteration(score->iteration);
+    bytes += note.SerializeAsString();  // messages that follow each other parse as one
+  }
+  write_file(path, bytes);
+  return checksum_of(bytes);
+}
+
+std::optional<BestScore> read_best_score(const std::string& path) {
+  pb::BestWeights file;
+  try {
+    read_message(path, "weights file", file);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+  if (!file.has_mini()) return std::nullopt;
+  return BestScore{file.mini().output(), file.mini().value(), file.mini().iteration()};
 }
 
 }  // namespace mini

@@ -1,59 +1,72 @@
-// Trains a job on a device.
+// A job on a device: its iterations, tests and snapshots. solve() puts them in order.
 #pragma once
-
-#include <chrono>
 
 #include "core/exec/runner.h"
 #include "core/train/job.h"
+#include "core/train/snapshots.h"
 
 namespace mini {
 
-enum class Request : uint8_t { none, snapshot, stop };
-
 class Trace;
 
+// In a job of several ranks, each makes the same calls, and each gets the same errors but for those
+// of step() and drain(), which Ranks::agree() makes the same.
 class Solver {
  public:
   // Sets up and rehearses every net, so that what cannot work fails here.
-  explicit Solver(const JobRequest& request, Trace* trace = nullptr);
-
-  // The whole run, with its log, tests and snapshots. `poll` is asked before each iteration.
-  // When a fault stops it, the state from before the bad batch has been saved.
-  void solve(const std::function<Request()>& poll = [] { return Request::none; });
+  explicit Solver(JobRequest request, Trace* trace = nullptr, Ranks& ranks = Ranks::alone());
 
   // Enqueues one iteration and nothing else. A fault is thrown by a later call, or by drain().
   void step();
   void drain() { train().drain(); }
 
-  const Job& job() const { return job_; }
-  Session& session() { return session_; }
+  // After a fault: goes on with the iteration after the faulty one, or repeats that one.
+  void recover(bool skip);
+
+  // The iteration's batches without its update, for their loss.
+  void probe();
+
+  // The means of a test net's outputs, unless `go_on` says false between two batches.
+  std::optional<std::vector<Array>> test(int number, const std::function<bool()>& go_on);
+
+  // Saves what the device has committed, however far the host has run ahead. Gives the state's
+  // path.
+  std::string snapshot();
+
+  // Over all ranks, after a drain.
+  float smoothed_loss();
+  std::vector<Array> outputs();
+
+  Clock clock();
+  int64_t iteration() const { return iteration_; }  // as enqueued; the clock has those applied
+  const std::string& last_snapshot() const { return last_snapshot_; }
+  const Job& job() const { return *job_; }
+  Session& session() { return *session_; }
   Runner& train() { return *runners_[0]; }
 
  private:
-  void run(const std::function<Request()>& poll);
-  void test();
-  void display();
-  float smoothed_loss(int64_t passes_done);
-  Clock clock();
-  std::string snapshot();
-  void after_fault(Error& error);
-  void advise_after_crash(Report& report) const;
+  void set_up();
+  void log_start();
+  void* clock_address();
+  void remember_carried_state(const Runner& runner, Progress& progress);
+  void keep_if_best(const std::vector<Array>& means);
 
-  Job job_;
-  Session session_;
+  Ranks& ranks_;
+  std::optional<Job> job_;
+  std::optional<Session> session_;
   Trace* trace_;
-  std::string solver_file_;
   std::vector<std::unique_ptr<Runner>> runners_;
-  int64_t iteration_ = 0;  // as enqueued; the device's clock says what has been applied
+  int64_t iteration_ = 0;
+  int64_t first_smoothed_ = 0;  // the earliest batch whose loss may count
 
-  // A snapshot of iteration N holds the test nets' places from before the tests of N.
+  // A snapshot of iteration N holds the test nets as they were before the tests of N.
+  Progress progress_;
+  Progress before_tests_;
   int64_t tested_at_ = -1;
-  std::vector<int64_t> before_test_;
 
+  std::optional<BestScore> best_;
   std::string last_snapshot_;
   int64_t snapshot_at_ = -1;
-  int64_t displayed_at_ = 0;
-  std::chrono::steady_clock::time_point displayed_when_;
 };
 
 }  // namespace mini

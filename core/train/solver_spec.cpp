@@ -36,8 +36,8 @@ float fraction(const Options& o, std::string_view field) {
 
 void read_optimizer(const Options& o, SolverSpec& spec) {
   using Kind = Optimizer::Kind;
-  const std::vector<std::string> types = {"SGD",     "Nesterov", "AdaGrad",
-                                          "RMSProp", "AdaDelta", "Adam"};
+  const std::vector<std::string> types = {"SGD",      "Nesterov", "AdaGrad", "RMSProp",
+                                          "AdaDelta", "Adam",     "AdamW"};
   if (o.has("solver_type") && o.has("type"))
     o.refuse("solver_type", "both type and the older solver_type are set", "keep type");
   const int kind =
@@ -52,7 +52,7 @@ void read_optimizer(const Options& o, SolverSpec& spec) {
                .l1 = choice(o, "regularization_type", {"L2", "L1"}) == 1};
   if (optimizer.kind != Kind::sgd && optimizer.kind != Kind::nesterov)
     optimizer.delta = o.real("delta");
-  if (optimizer.kind == Kind::adam) optimizer.momentum2 = fraction(o, "momentum2");
+  if (optimizer.is_adam()) optimizer.momentum2 = fraction(o, "momentum2");
   if (optimizer.kind == Kind::rmsprop) optimizer.momentum2 = fraction(o, "rms_decay");
   if ((optimizer.kind == Kind::adagrad || optimizer.kind == Kind::rmsprop) &&
       optimizer.momentum != 0) {
@@ -63,15 +63,20 @@ void read_optimizer(const Options& o, SolverSpec& spec) {
 void read_schedule(const Options& o, SolverSpec& spec) {
   using Policy = RateSchedule::Policy;
   RateSchedule& s = spec.rule.schedule;
-  s.policy = static_cast<Policy>(
-      choice(o, "lr_policy", {"fixed", "step", "exp", "inv", "poly", "sigmoid", "multistep"}));
+  s.policy = static_cast<Policy>(choice(
+      o, "lr_policy", {"fixed", "step", "exp", "inv", "poly", "sigmoid", "multistep", "cosine"}));
   s.base = o.real("base_lr");
   s.max_iter = std::max<int64_t>(spec.max_iter, 1);
   if (!o.has("base_lr") || s.base < 0 || !is_finite(s.base)) {
     o.refuse("base_lr", o.has("base_lr") ? cat("base_lr is ", s.base) : "base_lr is not set",
              "set it to a rate such as 0.01");
   }
-  if (s.policy != Policy::fixed && s.policy != Policy::poly) s.gamma = o.real("gamma");
+  s.warmup = count_of(o, "warmup_iter");
+  if (s.policy == Policy::cosine) s.floor = o.real("min_lr");
+  if (!(s.floor >= 0 && s.floor <= s.base))
+    o.refuse("min_lr", cat("min_lr is ", s.floor), "set it between 0 and base_lr");
+  if (s.policy != Policy::fixed && s.policy != Policy::poly && s.policy != Policy::cosine)
+    s.gamma = o.real("gamma");
   if (s.policy == Policy::inv || s.policy == Policy::poly) s.power = o.real("power");
   if (s.policy == Policy::multistep) spec.rule.stepvalues = o.integers("stepvalue");
   if (s.policy == Policy::step || s.policy == Policy::sigmoid) {
@@ -115,9 +120,16 @@ void read_nets(const Options& o, SolverSpec& spec) {
 
   std::vector<Options> nets = o.children("test_net_param");
   for (const std::string& name : o.texts("test_net")) nets.push_back(net_file(o, "test_net", name));
-  const std::vector<int64_t> batches = o.integers("test_iter");
-  if (field.starts_with("net") && nets.size() < batches.size()) nets.resize(batches.size(), train);
   const std::vector<Options> states = o.children("test_state");
+  std::vector<int64_t> batches = o.integers("test_iter");
+  const bool whole = o.flag("test_whole_set");
+  if (whole && !batches.empty())
+    o.refuse("test_iter", "both test_iter and test_whole_set are set", "remove test_iter");
+  if (whole) batches.resize(std::max({nets.size(), states.size(), size_t{1}}));
+  if (field.starts_with("net") && nets.size() < batches.size()) nets.resize(batches.size(), train);
+  if (whole && nets.empty())
+    o.refuse("test_whole_set", "the solver has no test net",
+             "add test_net, or name both phases with net");
   if (nets.size() != batches.size() || (!states.empty() && states.size() != nets.size())) {
     o.refuse("test_iter",
              cat("the solver has ", counted(std::ssize(nets), "test net"), ", ", batches.size(),
@@ -125,7 +137,7 @@ void read_nets(const Options& o, SolverSpec& spec) {
              "give each test net a test_iter, and give test_state to all or none");
   }
   for (size_t i = 0; i < nets.size(); ++i) {
-    if (batches[i] < 1)
+    if (batches[i] < 1 && !whole)
       o.refuse("test_iter", cat("test_iter is ", batches[i]),
                "set it to the batches in one test pass");
     spec.tests.push_back(
@@ -135,7 +147,7 @@ void read_nets(const Options& o, SolverSpec& spec) {
 
 void read_tests(const Options& o, SolverSpec& spec) {
   o.hint("test_initialization");
-  if (!o.has("test_iter")) return;
+  if (!o.has("test_iter") && !o.flag("test_whole_set")) return;
   spec.test_interval = o.extent("test_interval");
   spec.test_initialization = o.flag("test_initialization");
   spec.test_compute_loss = o.flag("test_compute_loss");
@@ -145,6 +157,7 @@ void read_tests(const Options& o, SolverSpec& spec) {
 void read_snapshots(const Options& o, SolverSpec& spec) {
   namespace fs = std::filesystem;
   spec.snapshot_interval = count_of(o, "snapshot");
+  spec.keep_snapshots = count_of(o, "keep_snapshots");
   spec.snapshot_after_train = o.flag("snapshot_after_train");
   const fs::path prefix = o.text("snapshot_prefix");
   const fs::path solver = o.where().file;
@@ -191,9 +204,9 @@ SolverSpec SolverSpec::read(const Options& solver, std::vector<Report>& problems
   return spec;
 }
 
-Settings SolverSpec::completed(Settings settings) const {
+Settings SolverSpec::completed(Settings settings, Turn turn) const {
   if (settings.device == DeviceChoice::automatic && !on_gpu) settings.device = DeviceChoice::cpu;
-  if (!settings.gpu) settings.gpu = device_id;
+  if (!settings.gpu && turn.ranks == 1) settings.gpu = device_id;
   return settings;
 }
 

@@ -1,6 +1,7 @@
 // A solver file, read and checked.
 #pragma once
 
+#include "core/base/turn.h"
 #include "core/exec/settings.h"
 #include "core/graph/layer_spec.h"
 #include "core/plan/update_rule.h"
@@ -11,14 +12,14 @@ struct SolverSpec {
   struct NetSource {
     Options prototxt;
     NetState state;
-    int64_t batches = 0;  // in one test pass
+    int64_t batches = 0;  // in one test pass; 0 for the whole set
   };
 
   // Adds what is wrong to `problems`, and fills in what it can.
   static SolverSpec read(const Options& solver, std::vector<Report>& problems);
 
-  // The settings, with what they leave open taken from solver_mode and device_id.
-  Settings completed(Settings settings) const;
+  // The settings, with what they leave open taken from solver_mode and, for one rank, device_id.
+  Settings completed(Settings settings, Turn turn) const;
 
   std::string type;
   UpdateRule rule;
@@ -37,6 +38,7 @@ struct SolverSpec {
   int64_t snapshot_interval = 0;
   bool snapshot_after_train = true;
   std::string snapshot_prefix;
+  int64_t keep_snapshots = 0;  // 0 for all
   std::vector<std::string> warnings;
 };
 

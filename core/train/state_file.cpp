@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "core/base/checksum.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "proto/solver.pb.h"
@@ -9,7 +10,30 @@
 namespace mini {
 namespace {
 
-constexpr uint32_t kResumeVersion = 1;
+constexpr uint32_t kResumeVersion = 2;
+constexpr uint32_t kFirstSealedVersion = 2;
+
+constexpr const char* kDamageHelp =
+    "copy it again, or resume from an earlier snapshot: --snapshot auto takes the newest whole one";
+
+std::string seal_for(std::string_view bytes) {
+  pb::SolverState seal;
+  seal.set_checksum(checksum_of(bytes));
+  return seal.SerializeAsString();
+}
+
+// Whether the file ends in a checksum. Found without parsing, which damage could lead astray.
+bool is_sealed(const std::string& path) {
+  const std::string content = read_file(path, "solver state");
+  const size_t length = seal_for("").size();
+  if (content.size() < length) return false;
+  const std::string_view found = std::string_view(content).substr(content.size() - length);
+  const std::string expected =
+      seal_for(std::string_view(content).substr(0, content.size() - length));
+  if (found == expected) return true;
+  if (!found.starts_with(expected.substr(0, length - sizeof(uint32_t)))) return false;
+  refuse_file(path, cat(path, " is damaged: its checksum does not match"), kDamageHelp);
+}
 
 // Beside the state comes first: once the pair has been moved, the written path may lead to another
 // run's weights.
@@ -23,6 +47,7 @@ std::string find_weights(const std::string& state, const std::string& written) {
 }  // namespace
 
 StateFile StateFile::read(const std::string& path) {
+  const bool sealed = is_sealed(path);
   pb::SolverState stored;
   read_message(path, "solver state", stored);
   if (!stored.has_iter() || stored.iter() < 0 || stored.current_step() < 0 ||
@@ -35,18 +60,34 @@ StateFile StateFile::read(const std::string& path) {
   if (stored.has_mini()) {
     const pb::ResumePoint& ours = stored.mini();
     if (ours.version() > kResumeVersion) {
-      refuse_file(path,
-                  cat("the state has version ", ours.version(), ", and this minitrain reads up to ",
-                      kResumeVersion),
-                  "update minitrain");
+      throw Error({.code = Code::state_mismatch,
+                   .message = cat("the state has version ", ours.version(),
+                                  ", and this minitrain reads up to ", kResumeVersion),
+                   .help = "update minitrain",
+                   .where = {path}});
     }
+    if (ours.version() >= kFirstSealedVersion && !sealed)
+      refuse_file(path, cat(path, " is damaged: its checksum is missing"), kDamageHelp);
     state.progress.seed = ours.seed();
     state.progress.test_batches.assign(ours.test_batches().begin(), ours.test_batches().end());
     state.progress.solver_type = ours.solver_type();
+    if (ours.has_weights_checksum()) state.progress.weights_checksum = ours.weights_checksum();
+    for (const pb::ResumePoint::Carried& carried : ours.carried())
+      state.progress.carried[carried.key()] = from_proto(carried.blob(), path).array;
   }
   for (const pb::BlobProto& blob : stored.history())
     state.histories.push_back(from_proto(blob, path));
   return state;
+}
+
+void StateFile::require_its_weights() const {
+  require_exists(weights, "weights file");
+  if (!progress.weights_checksum ||
+      checksum_of(read_file(weights, "weights file")) == *progress.weights_checksum)
+    return;
+  refuse_file(weights,
+              cat(weights, " is damaged, or was replaced after its solver state was saved"),
+              cat(kDamageHelp, "; to start from weights that you edited, use --weights"));
 }
 
 void StateFile::load_histories(const KeyedNet& keyed, const std::string& solver_type, int lists,
@@ -100,7 +141,15 @@ void save_state(const std::string& path, const std::string& weights, const Progr
   ours.set_seed(progress.seed.value_or(0));
   ours.mutable_test_batches()->Add(progress.test_batches.begin(), progress.test_batches.end());
   ours.set_solver_type(progress.solver_type);
-  write_message(path, state);
+  if (progress.weights_checksum) ours.set_weights_checksum(*progress.weights_checksum);
+  for (const auto& [key, array] : progress.carried) {
+    pb::ResumePoint::Carried& carried = *ours.add_carried();
+    carried.set_key(key);
+    to_proto(array, *carried.mutable_blob());
+  }
+  std::string bytes = serialized(path, state);
+  bytes += seal_for(bytes);
+  write_file(path, bytes);
 }
 
 }  // namespace mini

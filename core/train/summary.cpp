@@ -74,16 +74,4 @@ std::vector<std::string> output_lines(const Net& net, const std::vector<Array>& 
   return lines;
 }
 
-std::vector<Array> mean_outputs(Runner& runner, int64_t batches) {
-  for (int64_t i = 0; i < batches; ++i) runner.run();
-  runner.drain();
-  std::vector<Array> means;
-  for (const int id : runner.net().outputs) {
-    Array& mean =
-        means.emplace_back(runner.read(runner.plan().sums.at(id), runner.net().values[id].shape));
-    for (float& x : mean.values) x /= static_cast<float>(batches);
-  }
-  return means;
-}
-
 }  // namespace mini

@@ -1,7 +1,8 @@
 // Nets and their outputs as text.
 #pragma once
 
-#include "core/exec/runner.h"
+#include "core/plan/plan.h"
+#include "core/tensor/array.h"
 
 namespace mini {
 
@@ -16,8 +17,5 @@ void log_summary(const Net& net, const Plan& plan);
 
 // In Caffe's form, one for each element: "loss = 2.3 (* 1 = 2.3 loss)".
 std::vector<std::string> output_lines(const Net& net, const std::vector<Array>& outputs);
-
-// Runs a plan that has summed_batches, and gives the mean of each output.
-std::vector<Array> mean_outputs(Runner& runner, int64_t batches);
 
 }  // namespace mini

@@ -71,24 +71,23 @@ double Sketch::distance(const Sketch& other) const {
 
 class Trace::Watcher : public Observer {
  public:
-  Watcher(Trace& trace, Runner& runner)
-      : trace_(trace), runner_(runner), net_(runner.net()), plan_(runner.plan()) {}
+  Watcher(Trace& trace, Runner& runner) : trace_(trace), runner_(runner) {}
 
   void after(int number) override {
-    const Step& step = plan_.steps[number];
+    const Step& step = plan().steps[number];
     const int64_t iteration = trace_.iteration_.value_or(runner_.batch());
     if (!trace_.first_) trace_.first_ = iteration;
     if (iteration - *trace_.first_ >= trace_.iterations_ ||
         (step.op != nullptr && step.pass != Pass::update))
       return;
     for (const Argument& argument : step.arguments) {
-      const Content& content = plan_.buffers[argument.operand.buffer].content;
+      const Content& content = plan().buffers[argument.operand.buffer].content;
       if (argument.access == Access::read || content.id < 0 || !argument.wanted) continue;
-      const Shape& shape =
-          content.is_value() ? net_.values[content.id].shape : net_.params[content.id].format.shape;
+      const Shape& shape = content.is_value() ? net().values[content.id].shape
+                                              : net().params[content.id].format.shape;
       const Sketch sketch = Sketch::of(runner_.read(argument.operand, shape));
       const Json entry{{"iteration", iteration},
-                       {"phase", name_of(net_.phase)},
+                       {"phase", name_of(net().phase)},
                        {"batch", runner_.batch()},
                        {"pass", name_of(step.pass)},
                        {"layer", layer_of(step, content)},
@@ -107,25 +106,26 @@ class Trace::Watcher : public Observer {
   }
 
  private:
+  const Net& net() const { return runner_.net(); }
+  const Plan& plan() const { return runner_.plan(); }
+
   // The layer as the prototxt has it, so that fused and unfused runs compare.
   const std::string& layer_of(const Step& step, const Content& content) const {
     if (content.kind == Content::Kind::value)
-      return net_.nodes[net_.values[content.id].producer].spec.name;
+      return net().nodes[net().values[content.id].producer].spec.name;
     if (content.kind == Content::Kind::param)
-      return net_.nodes[net_.params[content.id].node].spec.name;
-    for (const int member : plan_.nodes[step.node].members) {
-      const Node& node = net_.nodes[member];
+      return net().nodes[net().params[content.id].node].spec.name;
+    for (const int member : plan().nodes[step.node].members) {
+      const Node& node = net().nodes[member];
       for (const PortSpec& port : content.is_value() ? node.bottoms : node.params) {
         if (port.id == content.id) return node.spec.name;
       }
     }
-    return plan_.nodes[step.node].spec.name;
+    return plan().nodes[step.node].spec.name;
   }
 
   Trace& trace_;
   Runner& runner_;
-  const Net& net_;
-  const Plan& plan_;
 };
 
 Trace::Trace(const std::string& path, int64_t iterations) : path_(path), iterations_(iterations) {

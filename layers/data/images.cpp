@@ -1,8 +1,7 @@
 // Data and ImageData. A batch reaches the device as bytes; one kernel mirrors them, subtracts the
 // mean, scales them, and writes them channels-last in the net's type.
 #include "core/data/image_source.h"
-#include "core/data/transform.h"
-#include "layers/built_in.h"
+#include "layers/data/rows.h"
 
 namespace mini {
 namespace {
@@ -38,62 +37,68 @@ struct TransformImages {
   }
 };
 
-template <class T>
-Tensor rows_as(const Tensor& bytes) {
-  const Shape shape = bytes.shape().with(2, bytes.dim(2) / static_cast<int64_t>(sizeof(T)));
-  return {bytes.raw(), {shape, type_of<T>()}, bytes.device(), bytes.reporter()};
-}
-
 class ImageLayer : public Layer {
  protected:
-  // `own` is the block with the layer's batch_size and rand_skip.
+  // `own` is the block with the layer's batch_size, rand_skip and shuffle.
+  static Sampling sampling_for(const Setup& s, const Options& own, const Transform& transform) {
+    const Random random = s.node().random;
+    const int64_t most_skipped = own.integer("rand_skip");
+    return {.transform = transform,
+            .any_size = own.extent("batch_size") == 1 && transform.crop.size == 0 &&
+                        transform.mean_file.empty(),
+            .order = {most_skipped > 0 ? random.below(0, most_skipped) : 0, own.flag("shuffle"),
+                      random.fork("order")},
+            .random = random.fork("crop")};
+  }
+
+  // A net that is being reshaped brings its source along, and `open` is not called.
   void declare(Setup& s, const Options& own, const Transform& transform,
-               std::unique_ptr<ImageReader> reader, bool shuffle) {
+               const std::function<std::shared_ptr<ImageSource>()>& open) {
     Node& node = s.node();
     node.batch_size = own.extent("batch_size");
-    const int64_t most_skipped = own.integer("rand_skip");
-    const Sampling sampling{.crop = transform.crop,
-                            .random_crop = s.phase() == Phase::train,
-                            .mirror = transform.mirror,
-                            .one_size = !transform.mean_file.empty(),
-                            .order = {most_skipped > 0 ? node.random.below(0, most_skipped) : 0,
-                                      shuffle, node.random.fork("order")},
-                            .random = node.random.fork("crop")};
-    const auto source = std::make_shared<ImageSource>(std::move(reader), sampling);
-    if (own.knows("prefetch"))
-      source->prefetch = std::clamp<int64_t>(own.integer("prefetch"), 1, 64);
-    node.source = source;
-    mean_ = transform.mean_for(source->whole_shape());
+    if (node.source) {
+      std::vector<Shape> shapes;
+      for (const std::optional<Shape>& given : node.given_shapes) shapes.push_back(given->slice(1));
+      source_ = dynamic_cast<const ImageSource&>(*node.source).with_shapes(shapes);
+    } else {
+      source_ = open();
+    }
+    node.source = source_;
     scale_ = transform.scale;
-    floats_ = source->has_floats();
-    s.top(0, Shape{node.batch_size} + source->shape()).any_type().channels_last().no_gradient();
-    if (s.top_count() > 1) s.top(1, {node.batch_size}).no_gradient();
+    const Shape rows{rows_of(node)};
+    s.top(0, rows + source_->pixels().shape).any_type().channels_last().no_gradient();
+    if (source_->labels()) {
+      s.top(1, rows + source_->labels()->shape).no_gradient();
+    } else if (s.top_count() > 1) {
+      s.top(1, rows).no_gradient();
+    }
   }
 
  private:
   void forward(Run& r) const override {
-    if (r.top(0).type() == Type::f32) {
-      floats_ ? transform<float, float>(r) : transform<float, uint8_t>(r);
-    } else {
-      floats_ ? transform<Bf16, float>(r) : transform<Bf16, uint8_t>(r);
-    }
+    const bool floats = source_->pixels().floats;
+    with_type(r.top(0).type(),
+              [&]<class T>() { floats ? transform<T, float>(r) : transform<T, uint8_t>(r); });
+    if (!source_->labels()) return;
+    const int64_t start = static_cast<int64_t>(sizeof(ImageHeader)) + source_->pixels().bytes();
+    source_->labels()->floats ? copy_columns<float>(r, start / 4, r.top(1))
+                              : copy_columns<uint8_t>(r, start, r.top(1));
   }
 
   template <class T, class Pixel>
   void transform(Run& r) const {
-    const Tensor batch = r.at({Role::batch, 0});
     const Tensor images = r.top(0);
-    const bool has_labels = r.count(Role::top) > 1;
+    const Array& mean = source_->mean();
+    const bool has_labels = r.count(Role::top) > 1 && !source_->labels();
     r.for_each({images.dim(0), images.dim(2), images.dim(3)},
-               TransformImages<T, Pixel>{rows_as<ImageHeader>(batch), rows_as<Pixel>(batch),
-                                         r.constant(mean_.values).reshaped(mean_.shape), images,
+               TransformImages<T, Pixel>{rows_as<ImageHeader>(r), rows_as<Pixel>(r),
+                                         r.constant(mean.values).reshaped(mean.shape), images,
                                          has_labels ? View<float, 1>(r.top(1)) : View<float, 1>(),
                                          r.context().state, scale_, has_labels});
   }
 
-  Array mean_;
+  std::shared_ptr<const ImageSource> source_;
   float scale_ = 1;
-  bool floats_ = false;
 };
 
 class Data : public ImageLayer {
@@ -102,7 +107,16 @@ class Data : public ImageLayer {
     o.hint("backend");  // the folder's content decides
     const Transform transform = Transform::from(s.node().spec, o);
     const Colour colour = o.flag("force_encoded_color") ? Colour::colour : transform.colour;
-    declare(s, o, transform, read_datums(o.path("source"), colour), o.flag("shuffle"));
+    declare(s, o, transform, [&] {
+      const Sampling sampling = sampling_for(s, o, transform);
+      std::unique_ptr<ImageReader> images = read_datums(o.path("source"), colour);
+      auto source = std::make_shared<ImageSource>(
+          std::move(images),
+          o.has("label_source") ? read_datums(o.path("label_source"), Colour::as_stored) : nullptr,
+          sampling);
+      source->prefetch = std::clamp<int64_t>(o.integer("prefetch"), 1, 64);
+      return source;
+    });
   }
 };
 MINI_REGISTER_LAYER("Data", Data);
@@ -117,7 +131,11 @@ class ImageData : public ImageLayer {
                          o.integer("new_height"), o.integer("new_width")};
     if ((list.height == 0) != (list.width == 0))
       o.refuse("", "only one of new_height and new_width is set", "set both, or neither");
-    declare(s, o, transform, read_listed_images(list), o.flag("shuffle"));
+    declare(s, o, transform, [&] {
+      Sampling sampling = sampling_for(s, o, transform);
+      sampling.any_size &= list.height == 0;
+      return std::make_shared<ImageSource>(read_listed_images(list), nullptr, sampling);
+    });
   }
 };
 MINI_REGISTER_LAYER("ImageData", ImageData);

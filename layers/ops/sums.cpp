@@ -1,4 +1,4 @@
-// The sums that the plan inserts: of gradients, of losses, and over batches.
+// The sums that the plan inserts: of gradients, of losses, and over an iteration's batches.
 #include "layers/built_in.h"
 
 namespace mini {

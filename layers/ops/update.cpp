@@ -111,8 +111,9 @@ struct Gate {
       if (now.rate_step < stepvalue_count && now.iteration >= stepvalues[now.rate_step])
         ++now.rate_step;
       now.rate = schedule.at(now.iteration++, now.rate_step);
-      now.gradient_scale = (norm != nullptr && *norm > clip ? clip / *norm : 1) / iter_size;
-      if (optimizer.kind == Optimizer::Kind::adam) {
+      now.gradient_scale = (norm != nullptr && *norm > clip ? clip / *norm : 1) /
+                           (iter_size * static_cast<float>(state->ranks));
+      if (optimizer.is_adam()) {
         const auto t = static_cast<double>(now.iteration);
         now.correction = static_cast<float>(sqrt(1 - pow(double{optimizer.momentum2}, t)) /
                                             (1 - pow(double{optimizer.momentum}, t)));
@@ -156,7 +157,8 @@ struct Update {
 
   template <int N>
   MINI_KERNEL void at(const UpdateChunk& chunk, int64_t i) const {
-    constexpr bool kTwoHistories = Rule == Kind::adam || Rule == Kind::adadelta;
+    constexpr bool kTwoHistories =
+        Rule == Kind::adam || Rule == Kind::adamw || Rule == Kind::adadelta;
     const Clock now = *clock;
     const float l1 = o.l1 ? 1 : 0;
     const Pack<N> gradient = load_pack<N>(chunk.gradient + i);
@@ -166,9 +168,14 @@ struct Update {
     MINI_LANES
     for (int k = 0; k < N; ++k) {
       const float sign = (w[k] > 0 ? 1.0F : 0.0F) - (w[k] < 0 ? 1.0F : 0.0F);
-      const float g =
-          gradient[k] * now.gradient_scale + chunk.decay * (l1 * sign + (1 - l1) * w[k]);
-      w[k] -= change(g, now.rate * chunk.lr_mult, now.correction, h[k], v[k]);
+      const float decay = chunk.decay * (l1 * sign + (1 - l1) * w[k]);
+      const float rate = now.rate * chunk.lr_mult;
+      const float g = gradient[k] * now.gradient_scale;
+      if constexpr (Rule == Kind::adamw) {
+        w[k] -= change(g, rate, now.correction, h[k], v[k]) + rate * decay;
+      } else {
+        w[k] -= change(g + decay, rate, now.correction, h[k], v[k]);
+      }
     }
     store_pack(chunk.weights + i, w);
     store_pack(chunk.history + i, h);
@@ -229,6 +236,7 @@ void update(Run& r) {
     case Kind::rmsprop: return update_with<Kind::rmsprop>(r, chunks, o);
     case Kind::adadelta: return update_with<Kind::adadelta>(r, chunks, o);
     case Kind::adam: return update_with<Kind::adam>(r, chunks, o);
+    case Kind::adamw: return update_with<Kind::adamw>(r, chunks, o);
   }
 }
 MINI_REGISTER_OP("update", update);

@@ -36,7 +36,10 @@ MINI_REGISTER_OP("validate", validate);
 struct EndPass {
   PassState* state;
 
-  MINI_KERNEL void operator()(int64_t /*i*/) const { state->latch(state->batch++); }
+  MINI_KERNEL void operator()(int64_t /*i*/) const {
+    state->latch(state->batch++);
+    state->job_batch += state->ranks;
+  }
 };
 
 void end_pass(Run& r) { r.for_each({1}, EndPass{r.context().state}); }

@@ -4,7 +4,7 @@
 
 #include "core/base/files.h"
 #include "core/config/prototxt.h"
-#include "core/train/solver.h"
+#include "core/train/solve.h"
 #include "tests/support/support.h"
 
 namespace mini {
@@ -34,9 +34,28 @@ Arrays forward(const std::string& layer, const std::vector<Array>& bottoms,
 
 void train(const Settings& settings, const std::string& snapshot,
            const std::vector<std::string>& weights) {
-  Solver(
-      {.solver = "solver.prototxt", .weights = weights, .snapshot = snapshot, .settings = settings})
-      .solve();
+  Solver solver({.solver = "solver.prototxt",
+                 .weights = weights,
+                 .snapshot = snapshot,
+                 .settings = settings});
+  solve(solver);
+}
+
+Array weights_in(const std::string& path) {
+  Model model(read_prototxt(Prototxt::net, "net.prototxt"), {{Phase::train}}, {path},
+              {.device = DeviceChoice::cpu});
+  model.start();
+  std::vector<float> all;
+  for (size_t id = 0; id < model.net().params.size(); ++id) {
+    const Array one = model.session().read(model.keyed().keys[id], model.net().params[id].format);
+    all.insert(all.end(), one.values.begin(), one.values.end());
+  }
+  return {{std::ssize(all)}, all};
+}
+
+void replace_in(const std::string& path, const std::string& from, const std::string& to) {
+  std::string text = read_file(path, "file");
+  write_file(path, text.replace(text.rfind(from), from.size(), to));
 }
 
 std::string take_snapshot(const std::string& stem) {

@@ -19,6 +19,16 @@ void train(const Settings& settings, const std::string& snapshot = "",
 // Both files of a snapshot, such as "run_iter_4", which is then removed.
 std::string take_snapshot(const std::string& stem);
 
+// The parameters of net.prototxt's train net in a weights file, one after the other.
+Array weights_in(const std::string& path);
+
+// Of the last place where `from` stands.
+void replace_in(const std::string& path, const std::string& from, const std::string& to);
+
+// A `middle` for write_net().
+inline constexpr const char* kBatchNorm =
+    "layer { name: 'norm' type: 'BatchNorm' bottom: 'conv' top: 'conv' }";
+
 void load_test_plugins();
 
 }  // namespace mini

@@ -13,6 +13,8 @@ class App;
 
 namespace mini {
 
+class Error;
+
 class CommandLine {
  public:
   CommandLine(const std::string& tool, const std::string& purpose, const std::string& examples);
@@ -50,6 +52,9 @@ class CommandLine {
 [[noreturn]] void usage_error(const std::string& message, const std::string& help);
 
 using Words = std::vector<std::string>;
+
+// Prints the error, writes the --error-json file that the words name, and gives the exit status.
+int report_error(const Error& error, const Words& words);
 
 // A tool's main(): whatever goes wrong becomes one message, the --error-json file and a status.
 int run_tool(int argc, char** argv, const std::function<int(const Words&)>& body);

@@ -1,28 +1,12 @@
 #include "tools/common/net_flags.h"
 
 #include <charconv>
+#include <numeric>
 
 #include "core/base/text.h"
 #include "core/config/prototxt.h"
 
 namespace mini {
-namespace {
-
-int gpu_number(const std::string& flag) {
-  const Words listed = split(flag, ',');
-  if (flag == "all" ? gpu_backend().count() > 1 : listed.size() > 1) {
-    usage_error(cat("--gpu ", flag, " names several GPUs, and minitrain runs on one"),
-                "name one; iter_size gives the same batch on it");
-  }
-  int number = 0;
-  const char* end = flag.data() + flag.size();
-  if (flag != "all" && std::from_chars(flag.data(), end, number).ptr != end) {
-    usage_error(cat("--gpu cannot be \"", flag, '"'), "give a GPU's number, or all");
-  }
-  return number;
-}
-
-}  // namespace
 
 void NetFlags::add_to(CommandLine& line, const std::string& phase) {
   line.group("Which layers take part");
@@ -34,7 +18,8 @@ void NetFlags::add_to(CommandLine& line, const std::string& phase) {
   line.group("How to run");
   line.choice("--device", device_, {"auto", "cpu", "gpu"},
               "auto follows solver_mode, and uses the CPU if there is no GPU");
-  line.text("--gpu", gpu_, "N", "Which GPU; implies --device gpu");
+  line.text("--gpu", gpu_, "0,1|all",
+            "Which GPUs; only mini_train uses more than the first. Implies --device gpu");
   line.choice("--mode", mode_, {"release", "debug"},
               "debug checks every step, and computes the same");
   line.choice("--precision", precision_, {"fp32", "tf32", "bf16"},
@@ -52,16 +37,35 @@ void NetFlags::add_trace_to(CommandLine& line) {
   line.integer("--trace-iterations", trace_iterations_, 1, "Record only the first N iterations");
 }
 
-Settings NetFlags::settings() const {
+std::vector<int> NetFlags::gpus() const {
+  if (!gpu_.empty() && device_ == "cpu")
+    usage_error("--gpu is given with --device cpu", "remove one of the two");
+  std::vector<int> numbers(gpu_ == "all" ? gpu_backend().count() : 0);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  if (gpu_.empty() || gpu_ == "all") return numbers;
+  bool whole = true;
+  for (const std::string& word : split(gpu_, ',')) {
+    const char* end = word.data() + word.size();
+    const auto [stop, status] = std::from_chars(word.data(), end, numbers.emplace_back());
+    whole &= stop == end && status == std::errc{};
+  }
+  if (whole && !numbers.empty()) return numbers;
+  usage_error(cat("--gpu cannot be \"", gpu_, '"'), "give GPUs' numbers, such as 0 or 0,1, or all");
+}
+
+void NetFlags::require_gpus() const {
+  if (!gpus().empty()) gpu_backend().count();
+}
+
+Settings NetFlags::settings(int local_rank) const {
   for (const std::string& plugin : plugins_) load_plugin(plugin);
   Settings s{
       .debug = mode_ == "debug", .deterministic = deterministic_, .fuse = !no_fuse_, .seed = seed_};
   s.separate_buffers |= separate_buffers_;
   if (device_ != "auto") s.device = device_ == "cpu" ? DeviceChoice::cpu : DeviceChoice::gpu;
-  if (!gpu_.empty()) {
-    if (device_ == "cpu") usage_error("--gpu is given with --device cpu", "remove one of the two");
+  if (const std::vector<int> named = gpus(); !named.empty()) {
     s.device = DeviceChoice::gpu;
-    s.gpu = gpu_number(gpu_);
+    s.gpu = named[local_rank % named.size()];
   }
   if (!precision_.empty())
     s.precision = precision_ == "fp32"   ? Precision::fp32
@@ -71,8 +75,8 @@ Settings NetFlags::settings() const {
 }
 
 JobRequest NetFlags::job(const std::string& solver, const Words& weights,
-                         const std::string& snapshot) const {
-  return {solver, weights, snapshot, level_, stages_, settings()};
+                         const std::string& snapshot, int local_rank) const {
+  return {solver, weights, snapshot, level_, stages_, settings(local_rank)};
 }
 
 std::unique_ptr<Model> NetFlags::model(const std::string& prototxt, const Words& weights,

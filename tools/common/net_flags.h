@@ -14,10 +14,13 @@ class NetFlags {
   void add_to(CommandLine& line, const std::string& phase);
   void add_trace_to(CommandLine& line);
 
-  // These load the plugins first.
-  Settings settings() const;
-  JobRequest job(const std::string& solver, const Words& weights,
-                 const std::string& snapshot) const;
+  std::vector<int> gpus() const;  // that --gpu names
+  void require_gpus() const;
+
+  // These load the plugins first. A host's ranks take the GPUs in turn.
+  Settings settings(int local_rank = 0) const;
+  JobRequest job(const std::string& solver, const Words& weights, const std::string& snapshot,
+                 int local_rank = 0) const;
   std::unique_ptr<Model> model(const std::string& prototxt, const Words& weights,
                                std::map<std::string, Shape> input_shapes = {},
                                bool tune = true) const;

@@ -26,7 +26,10 @@ std::string error_file(const Words& words) {
   return path;
 }
 
-void report(const Error& error, const std::string& json_path) {
+}  // namespace
+
+int report_error(const Error& error, const Words& words) {
+  const std::string json_path = error_file(words);
   constexpr size_t kMostShown = 20;
   std::cout.flush();
   std::cerr << error.text();
@@ -39,18 +42,13 @@ void report(const Error& error, const std::string& json_path) {
   } catch (const Error& second) {
     std::cerr << second.text();
   }
+  return exit_status(error.code);
 }
-
-}  // namespace
 
 int run_tool(int argc, char** argv, const std::function<int(const Words&)>& body) {
   const Words words(argv + 1, argv + argc);
-  const std::string json_path = error_file(words);
-  const auto fail = [&](const Error& error) {
-    report(error, json_path);
-    return exit_status(error.code);
-  };
-  catch_crashes([json_path](const Error& error) { report(error, json_path); });
+  const auto fail = [words](const Error& error) { return report_error(error, words); };
+  catch_crashes(fail);
   std::signal(SIGXFSZ, SIG_IGN);  // a file-size limit is then a failed write like any other
   try {
     return body(words);

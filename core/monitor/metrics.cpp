@@ -1,0 +1,109 @@
+#include "core/monitor/metrics.h"
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "core/base/csv_text.h"
+#include "core/base/error.h"
+#include "core/base/files.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/monitor/events.h"
+
+namespace mini {
+namespace {
+
+constexpr std::string_view kHeader = "iteration,phase,name,value\n";
+
+// One line of valid UTF-8, whatever bytes the prototxt spelt.
+std::string printable(std::string name) {
+  std::replace_if(
+      name.begin(), name.end(), [](unsigned char c) { return c < ' '; }, ' ');
+  using Json = nlohmann::json;
+  return Json::parse(Json(name).dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+}  // namespace
+
+Metrics::Metrics(std::string prefix, int64_t iteration, std::vector<std::string> scores)
+    : prefix_(std::move(prefix)), scores_(std::move(scores)) {
+  for (std::string& name : scores_) name = printable(name);
+  attempt([&] {
+    take_over(iteration);
+    table_.open(prefix_ + "_metrics.csv", std::ios::app);
+    const std::string events = cat(prefix_, "_events/", events_file_name());
+    write_file(events, events_start(iteration));
+    events_.open(events, std::ios::app | std::ios::binary);
+  });
+}
+
+Metrics::~Metrics() {
+  drawn_ = {};
+  flush();
+}
+
+void Metrics::attempt(const std::function<void()>& work) {
+  if (failed_) return;
+  try {
+    work();
+  } catch (const std::exception& error) {
+    failed_ = true;
+    log_warning(cat("No more metrics are kept: ", error.what()));
+  }
+}
+
+// The rows are in order, so those to keep end at the first that is too late or was cut short.
+void Metrics::take_over(int64_t iteration) {
+  const std::string path = prefix_ + "_metrics.csv";
+  std::ifstream in(path);
+  std::string line;
+  if (!std::getline(in, line) || line + '\n' != kHeader) return write_file(path, kHeader);
+  size_t kept = kHeader.size();
+  for (; std::getline(in, line) && !in.eof(); kept += line.size() + 1) {
+    const size_t before_name = line.find(',', line.find(',') + 1);
+    const size_t after_name = line.rfind(',');
+    const int64_t at = std::strtoll(line.c_str(), nullptr, 10);
+    if (at >= iteration || before_name >= after_name) break;
+    const size_t phase = line.find(',') + 1;
+    plot(at, line.substr(phase, before_name - phase),
+         from_csv_text(line.substr(before_name + 1, after_name - before_name - 1)),
+         std::strtod(&line[after_name + 1], nullptr));
+  }
+  std::filesystem::resize_file(path, kept);
+}
+
+void Metrics::add(int64_t iteration, const std::string& phase, const std::string& name,
+                  float value) {
+  const std::string text = printable(name);
+  table_ << iteration << ',' << phase << ',' << as_csv_text(text) << ',' << exact(value) << '\n';
+  events_ << scalar_event(iteration, cat(phase, '/', text), value);
+  plot(iteration, phase, text, value);
+}
+
+void Metrics::plot(int64_t iteration, const std::string& phase, const std::string& name,
+                   double value) {
+  const Curve::Point point{static_cast<double>(iteration), value};
+  if (name == kTotalLoss) losses_.curves[phase].add(point);
+  if (std::find(scores_.begin(), scores_.end(), name) != scores_.end())
+    accuracies_.curves[cat(phase, ' ', name)].add(point);
+}
+
+void Metrics::flush() {
+  attempt([&] {
+    if (!table_.flush() || !events_.flush())
+      throw std::runtime_error(cat("cannot write beside ", prefix_, ": ", std::strerror(errno)));
+    draw();
+  });
+}
+
+void Metrics::draw() {
+  constexpr std::chrono::seconds kPause{5};
+  const auto now = std::chrono::steady_clock::now();
+  if (losses_.curves.empty() || (drawn_ != decltype(drawn_){} && now - drawn_ < kPause)) return;
+  drawn_ = now;
+  write_file(prefix_ + "_metrics.svg", chart_svg({&losses_, &accuracies_}));
+}
+
+}  // namespace mini

@@ -1,0 +1,160 @@
+#include "core/ranks/ranks.h"
+
+#include <dlfcn.h>
+#include <omp.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <thread>
+
+#include "core/base/host.h"
+#include "core/base/text.h"
+#include "core/check/crash.h"
+#include "core/check/error_json.h"
+#include "core/ranks/watchdog.h"
+
+namespace mini {
+namespace {
+
+constexpr const char* kLostHelp =
+    "look in the launcher's output for a rank that was killed or a host that went down, and resume "
+    "with --snapshot auto";
+
+// The module stays loaded, and global: Open MPI's own plugins look for its symbols.
+Transport* open_transport() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&fault_of_another_rank), &library);
+  const std::string path =
+      std::filesystem::path(library.dli_fname).replace_filename("libminitrain_mpi.so");
+  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
+  if (module == nullptr) {
+    throw Error({.code = Code::version_mismatch,
+                 .message = "a job of several ranks needs MPI, and minitrain cannot load it",
+                 .help = "install Open MPI (libopenmpi-dev), and build minitrain again if it was "
+                         "built without",
+                 .because = dlerror()});
+  }
+  return reinterpret_cast<decltype(&mini_open_transport)>(dlsym(module, "mini_open_transport"))();
+}
+
+// A fault spreads: the other ranks stop for it, or find its NaN in the summed gradients.
+auto lateness(const Report& report) {
+  return std::tuple(report.iteration.value_or(-1), report.code == Code::rank_mismatch,
+                    report.pass == "update");
+}
+
+}  // namespace
+
+bool is_fatal(const Report& report) {
+  return report.code == Code::device_fault ||
+         (report.code == Code::rank_mismatch && report.help == kLostHelp);
+}
+
+Report fault_of_another_rank() {
+  return {.code = Code::rank_mismatch, .message = "another rank met a fault"};
+}
+
+Ranks::Ranks(bool collective) : collective_(collective) {}
+Ranks::~Ranks() = default;
+
+Ranks& Ranks::alone() {
+  static Ranks one;
+  return one;
+}
+
+bool Ranks::launched() {
+  const auto is_set = [](const char* name) { return std::getenv(name) != nullptr; };
+  return is_set("OMPI_COMM_WORLD_SIZE") || is_set("PMIX_RANK") || is_set("PMI_RANK");
+}
+
+std::unique_ptr<Ranks> Ranks::join(double timeout_seconds) {
+  auto ranks = std::make_unique<Ranks>();
+  ranks->exchange([&] { ranks->transport_.reset(open_transport()); });
+  if (ranks->size() == 1) return ranks;
+  ranks->collective_ = true;
+
+  // The others give rank 0 time to make the one report, in case it is not the one that is lost.
+  constexpr double kGrace = 5;
+  const Report stuck{
+      .code = Code::rank_mismatch,
+      .message = cat("the job has not moved for ", timeout_seconds, " s: a rank is lost or stuck"),
+      .help = cat(kLostHelp, "; if one step can take that long, raise --rank-timeout")};
+  ranks->watchdog_ = std::make_unique<Watchdog>(timeout_seconds + (ranks->leads() ? 0 : kGrace),
+                                                [stuck] { end_process(Error(stuck)); });
+
+  const std::vector<std::string>& hosts = ranks->hosts_ = ranks->gather(host_name());
+  const auto own = hosts.begin() + ranks->rank();
+  ranks->local_rank_ = static_cast<int>(std::count(hosts.begin(), own, *own));
+  const auto neighbours = static_cast<int>(std::count(hosts.begin(), hosts.end(), *own));
+  const int cores = omp_get_num_procs();
+  const bool unbound = cores == static_cast<int>(std::thread::hardware_concurrency());
+  if (unbound && std::getenv("OMP_NUM_THREADS") == nullptr)
+    omp_set_num_threads(std::max(cores / neighbours, 1));
+  return ranks;
+}
+
+void Ranks::beat() {
+  if (watchdog_) watchdog_->beat();
+}
+
+void Ranks::exchange(const std::function<void()>& call) {
+  try {
+    call();
+  } catch (const std::runtime_error& error) {
+    throw Error({.code = Code::rank_mismatch,
+                 .message = "the ranks have lost contact",
+                 .help = kLostHelp,
+                 .because = cat("MPI says: ", error.what())});
+  }
+  beat();
+}
+
+void Ranks::sum(std::span<float> values) {
+  if (size() > 1) exchange([&] { transport_->sum(values); });
+}
+
+void Ranks::sum(std::span<double> values) {
+  if (size() > 1) exchange([&] { transport_->sum(values); });
+}
+
+std::vector<std::string> Ranks::gather(const std::string& own) {
+  std::vector<std::string> all = {own};
+  if (size() > 1) exchange([&] { all = transport_->gather(own); });
+  return all;
+}
+
+std::optional<Error> Ranks::agree(const std::optional<Error>& own) {
+  if (size() == 1) return own;
+  const std::vector<std::string> all = gather(own ? to_json(*own) : "");
+  const bool unanimous = std::count(all.begin(), all.end(), all[0]) == size();
+  std::optional<Error> first;
+  for (int i = 0; i < size(); ++i) {
+    if (all[i].empty()) continue;
+    Error error = error_from_json(all[i]);
+    if (first && lateness(*first) <= lateness(error)) continue;
+    if (!unanimous && !error.rank) {
+      error.rank = i;
+      error.host = hosts_[i];
+    }
+    first = std::move(error);
+  }
+  return first;
+}
+
+void Ranks::together(const std::function<void()>& work) {
+  std::optional<Error> own;
+  try {
+    work();
+  } catch (const Error& error) {
+    if (is_fatal(error)) throw;
+    own = error;
+  }
+  if (std::optional<Error> agreed = agree(own)) throw std::move(*agreed);
+}
+
+void Ranks::finish() {
+  if (transport_) exchange([&] { transport_->finish(); });
+  watchdog_.reset();
+}
+
+}  // namespace mini

@@ -1,0 +1,110 @@
+#include "core/train/monitor.h"
+
+#include <numeric>
+
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/train/summary.h"
+
+namespace mini {
+namespace {
+
+void log_outputs(const char* kind, const std::vector<std::string>& lines) {
+  for (size_t i = 0; i < lines.size(); ++i)
+    log_info(cat("    ", kind, " net output #", i, ": ", lines[i]));
+}
+
+std::vector<std::string> scores_of(const Job& job) {
+  std::vector<std::string> names;
+  for (const Net& net : job.nets) {
+    for (const int id : net.outputs) {
+      if (net.values[id].loss_weight == 0) names.push_back(net.values[id].name);
+    }
+  }
+  return names;
+}
+
+}  // namespace
+
+Monitor::Monitor(const Job& job, int64_t images_per_iteration, bool progress_line, bool metrics)
+    : job_(job),
+      progress_line_(progress_line),
+      pace_({job.progress.iteration}, job.spec.max_iter, images_per_iteration),
+      displayed_{job.progress.iteration} {
+  if (metrics && (job.spec.display > 0 || !job.spec.tests.empty()))
+    metrics_.emplace(job.spec.snapshot_prefix, job.progress.iteration, scores_of(job));
+}
+
+Monitor::~Monitor() {
+  if (progress_line_) show_status("");
+}
+
+double Monitor::seconds() const {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+}
+
+// Each glance drains the device's queue, so without a line to show they are rare.
+bool Monitor::wants_glance() const {
+  return progress_line_ ? seconds() - glanced_ > 0.25 : !hinted_ && seconds() - glanced_ > 10;
+}
+
+void Monitor::glance(int64_t done, float loss, double seconds_waited) {
+  pace_.note({done, glanced_ = seconds(), seconds_waited});
+  if (progress_line_) show_status(pace_.line(loss));
+  if (pace_.percent_starved() == 0 || std::exchange(hinted_, true)) return;
+  log_warning(cat("Training waits for data ", pace_.percent_starved(),
+                  "% of the time: store smaller images (mini_data --size), use a local disk, or "
+                  "give the job more cores"));
+}
+
+void Monitor::trained(int64_t iteration, float loss, float rate,
+                      const std::vector<Array>& outputs) {
+  if (metrics_) metrics_->add(iteration, "train", kRate, rate);
+  keep(iteration, "train", job_.nets[0], loss, outputs);
+  if (progress_line_) return;
+  const Moment before = std::exchange(displayed_, {iteration, seconds()});
+  const double took = displayed_.seconds - before.seconds;
+  log_info(cat("Iteration ", iteration, " (",
+               static_cast<double>(iteration - before.iteration) / took, " iter/s, ", took, "s/",
+               job_.spec.display, " iters), loss = ", loss));
+  log_outputs("Train", output_lines(job_.nets[0], outputs));
+  log_info(cat("Iteration ", iteration, ", lr = ", rate));
+}
+
+void Monitor::testing(int64_t iteration, int test) {
+  test_began_ = seconds();
+  const std::string line = cat("Iteration ", iteration, ", Testing net (#", test, ')');
+  progress_line_ ? show_status(line) : log_info(line);
+}
+
+void Monitor::tested(int64_t iteration, int test, const std::vector<Array>& means) {
+  pace_.pause(seconds() - test_began_);
+  const Net& net = job_.nets[test + 1];
+  double loss = 0;
+  std::vector<std::string> scalars;
+  for (size_t k = 0; k < means.size(); ++k) {
+    const Value& output = net.values[net.outputs[k]];
+    loss +=
+        output.loss_weight * std::accumulate(means[k].values.begin(), means[k].values.end(), 0.0);
+    if (means[k].values.size() == 1) scalars.push_back(cat(output.name, ' ', means[k].values[0]));
+  }
+  const std::string phase = test == 0 ? "test" : cat("test", test);
+  keep(iteration, phase, net, loss, means);
+  if (progress_line_)
+    return log_info(cat("Iteration ", iteration, ", ", phase, ": ", join(scalars)));
+  if (job_.spec.test_compute_loss) log_info(cat("Test loss: ", loss));
+  log_outputs("Test", output_lines(net, means));
+}
+
+void Monitor::keep(int64_t iteration, const std::string& phase, const Net& net, double loss,
+                   const std::vector<Array>& outputs) {
+  if (!metrics_) return;
+  metrics_->add(iteration, phase, kTotalLoss, static_cast<float>(loss));
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    if (outputs[k].values.size() == 1)
+      metrics_->add(iteration, phase, net.values[net.outputs[k]].name, outputs[k].values[0]);
+  }
+  metrics_->flush();
+}
+
+}  // namespace mini

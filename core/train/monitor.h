@@ -1,0 +1,41 @@
+// Tells how a run is going: in Caffe's log lines or on one line of a terminal, and as metrics.
+#pragma once
+
+#include "core/monitor/metrics.h"
+#include "core/monitor/pace.h"
+#include "core/train/job.h"
+
+namespace mini {
+
+class Monitor {
+ public:
+  Monitor(const Job& job, int64_t images_per_iteration, bool progress_line, bool metrics);
+  Monitor(const Monitor&) = delete;
+  Monitor& operator=(const Monitor&) = delete;
+  ~Monitor();
+
+  // The progress line is due, and glance() renews it. `done` counts iterations.
+  bool wants_glance() const;
+  void glance(int64_t done, float loss, double seconds_waited);
+
+  void trained(int64_t iteration, float loss, float rate, const std::vector<Array>& outputs);
+  void testing(int64_t iteration, int test);
+  void tested(int64_t iteration, int test, const std::vector<Array>& means);
+
+ private:
+  double seconds() const;
+  void keep(int64_t iteration, const std::string& phase, const Net& net, double loss,
+            const std::vector<Array>& outputs);
+
+  const Job& job_;
+  bool progress_line_;
+  std::optional<Metrics> metrics_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  Pace pace_;
+  Moment displayed_;
+  double glanced_ = 0;
+  double test_began_ = 0;
+  bool hinted_ = false;
+};
+
+}  // namespace mini

@@ -1,0 +1,204 @@
+#include "core/train/solve.h"
+
+#include "core/base/files.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/check/crash.h"
+#include "core/train/monitor.h"
+
+namespace mini {
+namespace {
+
+bool due(int64_t iteration, int64_t interval) { return interval > 0 && iteration % interval == 0; }
+
+// A kernel's own bug would not go away with the batch.
+bool lies_in_the_batch(const Report& fault) {
+  return fault.phase == "train" && fault.code >= Code::record_invalid &&
+         fault.code <= Code::non_finite;
+}
+
+int64_t images_per_iteration(Solver& solver) {
+  const Shape& first = solver.job().nets[0].values.at(0).shape;
+  return (first.rank() > 0 ? first[0] : 1) * solver.job().spec.rule.iter_size *
+         solver.session().ranks().size();
+}
+
+class Training {
+ public:
+  Training(Solver& solver, const Conduct& conduct)
+      : solver_(solver),
+        conduct_(conduct),
+        spec_(solver.job().spec),
+        ranks_(solver.session().ranks()),
+        monitor_(solver.job(), images_per_iteration(solver),
+                 conduct.progress_line && ranks_.leads(), conduct.metrics && ranks_.leads()) {}
+
+  void run() {
+    const CrashAdvice advice([this](Report& report) { advise_after_crash(report); });
+    log_info("Solving " + solver_.job().nets[0].name);
+    try {
+      bool over = false;
+      while (!over) over = skipping([&] { return iterate(); });
+      if (stopped_) return log_info("Optimization stopped early.");
+      finish();
+    } catch (Error& error) {
+      save_after(error);
+      throw;
+    }
+  }
+
+ private:
+  // Faults surface some calls after their batch, so `work` may have got ahead of the one to skip.
+  bool skipping(const std::function<bool()>& work) {
+    try {
+      return work();
+    } catch (const Error& own) {
+      if (is_fatal(own)) throw;
+      Error fault = *ranks_.agree(own);
+      if (!lies_in_the_batch(fault) || conduct_.max_skips == 0) throw std::move(fault);
+      if (++skips_ > conduct_.max_skips) {
+        fault.help += cat("\n--max-skips allows ", conduct_.max_skips, ", and this is one more");
+        throw std::move(fault);
+      }
+      fault.state =
+          cat("no update used this batch; skip ", skips_, " of at most ", conduct_.max_skips);
+      const std::string text = fault.text();
+      log_warning("Skipping an iteration: " + text.substr(0, text.size() - 1));
+    }
+    solver_.recover(true);
+    if (due(solver_.iteration(), spec_.snapshot_interval)) solver_.snapshot();
+    has_loss_ = false;
+    return false;
+  }
+
+  // Until the end or a stop; then true.
+  bool iterate() {
+    while (solver_.iteration() < spec_.max_iter) {
+      attend();
+      if (stopped_) return true;
+      const int64_t iteration = solver_.iteration();
+      if (due(iteration, spec_.test_interval) && (iteration > 0 || spec_.test_initialization) &&
+          !test())
+        continue;
+      solver_.step();
+      has_loss_ = true;
+      if (due(iteration, spec_.display)) {
+        solver_.drain();
+        const float loss = solver_.smoothed_loss();
+        monitor_.trained(iteration, loss, solver_.clock().rate, solver_.outputs());
+      }
+      if (due(iteration + 1, spec_.snapshot_interval)) {
+        solver_.drain();
+        solver_.snapshot();
+      }
+    }
+    solver_.drain();
+    return true;
+  }
+
+  // What any rank has been asked, all do.
+  void attend() {
+    asked_ = std::max(asked_, conduct_.poll());
+    std::array<float, 4> votes = {};  // for a glance, and for each request
+    if (asked_ != Request::none) votes[static_cast<int>(asked_)] = 1;
+    if (has_loss_ && ranks_.leads() && monitor_.wants_glance()) votes[0] = 1;
+    ranks_.sum(votes);
+    if (votes == decltype(votes){}) return;
+    const auto voted = [&](Request request) { return votes[static_cast<int>(request)] > 0; };
+    solver_.drain();
+    asked_ = Request::none;
+    if (votes[0] > 0)
+      monitor_.glance(solver_.iteration(), solver_.smoothed_loss(),
+                      solver_.train().supply().seconds_waited());
+    stopped_ = voted(Request::stop) || voted(Request::terminate);
+    if (voted(Request::snapshot) || voted(Request::terminate) ||
+        (stopped_ && spec_.snapshot_after_train))
+      solver_.snapshot();
+  }
+
+  // False if it was given up for a stop: a scheduler's SIGTERM leaves no time for a long test.
+  bool test() {
+    solver_.drain();
+    const auto go_on = [&] { return (asked_ = std::max(asked_, conduct_.poll())) < Request::stop; };
+    for (int i = 0; i < std::ssize(spec_.tests); ++i) {
+      monitor_.testing(solver_.iteration(), i);
+      const std::optional<std::vector<Array>> means = solver_.test(i, go_on);
+      if (!means) return false;
+      monitor_.tested(solver_.iteration(), i, *means);
+    }
+    return true;
+  }
+
+  void finish() {
+    if (spec_.snapshot_after_train) solver_.snapshot();
+    if (skips_ > 0) log_warning(cat("Skipped ", counted(skips_, "iteration")));
+    if (due(solver_.iteration(), spec_.display)) log_last_loss();
+    const bool whole = !due(solver_.iteration(), spec_.test_interval) || test();
+    if (!whole && asked_ == Request::terminate) solver_.snapshot();
+    log_info(whole ? "Optimization Done." : "Optimization stopped early.");
+  }
+
+  void log_last_loss() {
+    try {
+      solver_.probe();
+      log_info(cat("Iteration ", solver_.iteration(), ", loss = ", solver_.smoothed_loss()));
+    } catch (const Error& fault) {
+      if (!lies_in_the_batch(fault) || conduct_.max_skips == 0) throw;
+      solver_.recover(false);
+    }
+  }
+
+  void save_after(Error& error) {
+    if (is_fatal(error)) return advise_after_crash(error);
+    if (error.code == Code::io_error) {
+      if (!solver_.last_snapshot().empty())
+        error.state = cat("the last whole snapshot is ", solver_.last_snapshot());
+      return;
+    }
+    try {
+      const char* untouched = error.phase == "test" ? "" : "no update used this batch; ";
+      error.state = solver_.clock().iteration == 0 ? "nothing had been trained yet"
+                                                   : cat(untouched, "saved ", solver_.snapshot());
+    } catch (const Error& second) {
+      error.state = "the weights could not be saved: " + second.message;
+    }
+  }
+
+  void advise_after_crash(Report& report) const {
+    const std::string& last = solver_.last_snapshot();
+    report.state =
+        last.empty() ? "there is no snapshot yet" : "the work since the last snapshot is lost";
+    if (!report.iteration) report.iteration = solver_.iteration();
+    if (report.code == Code::rank_mismatch) return;
+    if (ranks_.size() > 1) report.rank = ranks_.rank();
+    report.state +=
+        cat("; to find the cause, run\nmini_train --solver ", solver_.job().prototxt.where().file,
+            last.empty() ? "" : " --snapshot " + last, " --seed ", *solver_.job().progress.seed,
+            ranks_.size() > 1 ? cat(" --ranks ", ranks_.size()) : "", " --mode debug");
+  }
+
+  Solver& solver_;
+  const Conduct& conduct_;
+  const SolverSpec& spec_;
+  Ranks& ranks_;
+  Monitor monitor_;
+  Request asked_ = Request::none;
+  int64_t skips_ = 0;
+  bool has_loss_ = false;
+  bool stopped_ = false;
+};
+
+}  // namespace
+
+void solve(Solver& solver, const Conduct& conduct) {
+  Ranks& ranks = solver.session().ranks();
+  const std::string& prefix = solver.job().spec.snapshot_prefix;
+  ranks.together([&] {
+    if (!ranks.leads()) return;
+    Snapshots(prefix).remove_leftovers();
+    require_writable(prefix + "_iter");  // even with no snapshot planned: a fault makes one
+  });
+  Training(solver, conduct).run();
+}
+
+}  // namespace mini

@@ -1,0 +1,23 @@
+// A whole run, with its log, tests and snapshots.
+#pragma once
+
+#include "core/train/solver.h"
+
+namespace mini {
+
+// Each outranks those before it. `stop` saves unless snapshot_after_train is off; `terminate`
+// always.
+enum class Request : uint8_t { none, snapshot, stop, terminate };
+
+struct Conduct {
+  // Asked before each iteration and between a test's batches.
+  std::function<Request()> poll = [] { return Request::none; };
+  int64_t max_skips = 0;  // iterations with bad data that may be passed over
+  bool progress_line = false;
+  bool metrics = false;
+};
+
+// When a fault stops it, the state from before the bad batch has been saved.
+void solve(Solver& solver, const Conduct& conduct = {});
+
+}  // namespace mini

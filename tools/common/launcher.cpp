@@ -1,0 +1,75 @@
+#include "tools/common/launcher.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <filesystem>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+
+namespace mini {
+namespace {
+
+constexpr int kNotStarted = 127;
+
+std::atomic<pid_t> mpirun = 0;
+Forwarding forwarding;
+
+// mpirun kills its ranks on any signal but these two, which it passes on.
+void pass_on(int number) {
+  const int as = number == SIGINT   ? forwarding.interrupt
+                 : number == SIGHUP ? forwarding.hangup
+                                    : SIGUSR2;
+  if (as != 0) kill(mpirun, as);
+}
+
+[[noreturn]] void become(const std::vector<char*>& arguments) {
+  setpgid(0, 0);  // out of Ctrl-C's reach
+  std::signal(SIGTTOU, SIG_IGN);
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
+  execvp(arguments[0], arguments.data());
+  _exit(kNotStarted);
+}
+
+}  // namespace
+
+int launch_ranks(int64_t ranks, const Words& words, Forwarding forward) {
+  Words command = {"mpirun",          "-np",       cat(ranks), "--host", cat("localhost:", ranks),
+                   "--oversubscribe", "--bind-to", "none",     "--quiet"};
+  if (geteuid() == 0) command.emplace_back("--allow-run-as-root");  // as this process already is
+  command.push_back(std::filesystem::read_symlink("/proc/self/exe"));
+  command.insert(command.end(), words.begin(), words.end());
+  std::vector<char*> arguments;
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+
+  forwarding = forward;
+  mpirun = fork();
+  if (mpirun == 0) become(arguments);
+  int outcome = W_EXITCODE(kNotStarted, 0);
+  if (mpirun > 0) {
+    for (const int number : {SIGINT, SIGHUP, SIGTERM}) std::signal(number, pass_on);
+    waitpid(mpirun, &outcome, 0);
+  }
+  const int status = WIFEXITED(outcome) ? WEXITSTATUS(outcome) : 128 + WTERMSIG(outcome);
+  if (status != 1 && status <= exit_status(Code::internal)) return status;  // a rank has spoken
+  if (status == kNotStarted) {
+    throw Error({.code = Code::version_mismatch,
+                 .message = "a job of several ranks needs mpirun, which could not be started",
+                 .help = "install Open MPI (openmpi-bin), or use one GPU with a larger iter_size"});
+  }
+  throw Error(
+      {.code = Code::rank_mismatch,
+       .message = "a rank was lost, and the job has ended",
+       .help = "resume with --snapshot auto; if the rank was killed, check the host's free memory",
+       .because = status > 128 ? cat("it was ended by signal ", status - 128)
+                               : cat("mpirun ended with status ", status)});
+}
+
+}  // namespace mini
