@@ -197,6 +197,11 @@ TEST_F(Convert, NothingIsOverwrittenAndWhatAKilledRunLeftIsCleared) {
   EXPECT_THAT(refusal("folders photos busy"), HasSubstr("another process is making busy"));
 }
 
+TEST_F(Convert, AMisspeltVerbIsNamed) {
+  EXPECT_EQ(refusal("folder photos set"),
+            "error[usage]: there is no verb folder\n  help     did you mean folders?\n");
+}
+
 TEST_F(Convert, ProgressShowsOnATerminalAndNotInAPipe) {
   write_class("photos/a", 2, 1);
   EXPECT_EQ(shell("mini_data folders photos piped").err, "");

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 
 #include "core/base/limits.h"
@@ -140,7 +141,16 @@ class Converters {
   std::optional<int64_t> short_side_;
 };
 
+void require_verb(const Words& words) {
+  const Words verbs = split("folders list csv pairs npy cifar idx text mean inspect", ' ');
+  const std::string all = "start with one of " + join(verbs);
+  if (words.empty()) usage_error("no verb is given", all);
+  if (!words[0].starts_with('-') && std::find(verbs.begin(), verbs.end(), words[0]) == verbs.end())
+    usage_error("there is no verb " + words[0], suggest(words[0], verbs, all));
+}
+
 int data(const Words& words) {
+  require_verb(words);
   CommandLine line(
       "mini_data", "Makes and inspects LMDB datasets. Each verb has its own --help.",
       "  mini_data folders photos data/photos --size 64 --val-share 0.2\n"
