@@ -67,6 +67,18 @@ TEST_F(RunFiles, APartialTestIsSaidAndAnImpossibleWholeOneRefusedAtOnce) {
                        "let the net's shapes follow batch_size, or choose one that divides 10"));
 }
 
+TEST_P(Runs, AnOverflowForWantOfStatisticsDoesNotStopThem) {
+  std::string norms;
+  for (int i = 0; i < 20; ++i) norms += kBatchNorm;
+  write_job("max_iter: 1 test_interval: 1 test_iter: 1", norms);
+  const Outcome outcome = shell("mini_train --solver solver.prototxt" + flags());
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err,
+              testing::AllOf(HasSubstr("] The test before training has no result: batch norm has "
+                                       "no statistics yet, and conv holds "),
+                             HasSubstr("Test net output #0: accuracy")));
+}
+
 TEST_P(Runs, MiniTestShowsWhichClassesAreConfused) {
   write_three_classes(10, 4, [](int i) { return i < 3 ? 0 : i % 3; });
   write_file("set/classes.txt", "cat\r\n=dog, or wolf\r\nowl\r\n");
@@ -219,6 +231,10 @@ TEST(Chart, ACurveStaysSmallAndKeepsItsCourse) {
   EXPECT_THAT(points.size(), testing::AllOf(testing::Ge(512), testing::Le(1024)));
   for (const Curve::Point& point : points) EXPECT_DOUBLE_EQ(point.y, 2 * point.x);
   EXPECT_GT(points.back().x, 99800);
+
+  Curve untrained;
+  for (const double loss : {4e9, 2.0, 1.0}) untrained.add({0, loss});
+  EXPECT_EQ(untrained.points().size(), 2);
 }
 
 // The length, 24, and its masked checksum are those that TensorBoard's own writer starts a file

@@ -116,6 +116,12 @@ std::vector<Curve::Point> Curve::points() const {
   std::vector<Point> all = means_;
   if (summed_ > 0)
     all.push_back({sum_.x / static_cast<double>(summed_), sum_.y / static_cast<double>(summed_)});
+  // An untrained net's loss can be a billion, and would flatten all that follows.
+  constexpr double kOutOfScale = 100;
+  const auto dwarfed = [&](const Point& p) {
+    return all[0].y > kOutOfScale * std::max(std::abs(p.y), 1.0);
+  };
+  if (all.size() > 1 && std::all_of(all.begin() + 1, all.end(), dwarfed)) all.erase(all.begin());
   return all;
 }
 

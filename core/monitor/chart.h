@@ -15,8 +15,8 @@ class Curve {
     double y = 0;
   };
 
-  void add(Point point);  // leaves out one that is not finite
-  std::vector<Point> points() const;
+  void add(Point point);              // leaves out one that is not finite
+  std::vector<Point> points() const;  // without a first one that dwarfs the rest
 
  private:
   std::vector<Point> means_;

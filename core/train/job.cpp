@@ -83,6 +83,13 @@ Job::Job(const JobRequest& request) : turn_(request.turn) {
   }
   throw_if_any(problems);
 
+  for (const Node& node : nets[0].nodes) {
+    for (const PortSpec& param : node.params) {
+      const auto loaded = parameters.loaded.find(keyed[0].keys[param.id]);
+      lacks_statistics |= param.updated && (loaded == parameters.loaded.end() ||
+                                            loaded->second == Array::zeros(loaded->second.shape));
+    }
+  }
   progress.solver_type = spec.type;
   progress.test_batches.resize(spec.tests.size());
   for (int64_t& batches : progress.test_batches) batches = std::max<int64_t>(batches, 0);

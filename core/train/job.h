@@ -41,6 +41,7 @@ class Job {
   Parameters parameters;
   Progress progress;
   std::string resumed_from;
+  bool lacks_statistics = false;  // some layer's are still zeros
   std::vector<std::string> notes;
   std::vector<std::string> warnings;
 

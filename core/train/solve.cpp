@@ -122,9 +122,19 @@ class Training {
     const auto go_on = [&] { return (asked_ = std::max(asked_, conduct_.poll())) < Request::stop; };
     for (int i = 0; i < std::ssize(spec_.tests); ++i) {
       monitor_.testing(solver_.iteration(), i);
-      const std::optional<std::vector<Array>> means = solver_.test(i, go_on);
-      if (!means) return false;
-      monitor_.tested(solver_.iteration(), i, *means);
+      try {
+        const std::optional<std::vector<Array>> means = solver_.test(i, go_on);
+        if (!means) return false;
+        monitor_.tested(solver_.iteration(), i, *means);
+      } catch (const Error& fault) {
+        // With a variance of 0, each BatchNorm multiplies by 316, and sixteen of them overflow.
+        if (fault.code != Code::non_finite || solver_.iteration() > 0 ||
+            !solver_.job().lacks_statistics)
+          throw;
+        log_warning(
+            cat("The test before training has no result: batch norm has no statistics yet, and ",
+                fault.message));
+      }
     }
     return true;
   }

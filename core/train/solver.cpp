@@ -105,6 +105,7 @@ std::optional<std::vector<Array>> Solver::test(int number, const std::function<b
     means = mean_outputs(runner, job_->nets[number + 1], position, size, go_on);
   } catch (Error& error) {
     error.iteration = iteration_;
+    if (!is_fatal(error)) runner.seek(0);
     throw;
   }
   if (!means) return means;
