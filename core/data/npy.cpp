@@ -109,7 +109,7 @@ float NpyView::operator[](int64_t i) const {
   int64_t at = fortran_ ? 0 : i;
   for (int axis = shape_.rank() - 1; fortran_ && axis >= 0; i /= shape_[axis--])
     at = at * shape_[axis] + i % shape_[axis];
-  const int64_t size = type_[2] - '0';
+  const int64_t size = std::clamp(type_[2] - '0', 1, 8);
   const char* element = data_ + at * size;
   if (type_[0] != '>') return number_(element);
   char swapped[8];
