@@ -132,6 +132,22 @@ TEST_F(Limits, AnImageIsJudgedByItsHeader) {
             "the image is 16384x16385, more than 2^28 pixels");
 }
 
+// More than the 32 MiB that are held at once.
+TEST_F(Limits, ALargeHdf5FileIsShuffledRowByRow) {
+  constexpr int64_t kRow = 1 << 20;
+  Array rows = Array::zeros({9, kRow});
+  for (int i = 0; i < 9; ++i) rows.values[(i + 1) * kRow - 1] = static_cast<float>(i);
+  write_hdf5("a.h5", {{"y0", rows}});
+  write_file("list.txt", "a.h5");
+  const Arrays out =
+      forward("type: 'HDF5Data' hdf5_data_param { source: 'list.txt' batch_size: 9 shuffle: true }",
+              {}, {.device = DeviceChoice::cpu, .deterministic = true});
+  std::vector<float> order;
+  for (int i = 0; i < 9; ++i) order.push_back(out.at("y0").values[(i + 1) * kRow - 1]);
+  EXPECT_THAT(order, testing::UnorderedElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 8));
+  EXPECT_FALSE(std::is_sorted(order.begin(), order.end()));
+}
+
 TEST_F(Limits, ARecordOfAnIdxFile) {
   const auto claiming = [](char low) {
     write_file("idx", "\0\0\x0e\x02\0\0\0\x01\x08\0\0"s + low);
