@@ -100,6 +100,14 @@ TEST_F(Limits, BottomsAndAxes) {
   EXPECT_THAT(building(input("274877906944")), StartsWith("error[size-overflow]"));
 }
 
+TEST_F(Limits, AZoomBeyond64BitsIsTooLarge) {
+  EXPECT_THAT(
+      building(
+          input("1, 1, 137438953472, 1") +
+          "layer { type: 'Interp' bottom: 'x' top: 'y' interp_param { zoom_factor: 2147483647 } }"),
+      StartsWith("error[size-overflow]"));
+}
+
 TEST_F(Limits, ANetOfMistakesIsCheckedOnlyToTheFiftieth) {
   EXPECT_EQ(error_from([] {
               net_from(repeated("layer { type: 'ReLU' bottom: 'x' }\n", 60));

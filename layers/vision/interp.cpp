@@ -92,11 +92,13 @@ class Interp : public Layer {
         x.mismatch(cat("pad_beg and pad_end leave nothing of the bottom ", x.shape()),
                    "crop less, or use larger inputs");
       }
-      const int64_t out =
-          sized ? o.extent(field).size
-          : matched
-              ? s.bottom(1).dim(at).size
-              : Shape{(in - 1) / o.extent("shrink_factor"), o.extent("zoom_factor")}.count() + 1;
+      const auto zoomed = [&] {
+        const Shape factors{(in - 1) / o.extent("shrink_factor"), o.extent("zoom_factor")};
+        return std::min(factors.count(), kMaxElements) + 1;  // count() saturates
+      };
+      const int64_t out = sized     ? o.extent(field).size
+                          : matched ? s.bottom(1).dim(at).size
+                                    : zoomed();
       return Axis{in, out, -o.integer("pad_beg")};
     };
     v_ = axis(2, "height");
