@@ -191,6 +191,36 @@ TEST_P(Values, UnorderedScatterAgreesWithTheOrderedOne) {
             1e-5);
 }
 
+// On a CPU, f32 takes the tuned forms and bf16 the plain ones. Small integers are exact in both.
+TEST(CpuValues, TunedFoldingAndPoolingMatchThePlainForms) {
+  for (int seed = 0; seed < 40; ++seed) {
+    const auto draw = [&](int i, int low, int high) {
+      return low + Random{}.fork(seed).below(i, high - low + 1);
+    };
+    const int64_t kernel = draw(0, 2, 5);
+    const std::string net =
+        cat("input: 'x' input_dim: [2, ", draw(1, 1, 3), ", ", draw(2, 14, 17), ", ",
+            draw(3, 14, 17), "] ",
+            "layer { name: 'c' type: 'Convolution' bottom: 'x' top: 'c' convolution_param { "
+            "bias_term: false num_output: ",
+            draw(4, 8, 19), " kernel_size: ", kernel, " stride: ", draw(5, 1, 3),
+            " pad: ", draw(6, 0, 3), " } }",
+            "layer { name: 'p' type: 'Pooling' bottom: 'c' top: 'y' top: 'mask' pooling_param { "
+            "kernel_size: ",
+            draw(7, 2, 4), " stride: ", draw(8, 1, 3), " pad: ", draw(9, 0, 1), " } }");
+    std::vector<Arrays> results;
+    for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+      Trial trial(net, {.device = DeviceChoice::cpu, .precision = precision});
+      for (Array* array : {&trial.inputs.at("x"), &trial.weights.at("c.0")}) {
+        for (float& x : array->values) x = x > 0.3F ? 1 : x < -0.3F ? -1 : 0;
+      }
+      results.push_back(trial.run());
+    }
+    ASSERT_EQ(results[0].at("mask"), results[1].at("mask")) << net;
+    ASSERT_EQ(results[0].at("y"), results[1].at("y")) << net;
+  }
+}
+
 TEST_P(Values, TheTunedLrnMatchesThePlainOne) {
   const auto run = [](const char* beta) {
     return Trial(net_around(cat("type: 'LRN' lrn_param { k: 2 alpha: 3 beta: ", beta, " }"),

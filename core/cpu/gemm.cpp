@@ -1,5 +1,6 @@
 #define EIGEN_DONT_PARALLELIZE
 #include <Eigen/Core>
+#include <algorithm>
 
 #include "core/cpu/dense.h"
 
@@ -34,11 +35,11 @@ void gemm(const Matrix& c, const Matrix& a, bool transpose_a, const Matrix& b, b
 }
 
 void finish_rows(const Matrix& c, const float* bias, bool relu) {
+  const int64_t columns = c.columns;
   for (int64_t i = 0; i < c.rows && (bias != nullptr || relu); ++i) {
     float* row = c.data + i * c.stride;
-    Eigen::Map<Eigen::ArrayXf> values(row, c.columns);
-    if (bias != nullptr) values += Eigen::Map<const Eigen::ArrayXf>(bias, c.columns);
-    for (int64_t j = 0; relu && j < c.columns; ++j) row[j] = rectify(row[j]);
+    if (bias != nullptr) std::transform(row, row + columns, bias, row, std::plus());
+    if (relu) std::transform(row, row + columns, row, [](float x) { return rectify(x); });
   }
 }
 

@@ -36,6 +36,34 @@ struct Fold {
   }
 };
 
+// The same for f32 on a CPU, which copies whole runs. The shapes bound every access.
+void fold_by_runs(const Fold<float>& f, const Tensor& in, const Tensor& out) {
+  const int64_t lines = out.dim(0) * out.dim(1);
+  const int64_t height = out.dim(1);
+  const int64_t width = out.dim(2);
+  const int64_t depth = out.dim(3);
+  const float* images = in.data<float>();
+  auto* all = out.data<float>();
+#pragma omp parallel for if (lines * width > cpu::kSerialWork)
+  for (int64_t line = 0; line < lines; ++line) {
+    float* blocks = all + line * width * depth;
+    std::fill_n(blocks, width * depth, 0.0F);
+    for (int64_t row = 0; row < f.block_rows; ++row) {
+      const int64_t v = line % height * f.row_step - f.row_pad + row;
+      if (v < 0 || v >= f.height) continue;
+      const float* from = images + (line / height * f.height + v) * f.width;
+      // A run is a few floats, so the long loop goes across the blocks.
+      for (int64_t along = 0; along < f.block_run; ++along) {
+        const int64_t h = along - f.run_pad;
+        const int64_t end =
+            std::min(width, ceil_div(std::max<int64_t>(f.width - h, 0), f.run_step));
+        for (int64_t x = ceil_div(std::max<int64_t>(-h, 0), f.run_step); x < end; ++x)
+          blocks[x * depth + row * f.block_run + along] = from[x * f.run_step + h];
+      }
+    }
+  }
+}
+
 template <class T>
 struct Unfold {
   View<const T, 4> folded;
@@ -52,10 +80,20 @@ void fold(Run& r, const Tensor& in, const Tensor& out, int64_t channels,
           const ConvShape::Axes& block, const ConvShape::Axes& step, const ConvShape::Axes& pad) {
   const auto narrow = [](int64_t size) { return static_cast<int>(size); };
   with_type(in.type(), [&]<class T>() {
-    r.for_each(out.shape().with(3, out.dim(3) / kPack),
-               Fold<T>{in, out, narrow(in.dim(1)), narrow(in.dim(2)), narrow(block[1]),
-                       narrow(block[2] * channels), narrow(step[1]), narrow(step[2] * channels),
-                       narrow(pad[1]), narrow(pad[2] * channels)});
+    const Fold<T> kernel{in,
+                         out,
+                         narrow(in.dim(1)),
+                         narrow(in.dim(2)),
+                         narrow(block[1]),
+                         narrow(block[2] * channels),
+                         narrow(step[1]),
+                         narrow(step[2] * channels),
+                         narrow(pad[1]),
+                         narrow(pad[2] * channels)};
+    if constexpr (std::is_same_v<T, float>) {
+      if (!r.on_gpu()) return fold_by_runs(kernel, in, out);
+    }
+    r.for_each(out.shape().with(3, out.dim(3) / kPack), kernel);
   });
 }
 

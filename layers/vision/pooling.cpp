@@ -111,31 +111,6 @@ struct MaxBackward {
   }
 };
 
-// The tuned form for a CPU, where one thread can own an image and so needs no atomics to scatter.
-// The windows' places and the shapes bound every access, so it takes pointers.
-void scatter_to_winners(const float* dy, const uint8_t* winner, const Tensor& dx, Axis v, Axis h) {
-  const int64_t images = dx.dim(0);
-  const int64_t channels = dx.dim(3);
-  const int64_t area = dx.shape().count(1);
-  auto* all = dx.data<float>();
-  std::array<int64_t, 256> offsets{};
-  for (int place = 0; place < v.kernel * h.kernel; ++place)
-    offsets[place] = (int64_t{place / h.kernel} * h.in + place % h.kernel) * channels;
-#pragma omp parallel for if (images * area > cpu::kSerialWork)
-  for (int64_t n = 0; n < images; ++n) {
-    float* image = all + n * area;
-    std::fill_n(image, area, 0.0F);
-    for (int oy = 0; oy < v.out && v.start(oy) < v.in; ++oy) {
-      for (int ox = 0; ox < h.out && h.start(ox) < h.in; ++ox) {
-        const int64_t from = ((n * v.out + oy) * h.out + ox) * channels;
-        const int64_t corner = (int64_t{v.start(oy)} * h.in + h.start(ox)) * channels;
-        for (int64_t c = 0; c < channels; ++c)
-          image[corner + offsets[winner[from + c]] + c] += dy[from + c];
-      }
-    }
-  }
-}
-
 // Caffe's second top: the winner's position in its image.
 template <class Place>
 struct WriteMask {
@@ -279,6 +254,8 @@ Port Pooler::declare_winners(Setup& s, const Shape& pooled) const {
 void Pooler::forward(Run& r, const Tensor& bottom, const Tensor& top, const Tensor& winners) const {
   const Tensor x = pixels(bottom);
   const Tensor y = pixels(top);
+  if (tuned_for_cpu(r, x) && x.dim(3) >= kLeastTunedChannels)
+    return find_winners(x, y.data<float>(), winners.data<uint8_t>());
   with_channel_packs(r, x, [&]<class T, int N>() {
     const Shape grid = y.shape().with(3, ceil_div(y.dim(3), N));
     if (!is_max_) return r.for_each(grid, MeanForward<T, N>{x, y, v_, h_});
@@ -301,9 +278,8 @@ void Pooler::backward(Run& r, const Tensor& top_diff, const Tensor& winners,
                       const Tensor& bottom_diff) const {
   const Tensor dy = pixels(top_diff);
   const Tensor dx = pixels(bottom_diff);
-  if (!r.on_gpu() && is_max_ && small_window() && dx.type() == Type::f32) {
-    return scatter_to_winners(dy.data<float>(), winners.data<uint8_t>(), dx, v_, h_);
-  }
+  if (tuned_for_cpu(r, dx))
+    return scatter_to_winners(dy.data<float>(), winners.data<uint8_t>(), dx);
   with_channel_packs(r, dx, [&]<class T, int N>() {
     const Shape grid = dx.shape().with(3, ceil_div(dx.dim(3), N));
     if (!is_max_) return r.for_each(grid, MeanBackward<T, N>{dy, dx, v_, h_});

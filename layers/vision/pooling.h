@@ -47,7 +47,14 @@ class Pooler {
   void write_mask(Run& r, const Tensor& winners, const Tensor& mask) const;
 
  private:
+  static constexpr int kLeastTunedChannels = 8;
+
   bool small_window() const { return v_.kernel * h_.kernel <= 256; }
+  bool tuned_for_cpu(const Run& r, const Tensor& x) const {
+    return !r.on_gpu() && is_max_ && small_window() && x.type() == Type::f32;
+  }
+  void find_winners(const Tensor& x, float* y, uint8_t* winner) const;
+  void scatter_to_winners(const float* dy, const uint8_t* winner, const Tensor& dx) const;
 
   bool is_max_ = true;
   Axis v_{}, h_{};
