@@ -28,13 +28,19 @@ add_subdirectory(proto)
 # One shared library, so that tools and plugins see one registry and one CUDA runtime.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS core/*.cpp)
 file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS layers/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX cpu_check.cpp)
+list(FILTER core_sources EXCLUDE REGEX "cpu_check.cpp|gemm_avx512.cpp")
 
 add_library(mini_cpu_check OBJECT core/check/cpu_check.cpp)
 target_compile_definitions(mini_cpu_check PRIVATE
   MINI_CPU_ARCH="${MINI_CPU_ARCH}" MINI_CPU_FEATURES="${mini_cpu_features}")
 
-add_library(minitrain SHARED ${core_sources} ${layer_sources})
+# Linked last, so that an inline function which it shares with other files is taken from them.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(core/cpu/gemm_avx512.cpp PROPERTIES
+    COMPILE_OPTIONS "-mavx512f;-mavx512dq;-mavx512vl;-mfma;-Wno-maybe-uninitialized;-Wno-uninitialized")
+endif()
+
+add_library(minitrain SHARED ${core_sources} ${layer_sources} core/cpu/gemm_avx512.cpp)
 add_library(minitrain::minitrain ALIAS minitrain)
 target_compile_features(minitrain PUBLIC cxx_std_20)
 target_include_directories(minitrain PUBLIC

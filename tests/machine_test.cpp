@@ -2,6 +2,7 @@
 #include "core/check/machine.h"
 
 #include "core/config/prototxt.h"
+#include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
 
@@ -77,6 +78,15 @@ TEST_F(Machine, AnOlderCpu) {
             "error[cpu-unsupported]: minitrain was built for x86-64-v3, and this CPU lacks avx\n"
             "  help     build it again with -DMINI_CPU_ARCH=native on this machine, or with "
             "-DMINI_CPU_ARCH=x86-64 for any\n");
+
+  // One with AVX2 and no AVX-512 trains as this one does.
+  write_job("max_iter: 3");
+  const std::string training =
+      installed("bin/mini_train") + " --solver solver.prototxt --device cpu --deterministic";
+  ASSERT_EQ(shell(training).status, 0);
+  const Array here = weights_in("run_iter_3.caffemodel");
+  ASSERT_EQ(shell("rm run_*; qemu-x86_64 -cpu Haswell " + training).status, 0);
+  EXPECT_LT(relative_difference(weights_in("run_iter_3.caffemodel"), here), 1e-5);
 }
 
 // 2^31 + 2^24 elements go through a filler, a ReLU and two poolings. Each image's mean shows that

@@ -21,6 +21,8 @@ struct Matrix {
 // c = a b, or c += a b, on the calling thread.
 void gemm(const Matrix& c, const Matrix& a, bool transpose_a, const Matrix& b, bool transpose_b,
           bool add = false);
+void gemm_avx512(const Matrix& c, const Matrix& a, bool transpose_a, const Matrix& b,
+                 bool transpose_b, bool add);  // which gemm() calls where it can
 
 // Adds bias, which may be null, to each row, and then takes the ReLU if asked.
 void finish_rows(const Matrix& c, const float* bias, bool relu);

@@ -1,16 +1,18 @@
-#define EIGEN_DONT_PARALLELIZE
-#include <Eigen/Core>
 #include <algorithm>
+#include <cstdlib>
 
-#include "core/cpu/dense.h"
+#include "core/cpu/eigen_gemm.h"
 
 namespace mini::cpu {
 namespace {
 
-using RowMajor = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-
-Eigen::Map<RowMajor, 0, Eigen::OuterStride<>> mapped(const Matrix& m) {
-  return {m.data, m.rows, m.columns, Eigen::OuterStride<>(m.stride)};
+bool uses_avx512() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+         __builtin_cpu_supports("avx512vl") && std::getenv("MINI_NO_AVX512") == nullptr;
+#else
+  return false;
+#endif
 }
 
 Matrix matrix_of(const Tensor& tensor) {
@@ -21,17 +23,8 @@ Matrix matrix_of(const Tensor& tensor) {
 
 void gemm(const Matrix& c, const Matrix& a, bool transpose_a, const Matrix& b, bool transpose_b,
           bool add) {
-  auto out = mapped(c);
-  if (!add) out.setZero();
-  if (transpose_a && transpose_b) {
-    out.noalias() += mapped(a).transpose() * mapped(b).transpose();
-  } else if (transpose_a) {
-    out.noalias() += mapped(a).transpose() * mapped(b);
-  } else if (transpose_b) {
-    out.noalias() += mapped(a) * mapped(b).transpose();
-  } else {
-    out.noalias() += mapped(a) * mapped(b);
-  }
+  static const auto chosen = uses_avx512() ? gemm_avx512 : eigen_gemm;
+  chosen(c, a, transpose_a, b, transpose_b, add);
 }
 
 void finish_rows(const Matrix& c, const float* bias, bool relu) {
