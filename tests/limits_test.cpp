@@ -140,6 +140,13 @@ TEST_F(Limits, AnImageIsJudgedByItsHeader) {
             "the image is 16384x16385, more than 2^28 pixels");
 }
 
+TEST_F(Limits, ASideOfAResizedImage) {
+  const Image image = decode_image(png_bytes(1, 1, 1, {7}), Colour::grey);
+  EXPECT_EQ(resize_image(image, 65535, 1).storage.back(), 7);
+  EXPECT_EQ(error_from([&] { resize_image(image, 65536, 1); }).message,
+            "the image would become 65536x1, with a side beyond 65535");
+}
+
 // More than the 32 MiB that are held at once.
 TEST_F(Limits, ALargeHdf5FileIsShuffledRowByRow) {
   constexpr int64_t kRow = 1 << 20;

@@ -81,6 +81,12 @@ Image decode_image(std::string_view file, Colour colour) {
 }
 
 Image resize_image(const Image& image, int64_t height, int64_t width) {
+  constexpr int64_t kLongestSide = 65535;  // as in a JPEG
+  if (std::max(height, width) > kLongestSide) {
+    refuse_image(
+        cat("the image would become ", height, 'x', width, ", with a side beyond ", kLongestSide),
+        "ask for a smaller size");
+  }
   Image resized = blank_image(image.channels, height, width);
   const std::vector<Tap> columns = taps(image.width, width);
   const int64_t depth = image.channels;
