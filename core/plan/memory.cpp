@@ -11,6 +11,9 @@ namespace {
 constexpr int64_t kSmallBuffer = 8 << 20;
 constexpr int kLingeringSteps = 24;
 
+// Bounds the quadratic place_large(). Any further ones are placed as the small are.
+constexpr size_t kMostLarge = 4000;
+
 // Best fit, with neighbouring holes merged.
 class Arena {
  public:
@@ -110,7 +113,7 @@ void place_buffers(Plan& plan) {
   std::vector<std::vector<Buffer*>> freed(plan.steps.size() + kLingeringSteps + 1);
   for (Buffer& buffer : plan.buffers) {
     if (!buffer.in_arena()) continue;
-    const bool small = buffer.format.bytes() < kSmallBuffer;
+    const bool small = buffer.format.bytes() < kSmallBuffer || large.size() == kMostLarge;
     (small ? born[buffer.first] : large).push_back(&buffer);
     if (small) freed[buffer.last + kLingeringSteps].push_back(&buffer);
   }
