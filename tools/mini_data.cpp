@@ -119,7 +119,7 @@ class Converters {
     if (from_.decoding.short_side > kLongestSide)
       usage_error(cat("--short-side cannot be ", *short_side_), cat("give at most ", kLongestSide));
     if (size_.empty()) return;
-    const auto side = [&](std::string_view text) {
+    const auto side = [&](const std::string& text) {
       int64_t value = 0;
       const char* end = text.data() + text.size();
       if (std::from_chars(text.data(), end, value).ptr == end && value > 0 && value <= kLongestSide)

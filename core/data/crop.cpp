@@ -27,7 +27,8 @@ struct Planes {
 
 template <class T>
 T stored(float x) {
-  if constexpr (std::is_integral_v<T>) return static_cast<T>(std::clamp(x, 0.0F, 255.0F) + 0.5F);
+  if constexpr (std::is_integral_v<T>)
+    return static_cast<T>(std::lrint(std::clamp(x, 0.0F, 255.0F)));
   return static_cast<T>(x);
 }
 
@@ -153,11 +154,12 @@ void copy_mask(const Image& mask, const Window& window, const Shape& shape, bool
     xs[mirrored ? columns - 1 - i : i] = window.left + (2 * i + 1) * window.width / (2 * columns);
   with_planes(mask, [&](const auto& in) {
     for (int64_t c = 0; c < mask.channels; ++c) {
+      const int64_t plane = c / in.depth;
       for (int64_t row = 0; row < rows; ++row) {
         const int64_t y = window.top + (2 * row + 1) * window.height / (2 * rows);
         for (const int64_t x : xs) {
           const bool inside = y >= 0 && y < in.height && x >= 0 && x < in.width;
-          *out++ = static_cast<T>(inside ? in.at(c / in.depth, y, x)[c % in.depth] : padding);
+          *out++ = static_cast<T>(inside ? in.at(plane, y, x)[c % in.depth] : padding);
         }
       }
     }

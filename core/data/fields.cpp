@@ -21,7 +21,8 @@ std::optional<std::string> take_quoted(std::string_view& rest, char separator) {
   std::string field;
   for (size_t i = open + 1; i < rest.size(); field += rest[i++]) {
     if (rest[i] != quote) continue;
-    if (++i < rest.size() && rest[i] == quote) continue;
+    ++i;
+    if (i < rest.size() && rest[i] == quote) continue;
     const size_t end = std::min(rest.find_first_not_of(' ', i), rest.size());
     if (end < rest.size() && rest[end] != separator) break;
     rest.remove_prefix(std::min(end + 1, rest.size()));
