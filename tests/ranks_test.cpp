@@ -18,7 +18,7 @@ namespace {
 using testing::HasSubstr;
 
 MINI_ON_EACH_DEVICE(OneRank);
-using RankPlans = InFolder;
+using RankJobs = InFolder;
 
 // On a GPU the ranks share the card. They talk over loopback, and yield while they wait.
 class SeveralRanks : public OnEachDevice {
@@ -159,6 +159,21 @@ TEST_P(SeveralRanks, ANanOrABadRecordIsTracedToItsRank) {
   }
 }
 
+TEST_P(SeveralRanks, MayEachHaveABatchOfAnotherShape) {
+  write_lmdb("train_lmdb", 9, [](int i) { return banded_image(i, {1, 4 + i, 12 - i}); });
+  write_file("net.prototxt",
+             "layer { name: 'in' type: 'Data' top: 'x' transform_param { scale: 0.001 } data_param "
+             "{ source: 'train_lmdb' batch_size: 1 } }"
+             "layer { name: 'c' type: 'Convolution' bottom: 'x' top: 'y' loss_weight: 0.01 "
+             "convolution_param { num_output: 2 kernel_size: 3 } }");
+  write_solver("max_iter: 7 display: 2 iter_size: 2");
+  ASSERT_EQ(shell(program()).status, 0);
+  const Array alone = weights_in("run_iter_7.caffemodel");
+  write_solver("max_iter: 7 display: 2");
+  ASSERT_EQ(shell("rm run_iter*; " + on_ranks(2)).status, 0);
+  expect_close(weights_in("run_iter_7.caffemodel"), alone);
+}
+
 TEST_P(SeveralRanks, SkipABadBatchTogether) {
   write_job("max_iter: 10 iter_size: 2");
   spoil_record([](Record& record) { record.label = 4; });
@@ -230,9 +245,11 @@ TEST_P(SeveralRanks, TheLauncherPassesOnAStopAndReportsALostRank) {
   write_job("max_iter: 100000000 display: 20 snapshot_prefix: 'run'");
   Process stopped(on_ranks(2));
   ASSERT_TRUE(stopped.await("Iteration 20, lr")) << stopped.output();
+  stopped.signal(SIGUSR1);
+  ASSERT_TRUE(stopped.await("Snapshotting solver state") && stopped.await("lr = "));
   stopped.signal(SIGTERM);
   EXPECT_EQ(stopped.finish(), 0);
-  EXPECT_EQ(shell("ls run_iter_* | wc -l").out, "2\n");
+  EXPECT_EQ(shell("ls run_iter_* | wc -l").out, "4\n");
 
   // The log's prefix holds the process id of rank 0.
   Process lost(on_ranks(2));
@@ -256,7 +273,18 @@ TEST_P(OneRank, OnThePathOfSeveralGivesThePlainRunsBits) {
   }
 }
 
-TEST_F(RankPlans, ABucketLeavesAsSoonAsItIsFull) {
+TEST_F(RankJobs, SlurmsTasksMustBeConnectedUnlessThereIsOne) {
+  write_job("max_iter: 1");
+  const std::string program = " mini_train --solver solver.prototxt --device cpu";
+  EXPECT_EQ(shell("SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0" + program).status, 0);
+  EXPECT_EQ(shell("SLURM_STEP_NUM_TASKS=4" + program).error(),
+            "error[usage]: srun started 4 tasks that cannot reach each other\n"
+            "  help     use srun --mpi=pmix, or mpirun; if each task is a job of its own, pass "
+            "--ranks 1\n");
+  EXPECT_EQ(shell("SLURM_STEP_NUM_TASKS=4" + program + " --ranks 1").status, 0);
+}
+
+TEST_F(RankJobs, ABucketLeavesAsSoonAsItIsFull) {
   std::string text =
       "layer { name: 'in' type: 'DummyData' top: 'x' dummy_data_param { shape { dim: [1, 2000] } } "
       "}";

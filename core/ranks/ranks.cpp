@@ -62,9 +62,16 @@ Ranks& Ranks::alone() {
   return one;
 }
 
+// A job of one needs no MPI, though Slurm may offer it to every task.
 bool Ranks::launched() {
-  const auto is_set = [](const char* name) { return std::getenv(name) != nullptr; };
-  return is_set("OMPI_COMM_WORLD_SIZE") || is_set("PMIX_RANK") || is_set("PMI_RANK");
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::string_view(value == nullptr ? "" : value);
+  };
+  for (const char* size : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+    if (!variable(size).empty()) return variable(size) != "1";
+  }
+  return !variable("PMIX_RANK").empty() && variable("SLURM_STEP_NUM_TASKS") != "1";
 }
 
 std::unique_ptr<Ranks> Ranks::join(double timeout_seconds) {

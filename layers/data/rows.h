@@ -7,7 +7,8 @@ namespace mini {
 
 // The last batch of a test may use fewer rows than batch_size.
 inline int64_t rows_of(const Node& node) {
-  const bool given = !node.given_shapes.empty() && node.given_shapes[0];
+  const bool given =
+      !node.given_shapes.empty() && node.given_shapes[0] && node.given_shapes[0]->rank() > 0;
   return given ? (*node.given_shapes[0])[0] : node.batch_size;
 }
 

@@ -20,11 +20,12 @@ constexpr int kNotStarted = 127;
 std::atomic<pid_t> mpirun = 0;
 Forwarding forwarding;
 
-// mpirun kills its ranks on any signal but these two, which it passes on.
+// mpirun kills its ranks on SIGINT, SIGHUP and SIGTERM, and passes on SIGUSR1 and SIGUSR2.
 void pass_on(int number) {
-  const int as = number == SIGINT   ? forwarding.interrupt
-                 : number == SIGHUP ? forwarding.hangup
-                                    : SIGUSR2;
+  const int as = number == SIGINT    ? forwarding.interrupt
+                 : number == SIGHUP  ? forwarding.hangup
+                 : number == SIGTERM ? SIGUSR2
+                                     : number;
   if (as != 0) kill(mpirun, as);
 }
 
@@ -54,7 +55,8 @@ int launch_ranks(int64_t ranks, const Words& words, Forwarding forward) {
   if (mpirun == 0) become(arguments);
   int outcome = W_EXITCODE(kNotStarted, 0);
   if (mpirun > 0) {
-    for (const int number : {SIGINT, SIGHUP, SIGTERM}) std::signal(number, pass_on);
+    for (const int number : {SIGINT, SIGHUP, SIGTERM, SIGUSR1, SIGUSR2})
+      std::signal(number, pass_on);
     waitpid(mpirun, &outcome, 0);
   }
   const int status = WIFEXITED(outcome) ? WEXITSTATUS(outcome) : 128 + WTERMSIG(outcome);
