@@ -9,6 +9,8 @@
 namespace mini {
 namespace {
 
+using Time = std::chrono::steady_clock;
+
 bool due(int64_t iteration, int64_t interval) { return interval > 0 && iteration % interval == 0; }
 
 // A kernel's own bug would not go away with the batch.
@@ -96,9 +98,16 @@ class Training {
     return true;
   }
 
+  // A signal to the job reaches its ranks one by one, and should give one snapshot.
+  Request listen() {
+    const Request heard = conduct_.poll();
+    if (heard == Request::snapshot && Time::now() < std::exchange(echoes_until_, {})) return asked_;
+    return asked_ = std::max(asked_, heard);
+  }
+
   // What any rank has been asked, all do.
   void attend() {
-    asked_ = std::max(asked_, conduct_.poll());
+    listen();
     std::array<float, 4> votes = {};  // for a glance, and for each request
     if (asked_ != Request::none) votes[static_cast<int>(asked_)] = 1;
     if (has_loss_ && ranks_.leads() && monitor_.wants_glance()) votes[0] = 1;
@@ -106,7 +115,7 @@ class Training {
     if (votes == decltype(votes){}) return;
     const auto voted = [&](Request request) { return votes[static_cast<int>(request)] > 0; };
     solver_.drain();
-    asked_ = Request::none;
+    const bool unasked = std::exchange(asked_, Request::none) == Request::none;
     if (votes[0] > 0)
       monitor_.glance(solver_.iteration(), solver_.smoothed_loss(),
                       solver_.train().supply().seconds_waited());
@@ -114,12 +123,13 @@ class Training {
     if (voted(Request::snapshot) || voted(Request::terminate) ||
         (stopped_ && spec_.snapshot_after_train))
       solver_.snapshot();
+    if (voted(Request::snapshot) && unasked) echoes_until_ = Time::now() + std::chrono::seconds(2);
   }
 
   // False if it was given up for a stop: a scheduler's SIGTERM leaves no time for a long test.
   bool test() {
     solver_.drain();
-    const auto go_on = [&] { return (asked_ = std::max(asked_, conduct_.poll())) < Request::stop; };
+    const auto go_on = [&] { return listen() < Request::stop; };
     for (int i = 0; i < std::ssize(spec_.tests); ++i) {
       monitor_.testing(solver_.iteration(), i);
       try {
@@ -193,6 +203,7 @@ class Training {
   Ranks& ranks_;
   Monitor monitor_;
   Request asked_ = Request::none;
+  Time::time_point echoes_until_;
   int64_t skips_ = 0;
   bool has_loss_ = false;
   bool stopped_ = false;
