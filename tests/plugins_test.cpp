@@ -58,6 +58,14 @@ TEST_P(Plugins, ARawWriteJustPastTheEnd) {
             "  state    nothing had been trained yet\n");
 }
 
+TEST_P(Plugins, ARawWriteAtTheFarEndOfTheZoneBeforeAnInput) {
+  plant("WriteBeforeStart");
+  const Error error = error_from([] { train(in_one_arena(settings(true))); });
+  EXPECT_EQ(
+      std::tuple(error.layer, error.message),
+      std::tuple("custom", "a kernel wrote element -64 of bottom(0), which has 576 elements"));
+}
+
 TEST_P(Plugins, ARawWriteFarPastTheEnd) {
   EXPECT_EQ(
       train_with("WriteFarAway", in_one_arena(settings(true))),

@@ -12,14 +12,14 @@ namespace {
 constexpr int64_t kAlwaysHashed = 4 << 20;
 
 // In place of findings that have not arrived.
-constexpr int64_t kAwaited = -1;
+constexpr int64_t kAwaited = INT64_MIN;
 
 bool is_real(const Format& format) { return format.type == Type::f32 || format.type == Type::bf16; }
 
 // Each argument may be probed twice, and around a custom layer each buffer and gap twice.
 int64_t most_findings(const Plan& plan) {
   int64_t count = 4 * (std::ssize(plan.buffers) + 1);
-  for (const Step& step : plan.steps) count += 2 * std::ssize(step.arguments) + 1;
+  for (const Step& step : plan.steps) count += 2 * std::ssize(step.arguments);
   return count;
 }
 
@@ -39,6 +39,12 @@ Inspector::Inspector(Executor& executor)
 
 bool Inspector::is_custom(const Step& step) const {
   return step.op == nullptr && !plan_.nodes[step.node].type->plugin.empty();
+}
+
+bool Inspector::hashes(int step, const Argument& argument) const {
+  const Buffer& buffer = plan_.buffers[argument.operand.buffer];
+  return argument.access != Access::read || is_custom(plan_.steps[step]) || buffer.last == step ||
+         buffer.format.bytes() <= kAlwaysHashed;
 }
 
 void Inspector::begin(int64_t batch, bool new_iteration) {
@@ -61,18 +67,18 @@ void Inspector::before(int step) {
   if (at.pass == Pass::update || at.contract || at.collective) return;
   std::vector<Tensor> unknown;
   std::vector<Tensor> outputs;
+  std::vector<Tensor> others;
   for (const Argument& argument : at.arguments) {
     const Operand& operand = argument.operand;
     if (!std::exchange(known_[operand.buffer].probed, true) && argument.access == Access::read) {
       awaited.met.push_back(operand);
       unknown.push_back(executor_.tensor(operand));
     }
-    if (argument.access == Access::write && is_real(operand.format))
-      outputs.push_back(executor_.tensor(operand));
+    const bool poisoned = argument.access == Access::write && is_real(operand.format);
+    (poisoned ? outputs : others).push_back(executor_.tensor(operand));
   }
-  awaited.met_at = enqueue("probe", unknown, std::ssize(unknown));
-  executor_.run_op("poison", {}, outputs);
-  executor_.run_op("paint_red_zones", {}, red_zones(at));
+  awaited.met_at = probe(unknown);
+  executor_.run_op("poison", others, outputs, plan_.red_zone);
   if (!is_custom(at)) return;
   bystanders_ = find_bystanders(step);
   bystanders_at_ = probe_bystanders();
@@ -81,21 +87,14 @@ void Inspector::before(int step) {
 void Inspector::after(int step) {
   const Step& at = plan_.steps[step];
   if (at.pass == Pass::update || at.contract || at.barrier || at.collective) return settle();
-  const bool custom = is_custom(at);
-  Awaited& awaited = awaited_.back();
   std::vector<Tensor> tensors;
+  Probing probing{plan_.red_zone};
   for (const Argument& argument : at.arguments) {
-    const Buffer& buffer = plan_.buffers[argument.operand.buffer];
-    if (argument.access == Access::read && !custom && buffer.last != step &&
-        buffer.format.bytes() > kAlwaysHashed)
-      continue;
-    awaited.probed.push_back(argument);
     tensors.push_back(executor_.tensor(argument.operand));
+    probing.zones_only.push_back(!hashes(step, argument));
   }
-  awaited.probed_at = enqueue("probe", tensors, std::ssize(tensors));
-  if (const std::vector<Tensor> zones = red_zones(at); !zones.empty())
-    awaited.zones_at = enqueue("check_red_zones", zones, 1);
-  if (custom) {
+  if (!tensors.empty()) awaited_.back().arguments_at = probe(tensors, std::move(probing));
+  if (is_custom(at)) {
     const int64_t now = probe_bystanders();
     settle();
     judge_bystanders(step, bystanders_at_, now);
@@ -109,25 +108,14 @@ Tensor Inspector::raw_bytes(void* data, int64_t count) const {
       data, {{count}, Type::u8}, session_.device().kind(), {&executor_.state()->pending.miss.word}};
 }
 
-int64_t Inspector::enqueue(const char* op, const std::vector<Tensor>& tensors, int64_t findings) {
-  MINI_CHECK(used_ + findings <= capacity_);
-  std::fill_n(results() + used_, findings, Findings{.poison = kAwaited});
-  executor_.run_op(
-      op, tensors,
-      {raw_bytes(results() + used_, findings * static_cast<int64_t>(sizeof(Findings)))});
-  return std::exchange(used_, used_ + findings);
-}
-
-// Two for each argument: before it, and from its last byte on.
-std::vector<Tensor> Inspector::red_zones(const Step& step) {
-  std::vector<Tensor> zones;
-  if (plan_.red_zone == 0) return zones;
-  for (const Argument& argument : step.arguments) {
-    std::byte* data = executor_.address(argument.operand.buffer);
-    zones.push_back(raw_bytes(data - plan_.red_zone, plan_.red_zone));
-    zones.push_back(raw_bytes(data + argument.operand.format.bytes(), plan_.red_zone));
-  }
-  return zones;
+int64_t Inspector::probe(const std::vector<Tensor>& tensors, Probing probing) {
+  const int64_t count = std::ssize(tensors);
+  MINI_CHECK(used_ + count <= capacity_);
+  std::fill_n(results() + used_, count, Findings{.poison = kAwaited});
+  executor_.run_op("probe", tensors,
+                   {raw_bytes(results() + used_, count * static_cast<int64_t>(sizeof(Findings)))},
+                   std::move(probing));
+  return std::exchange(used_, used_ + count);
 }
 
 void Inspector::settle() {
@@ -140,7 +128,7 @@ void Inspector::settle() {
   } catch (Error& error) {
     // The step that killed the context is the first whose findings never came.
     const auto lost = [&](const Awaited& a) {
-      return !a.probed.empty() && results()[a.probed_at].poison == kAwaited;
+      return a.arguments_at >= 0 && results()[a.arguments_at].poison == kAwaited;
     };
     diagnosis_.blame(error, std::find_if(all.begin(), all.end() - 1, lost)->step);
     throw;
@@ -149,7 +137,8 @@ void Inspector::settle() {
     for (size_t i = 0; i < awaited.met.size(); ++i)
       judge_values(awaited.step, awaited.met[i], results()[awaited.met_at + i], nullptr);
     if (std::min(record.bad.step(), record.miss.step()) <= awaited.step) judge_record(record);
-    if (awaited.zones_at >= 0) judge_red_zones(awaited.step, results()[awaited.zones_at].poison);
+    if (awaited.arguments_at < 0) continue;
+    judge_red_zones(awaited);
     judge_arguments(awaited);
   }
 }
@@ -163,13 +152,17 @@ void Inspector::judge_record(const FaultRecord& record) {
   fail(report, std::min(record.bad.step(), record.miss.step()));
 }
 
-void Inspector::judge_red_zones(int step, int64_t first_damaged) {
-  if (first_damaged == Findings::kNone) return;
-  const int64_t zone = first_damaged / plan_.red_zone;
-  const Argument& argument = plan_.steps[step].arguments[zone / 2];
+void Inspector::judge_red_zones(const Awaited& awaited) {
+  const std::vector<Argument>& arguments = plan_.steps[awaited.step].arguments;
+  const Findings* first = results() + awaited.arguments_at;
+  const Findings* end = first + arguments.size();
+  const Findings* damaged =
+      std::find_if(first, end, [](const Findings& f) { return f.poison < 0; });
+  if (damaged == end) return;
+  const Argument& argument = arguments[damaged - first];
   const Format& format = argument.operand.format;
-  const int64_t byte =
-      first_damaged % plan_.red_zone + (zone % 2 == 0 ? -plan_.red_zone : format.bytes());
+  const int64_t past = damaged->poison + plan_.red_zone;
+  const int64_t byte = past < 0 ? past : format.bytes() + past;
   const int64_t element =
       byte >= 0 ? byte / size_of(format.type) : -ceil_div(-byte, size_of(format.type));
   fail(
@@ -178,19 +171,21 @@ void Inspector::judge_red_zones(int step, int64_t first_damaged) {
                       ", which has ", counted(format.shape.count(), "element")),
        .help = "correct the kernel's bounds; a View in place of the raw pointer checks each access",
        .blob = plan_.buffers[argument.operand.buffer].content.name},
-      step);
+      awaited.step);
 }
 
 void Inspector::judge_arguments(const Awaited& awaited) {
   const int step = awaited.step;
+  const std::vector<Argument>& arguments = plan_.steps[step].arguments;
   std::shared_ptr<const Infinity> inherited;
-  for (const Argument& argument : plan_.steps[step].arguments) {
+  for (const Argument& argument : arguments) {
     if (argument.access != Access::write && !inherited)
       inherited = known_[argument.operand.buffer].infinity;
   }
-  for (size_t i = 0; i < awaited.probed.size(); ++i) {
-    const Argument& argument = awaited.probed[i];
-    const Findings& found = results()[awaited.probed_at + i];
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Argument& argument = arguments[i];
+    if (!hashes(step, argument)) continue;
+    const Findings& found = results()[awaited.arguments_at + i];
     const int buffer = argument.operand.buffer;
     const Content& content = plan_.buffers[buffer].content;
     if (std::exchange(known_[buffer].hash, found.hash) != found.hash &&
@@ -264,7 +259,7 @@ std::vector<Inspector::Bystander> Inspector::find_bystanders(int step) {
 int64_t Inspector::probe_bystanders() {
   std::vector<Tensor> tensors;
   for (const Bystander& bystander : bystanders_) tensors.push_back(bystander.bytes);
-  return enqueue("probe", tensors, std::ssize(tensors));
+  return probe(tensors);
 }
 
 void Inspector::judge_bystanders(int step, int64_t before, int64_t after) {
@@ -289,7 +284,7 @@ void Inspector::poison_the_dead(int step) {
     if (buffer.in_arena() && buffer.last == step && is_real(buffer.format))
       dead.push_back(executor_.tensor(argument.operand));
   }
-  executor_.run_op("poison", {}, dead);
+  executor_.run_op("poison", {}, dead, int64_t{0});
 }
 
 void Inspector::fail(Report report, int step) {

@@ -44,9 +44,7 @@ class Inspector : public Observer {
     int step = 0;
     std::vector<Operand> met;  // read before any step wrote them
     int64_t met_at = 0;
-    std::vector<Argument> probed;
-    int64_t probed_at = 0;
-    int64_t zones_at = -1;
+    int64_t arguments_at = -1;  // none for a step that is not probed
   };
 
   // Memory that a custom layer has no business with. `buffer` is -1 for a gap in the arena.
@@ -56,17 +54,17 @@ class Inspector : public Observer {
   };
 
   Findings* results() const { return reinterpret_cast<Findings*>(results_.get()); }
-  int64_t enqueue(const char* op, const std::vector<Tensor>& tensors, int64_t findings);
-  std::vector<Tensor> red_zones(const Step& step);
+  int64_t probe(const std::vector<Tensor>& tensors, Probing probing = {});
   Tensor raw_bytes(void* data, int64_t count) const;
   bool is_custom(const Step& step) const;
+  bool hashes(int step, const Argument& argument) const;
 
   std::vector<Bystander> find_bystanders(int step);
   int64_t probe_bystanders();
   void poison_the_dead(int step);
 
   void judge_record(const FaultRecord& record);
-  void judge_red_zones(int step, int64_t first_damaged);
+  void judge_red_zones(const Awaited& awaited);
   void judge_arguments(const Awaited& awaited);
   void judge_values(int step, const Operand& operand, const Findings& found,
                     const std::shared_ptr<const Infinity>& inherited);

@@ -1,4 +1,6 @@
 // The kernels behind debug mode's checks.
+#include <span>
+
 #include "core/check/probe.h"
 #include "layers/built_in.h"
 
@@ -18,67 +20,69 @@ struct Several {
   int count;
 };
 
-// Calls launch(several, bytes of their largest) over the items. Each gets an equal share of a
-// launch's blocks, so small and large ones go apart.
 template <class Item, class Launch>
 void in_groups(const std::vector<Item>& all, const Launch& launch) {
-  constexpr int64_t kLarge = 256 << 10;
-  for (const bool large : {false, true}) {
+  for (auto first = all.begin(); first != all.end();) {
     Several<Item> group{};
-    int64_t most = 0;
-    for (size_t i = 0; i < all.size(); ++i) {
-      if ((all[i].count > kLarge) == large) {
-        group.items[group.count++] = all[i];
-        most = std::max(most, all[i].count);
-      }
-      if (group.count == Several<Item>::kMost || (group.count > 0 && i + 1 == all.size())) {
-        launch(group, std::exchange(most, 0));
-        group.count = 0;
-      }
-    }
+    for (; first != all.end() && group.count < Several<Item>::kMost; ++first)
+      group.items[group.count++] = *first;
+    launch(group);
   }
 }
 
-struct Bytes {
-  uint8_t* start;
-  int64_t count;
+struct Target {
+  uint8_t* bytes;
+  int64_t size;
+  int64_t halves;  // to poison
+  int64_t first_tile;
 };
 
-std::vector<Bytes> bytes_of(Run& r, Role role) {
-  std::vector<Bytes> all;
-  for (int i = 0, count = r.count(role); i < count; ++i) {
-    const Tensor& tensor = r.context().tensors[role == Role::top ? r.count(Role::bottom) + i : i];
-    all.push_back({static_cast<uint8_t*>(tensor.raw()), tensor.format().bytes()});
-  }
-  return all;
-}
-
+// The targets' tiles follow each other, and the first of each paints its red zones.
 struct Poison {
   static constexpr int kStores = 4;
   static constexpr int kApart = 256;
+  static constexpr int64_t kTile = int64_t{kStores} * kApart * 2 * kWords;  // in halves
 
-  Several<Bytes> all;
+  Several<Target> all;
+  int64_t red_zone;
 
-  MINI_KERNEL void operator()(int64_t item, int64_t tile, int64_t lane) const {
-    auto* halves = reinterpret_cast<uint16_t*>(all.items[item].start);
-    const int64_t count = all.items[item].count / 2;
+  MINI_KERNEL void operator()(int64_t tile, int64_t lane) const {
+    int item = all.count - 1;
+    while (all.items[item].first_tile > tile) --item;
+    const Target target = all.items[item];
+    tile -= target.first_tile;
+    if (tile == 0 && lane < red_zone)
+      target.bytes[lane - red_zone] = target.bytes[target.size + lane] = kRedZoneByte;
+    auto* halves = reinterpret_cast<uint16_t*>(target.bytes);
     for (int j = 0; j < kStores; ++j) {
-      const int64_t first = ((tile * kStores + j) * kApart + lane) * 2 * kWords;
-      if (first + 2 * kWords <= count) {
+      const int64_t first = tile * kTile + (j * kApart + lane) * 2 * kWords;
+      if (first + 2 * kWords <= target.halves) {
         *reinterpret_cast<Words*>(halves +
                                   first) = {{kPoisonWord, kPoisonWord, kPoisonWord, kPoisonWord}};
       } else {
-        for (int64_t i = first; i < count; ++i) halves[i] = kPoison;
+        for (int64_t i = first; i < target.halves; ++i) halves[i] = kPoison;
       }
     }
   }
 };
+static_assert(Poison::kApart >= kAlignment, "a tile has a thread for each byte of a red zone");
 
+// Poisons the tops, and paints red zones of the given size around them and the bottoms.
 void poison(Run& r) {
-  in_groups(bytes_of(r, Role::top), [&](const Several<Bytes>& group, int64_t most) {
-    r.for_each({group.count, ceil_div(most, sizeof(Words) * Poison::kStores * Poison::kApart),
-                Poison::kApart},
-               Poison{group});
+  const int bottoms = r.count(Role::bottom);
+  std::vector<Target> all;
+  for (const Tensor& tensor : r.context().tensors) {
+    const int64_t size = tensor.format().bytes();
+    all.push_back(
+        {static_cast<uint8_t*>(tensor.raw()), size, std::ssize(all) < bottoms ? 0 : size / 2});
+  }
+  in_groups(all, [&](Several<Target> group) {
+    int64_t tiles = 0;
+    for (Target& target : std::span(group.items, group.count)) {
+      target.first_tile = tiles;
+      tiles += std::max<int64_t>(ceil_div(target.halves, Poison::kTile), 1);
+    }
+    r.for_each({tiles, Poison::kApart}, Poison{group, r.context().constants<int64_t>()});
   });
 }
 MINI_REGISTER_OP("poison", poison);
@@ -90,7 +94,8 @@ struct Probe {
   static constexpr int64_t kBytes = sizeof(Words);
 
   const uint8_t* bytes;
-  int64_t count;
+  int64_t size;
+  int64_t count;  // of the bytes to read: all, or none
   Type type;
   CaffeOrder order;
   Findings* result;
@@ -137,6 +142,18 @@ struct Probe {
     return found;
   }
 
+  // The first damaged byte in one run of the red zones, as Findings::poison has it.
+  MINI_KERNEL int64_t damage(int64_t run, int64_t red_zone) const {
+    const int64_t first = run * kBytes;
+    const uint8_t* zone = bytes + first - red_zone + (first < red_zone ? 0 : size);
+    int64_t found = Findings::kNone;
+    MINI_UNROLL
+    for (int k = kBytes - 1; k >= 0; --k) {
+      if (zone[k] != kRedZoneByte) found = first + k - 2 * red_zone;
+    }
+    return found;
+  }
+
   MINI_KERNEL Words load(int64_t run) const {
     if ((run + 1) * kBytes <= count) return *reinterpret_cast<const Words*>(bytes + run * kBytes);
     Words words{};
@@ -169,74 +186,45 @@ struct Probe {
 
 struct ProbeSeveral {
   Several<Probe> all;
+  int64_t red_zone;
+
+  MINI_KERNEL int64_t zone_terms() const { return 2 * red_zone / Probe::kBytes; }
 
   MINI_KERNEL Findings operator()(int64_t item, int64_t term) const {
-    return Probe(all.items[item])(term);
+    const Probe probe = all.items[item];
+    Findings found = probe(term);
+    if (term < zone_terms()) found.poison = lesser(found.poison, probe.damage(term, red_zone));
+    return found;
   }
   MINI_KERNEL void finish(int64_t item, const Findings& found) const {
     *all.items[item].result = found;
   }
 };
 
+// Each item gets an equal share of a launch's blocks, so small and large ones go apart.
 void probe(Run& r) {
-  std::vector<Probe> all;
-  for (const Bytes& bytes : bytes_of(r, Role::bottom)) {
-    const Format& format = r.context().tensors[all.size()].format();
-    all.push_back({bytes.start, bytes.count, format.type, CaffeOrder(format),
-                   r.context().tensors.back().data<Findings>() + all.size()});
+  constexpr int64_t kLarge = 256 << 10;
+  const auto& probing = r.context().constants<Probing>();
+  const std::vector<Tensor>& tensors = r.context().tensors;
+  std::vector<Probe> by_size[2];
+  for (size_t i = 0; i + 1 < tensors.size(); ++i) {
+    const Format& format = tensors[i].format();
+    const int64_t count = !probing.zones_only.empty() && probing.zones_only[i] ? 0 : format.bytes();
+    by_size[count > kLarge ? 1 : 0].push_back(
+        {static_cast<const uint8_t*>(tensors[i].raw()), format.bytes(), count, format.type,
+         CaffeOrder(format), tensors.back().data<Findings>() + i});
   }
-  in_groups(all, [&](const Several<Probe>& group, int64_t most) {
-    r.reduce(group.count, Probe::terms(most), ProbeSeveral{group});
-  });
+  for (const std::vector<Probe>& all : by_size) {
+    in_groups(all, [&](const Several<Probe>& group) {
+      const ProbeSeveral kernel{group, probing.red_zone};
+      int64_t terms = kernel.zone_terms();
+      for (const Probe& item : std::span(group.items, group.count))
+        terms = std::max(terms, Probe::terms(item.count));
+      r.reduce(group.count, terms, kernel);
+    });
+  }
 }
 MINI_REGISTER_OP("probe", probe);
-
-struct PaintZones {
-  Several<Bytes> zones;
-
-  MINI_KERNEL void operator()(int64_t zone, int64_t i) const {
-    zones.items[zone].start[i] = kRedZoneByte;
-  }
-};
-
-void paint_red_zones(Run& r) {
-  in_groups(bytes_of(r, Role::top), [&](const Several<Bytes>& zones, int64_t bytes) {
-    r.for_each({zones.count, bytes}, PaintZones{zones});
-  });
-}
-MINI_REGISTER_OP("paint_red_zones", paint_red_zones);
-
-// Finds the first damaged byte, counted through all the zones.
-struct CheckZones {
-  static constexpr int kRun = 16;
-
-  Several<Bytes> zones;
-  int64_t first_zone;
-  Findings* result;
-
-  MINI_KERNEL Findings operator()(int64_t /*output*/, int64_t run) const {
-    const uint8_t* bytes = zones.items[run * kRun / kAlignment].start + run * kRun % kAlignment;
-    Findings found;
-    MINI_UNROLL
-    for (int k = kRun - 1; k >= 0; --k) {
-      if (bytes[k] != kRedZoneByte) found.poison = first_zone * kAlignment + run * kRun + k;
-    }
-    return found;
-  }
-  MINI_KERNEL void finish(int64_t /*output*/, const Findings& found) const {
-    *result = first_zone == 0 ? found : *result + found;
-  }
-};
-
-void check_red_zones(Run& r) {
-  int64_t first = 0;
-  in_groups(bytes_of(r, Role::bottom), [&](const Several<Bytes>& zones, int64_t bytes) {
-    r.reduce(1, zones.count * bytes / CheckZones::kRun,
-             CheckZones{zones, first, r.top(0).data<Findings>()});
-    first += zones.count;
-  });
-}
-MINI_REGISTER_OP("check_red_zones", check_red_zones);
 
 }  // namespace
 }  // namespace mini

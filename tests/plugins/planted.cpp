@@ -9,6 +9,7 @@ enum class Bug {
   none,
   view_miss,
   write_past_end,
+  write_before_start,
   write_far_away,
   write_nowhere,
   skipped_output,
@@ -63,6 +64,7 @@ class Doubler : public mini::Layer {
                  Scribble{reinterpret_cast<uintptr_t>(near.raw()) + element * sizeof(float), 7});
     };
     if (Planted == Bug::write_past_end) scribble(r.top(0), count);
+    if (Planted == Bug::write_before_start) scribble(r.bottom(0), -64);
     if (Planted == Bug::write_far_away) scribble(r.top(0), count + 300);
     if (Planted == Bug::write_nowhere) scribble(r.top(0), int64_t{1} << 44);
     if (Planted == Bug::changed_input) scribble(r.bottom(0), 1);
@@ -102,6 +104,7 @@ MINI_REGISTER_LAYER("VastWorkspace", Doubler<Bug::vast_workspace>);
 MINI_REGISTER_LAYER("Twice", Doubler<Bug::none>);
 MINI_REGISTER_LAYER("ViewMiss", Doubler<Bug::view_miss>);
 MINI_REGISTER_LAYER("WritePastEnd", Doubler<Bug::write_past_end>);
+MINI_REGISTER_LAYER("WriteBeforeStart", Doubler<Bug::write_before_start>);
 MINI_REGISTER_LAYER("WriteFarAway", Doubler<Bug::write_far_away>);
 MINI_REGISTER_LAYER("WriteNowhere", Doubler<Bug::write_nowhere>);
 MINI_REGISTER_LAYER("SkippedOutput", Doubler<Bug::skipped_output>);
