@@ -132,7 +132,12 @@ Candidates suggest(cudnnHandle_t handle, const std::shared_ptr<fe::graph::Graph>
     };
     return algorithm;
   };
-  return {static_cast<int>(graph->get_execution_plan_count()), build};
+  const auto compiles = [=](int i) {
+    std::vector<fe::BehaviorNote_t> notes;
+    return graph->get_behavior_notes_for_plan_at_index(i, notes).is_good() &&
+           std::count(notes.begin(), notes.end(), fe::BehaviorNote_t::RUNTIME_COMPILATION) > 0;
+  };
+  return {static_cast<int>(graph->get_execution_plan_count()), build, compiles};
 }
 
 }  // namespace

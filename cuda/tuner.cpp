@@ -65,6 +65,17 @@ std::optional<Tuner::Choice> Tuner::recall(const Problem& problem) {
   return Choice{std::move(*algorithm), entry->fused, entry->number};
 }
 
+// Unfused, since a fused algorithm would first have to be shown a NaN.
+std::optional<Tuner::Choice> Tuner::first_ready(const Problem& problem) {
+  const Candidates list = problem.candidates(false, std::make_shared<std::string>());
+  for (int i = 0; i < list.count; ++i) {
+    std::optional<Algorithm> algorithm = list.compiles(i) ? std::nullopt : list.build(i);
+    if (algorithm && algorithm->workspace <= kWorkspaceCap)
+      return Choice{std::move(*algorithm), false, i};
+  }
+  return std::nullopt;
+}
+
 Tuner::Choice Tuner::choose(const Problem& problem, Run& run) {
   // cuDNN accepts some larger tensors, and then reads outside them.
   if (problem.largest > INT32_MAX) {
@@ -77,6 +88,8 @@ Tuner::Choice Tuner::choose(const Problem& problem, Run& run) {
          .because = "it is part of this " + problem.key});
   }
   if (std::optional<Choice> known = numerics_.tune ? recall(problem) : std::nullopt) return *known;
+  if (std::optional<Choice> ready = numerics_.passing ? first_ready(problem) : std::nullopt)
+    return *ready;
   const auto refusals = std::make_shared<std::string>();
   std::optional<Choice> best;
   std::optional<Choice> oversized;

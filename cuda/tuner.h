@@ -29,6 +29,7 @@ struct Algorithm {
 struct Candidates {
   int count = 0;
   std::function<std::optional<Algorithm>(int)> build;
+  std::function<bool(int)> compiles = [](int) { return false; };  // when it is built
 };
 
 struct Problem {
@@ -60,6 +61,7 @@ class Tuner {
 
   Choice choose(const Problem& problem, Run& run);
   std::optional<Choice> recall(const Problem& problem);
+  static std::optional<Choice> first_ready(const Problem& problem);
   void launch(const Choice& choice, const Problem& problem, void* workspace, Run& run) const;
   bool passes_nan(const Algorithm& algorithm, const Problem& problem, void* workspace) const;
   float milliseconds(const Choice& choice, const Problem& problem, void* workspace, Run& run) const;

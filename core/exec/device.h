@@ -16,7 +16,8 @@ using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 struct Numerics {
   bool tf32 = false;
   bool deterministic = false;
-  bool tune = true;  // time a library's candidates instead of taking its first guess
+  bool tune = true;      // time a library's candidates instead of taking its first guess
+  bool passing = false;  // the shapes may not come again, and are not worth compiling a kernel for
 };
 
 // A place in the queue.

@@ -152,7 +152,9 @@ void Executor::run_step(int step, int64_t workspace_offset) {
 void Executor::run(int end, const std::vector<Observer*>& observers, bool collectives) {
   bind();
   // Timing the libraries' algorithms would cost more than a passing shape can gain from it.
-  session_.device().numerics.tune = session_.settings().tunes() && plan_.variant.empty();
+  Numerics& numerics = session_.device().numerics;
+  numerics.passing = !plan_.variant.empty();
+  numerics.tune = session_.settings().tunes() && !numerics.passing;
   if (observers.empty() && end <= steps_seen_) {
     prepare(end);
     if (Graph* graph = graphs_[end].get()) return graph->launch();
