@@ -81,6 +81,20 @@ TEST_P(Tools, TimeReportsEachStepAndWritesNoSnapshot) {
   EXPECT_NE(shell("ls run_*").status, 0);
 }
 
+TEST_P(Tools, TimeShowsWhenEachStepStarts) {
+  write_job("max_iter: 1");
+  const Outcome outcome = shell(
+      "mini_time --solver solver.prototxt --collectives --iterations 1 --json time.json" + flags());
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const nlohmann::json steps = json_in("time.json")["steps"];
+  std::map<std::string, double> starts;
+  for (const nlohmann::json& step : steps) starts.try_emplace(step["title"], step["start_ms"]);
+  double earlier = 0;
+  for (const char* title : {"conv+relu forward", "loss backward", "all_reduce", "gate", "update"})
+    EXPECT_LE(std::exchange(earlier, starts.at(title)), starts.at(title)) << title;
+  EXPECT_LT(starts.at("conv+relu forward"), starts.at("update"));
+}
+
 TEST_P(Tools, DebugAndReleaseGiveTheSameBitsAfter200IterationsOfBothExamples) {
   write_lmdb("data/fashion/train_lmdb", 100, [](int i) {
     return banded_image(i, {1, 28, 28}, 10);

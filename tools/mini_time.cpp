@@ -24,12 +24,12 @@ struct Wishes {
 void print_steps(const std::vector<StepTime>& steps) {
   std::vector<std::string> layers;
   std::map<std::string, std::array<double, 3>> by_pass;
-  fmt::print("{:>10}  {:>15}  step, timed on its own\n", "ms", "rate");
+  fmt::print("{:>10}  {:>10}  {:>15}  step\n", "starts at", "ms alone", "rate");
   for (const StepTime& step : steps) {
     const std::string rate =
         step.flops > 0 ? fmt::format("{:.2f} TFLOP/s", step.flops / step.milliseconds / 1e9)
                        : fmt::format("{:.0f} GB/s   ", step.bytes / step.milliseconds / 1e6);
-    fmt::print("{:10.4f}  {:>15}  {}\n", step.milliseconds, rate, step.title);
+    fmt::print("{:10.4f}  {:10.4f}  {:>15}  {}\n", step.start, step.milliseconds, rate, step.title);
     if (step.layer.empty()) continue;
     if (!by_pass.contains(step.layer)) layers.push_back(step.layer);
     by_pass[step.layer][static_cast<int>(step.pass)] += step.milliseconds;
@@ -65,6 +65,7 @@ void measure(Runner& runner, const std::function<void()>& step, const char* what
     json["steps"].push_back({{"title", s.title},
                              {"layer", s.layer},
                              {"pass", name_of(s.pass)},
+                             {"start_ms", s.start},
                              {"ms", s.milliseconds},
                              {"flops", s.flops},
                              {"bytes", s.bytes}});

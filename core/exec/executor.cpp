@@ -188,12 +188,11 @@ void Executor::prepare(int end) {
   bind();
   if (std::exchange(graphs_workspace_, session_.workspace().data()) != session_.workspace().data())
     graphs_.clear();
-  const bool capturable = capturable_ && (!plan_.collective || session_.captures_collectives());
-  if (end <= steps_seen_ && !graphs_.contains(end))
-    graphs_[end] = capturable ? capture(end) : nullptr;
+  if (end <= steps_seen_ && !graphs_.contains(end)) graphs_[end] = capture(end);
 }
 
-std::unique_ptr<Graph> Executor::capture(int end) {
+std::unique_ptr<Graph> Executor::capture(int end, Observer* observer) {
+  if (!capturable_ || (plan_.collective && !session_.captures_collectives())) return nullptr;
   Workspace& workspace = session_.workspace();
   workspace.begin_step(0);
   std::vector<int> steps;
@@ -216,8 +215,10 @@ std::unique_ptr<Graph> Executor::capture(int end) {
     footprints.push_back(std::move(footprint));
     cursor += bytes;
   }
-  return session_.device().capture(find_dependencies(footprints),
-                                   [&](int k) { run_step(steps[k], offsets[k]); });
+  return session_.device().capture(find_dependencies(footprints), [&](int k) {
+    if (observer != nullptr) observer->before(steps[k]);
+    run_step(steps[k], offsets[k]);
+  });
 }
 
 std::unique_ptr<Graph> Executor::capture_step(int step, int repeats) {

@@ -32,7 +32,9 @@ class Executor {
   // Does ahead of time the capture that run(end) would do.
   void prepare(int end);
 
-  // For timing: one step, `repeats` times in a row. Null on a device without graphs.
+  // For timing, and null where there can be no graph: the steps, each after what the observer
+  // enqueues for it, or one step `repeats` times in a row.
+  std::unique_ptr<Graph> capture(int end, Observer* observer = nullptr);
   std::unique_ptr<Graph> capture_step(int step, int repeats);
   void run_step(int step, int64_t workspace_offset = 0);
   bool skips_in_release(int step) const;
@@ -59,7 +61,6 @@ class Executor {
   bool takes_part(int step, bool everything, bool collectives) const;
   void call(int number, int64_t workspace_offset);
   bool runs_on_host(const Step& step) const;
-  std::unique_ptr<Graph> capture(int end);
 
   Session& session_;
   const Net& net_;

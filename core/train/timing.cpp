@@ -31,6 +31,48 @@ double time_step(Executor& executor, int step) {
          repeats;
 }
 
+// Reads the device's clock before each step.
+class Timeline : public Observer {
+ public:
+  explicit Timeline(Executor& executor)
+      : executor_(executor),
+        device_(executor.session().device()),
+        nanoseconds_(executor.plan().steps.size()),
+        stamps_(device_.allocate(bytes())) {}
+
+  // When each step starts, in milliseconds after the first, in the graph if there is one.
+  std::vector<double> measure() {
+    const int end = static_cast<int>(nanoseconds_.size());
+    device_.zero(stamps_.get(), bytes());
+    const std::unique_ptr<Graph> graph = executor_.capture(end, this);
+    for (int turn = 0; turn < 2; ++turn)  // the first warms up
+      graph ? graph->launch() : executor_.run(end, {this}, true);
+    device_.copy(nanoseconds_.data(), stamps_.get(), bytes());
+    int64_t first = INT64_MAX;
+    for (const int64_t time : nanoseconds_) first = time > 0 ? std::min(first, time) : first;
+    std::vector<double> starts;
+    starts.reserve(nanoseconds_.size());
+    for (const int64_t time : nanoseconds_)
+      starts.push_back(static_cast<double>(time - first) / 1e6);
+    return starts;
+  }
+
+  void before(int step) override {
+    executor_.run_op("read_clock", {},
+                     {{stamps_.get() + step * kStamp, {{kStamp}, Type::u8}, device_.kind(), {}}});
+  }
+
+ private:
+  static constexpr int64_t kStamp = sizeof(int64_t);
+
+  int64_t bytes() const { return std::ssize(nanoseconds_) * kStamp; }
+
+  Executor& executor_;
+  Device& device_;
+  std::vector<int64_t> nanoseconds_;  // 0 for a step that does not run
+  Memory stamps_;
+};
+
 }  // namespace
 
 void fill_inputs(Runner& runner) {
@@ -64,6 +106,7 @@ double time_whole(Runner& runner, const std::function<void()>& step, int64_t ite
 
 std::vector<StepTime> time_steps(Runner& runner) {
   const Plan& plan = runner.plan();
+  const std::vector<double> starts = Timeline(runner.executor()).measure();
   std::vector<StepTime> times;
   for (int i = 0; i < std::ssize(plan.steps); ++i) {
     if (runner.executor().skips_in_release(i)) continue;
@@ -75,7 +118,7 @@ std::vector<StepTime> time_steps(Runner& runner) {
                (argument.access == Access::update ? 2 : 1) / slots;
     }
     times.push_back({plan.title(step), step.node < 0 ? "" : plan.nodes[step.node].spec.name,
-                     step.pass, time_step(runner.executor(), i), step.flops, bytes});
+                     step.pass, starts[i], time_step(runner.executor(), i), step.flops, bytes});
   }
   return times;
 }

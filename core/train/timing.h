@@ -9,7 +9,8 @@ struct StepTime {
   std::string title;
   std::string layer;
   Pass pass;
-  double milliseconds;
+  double start;         // in milliseconds, within a run of the whole
+  double milliseconds;  // on its own
   double flops;
   double bytes;  // of its arguments
 };
