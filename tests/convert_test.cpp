@@ -139,6 +139,29 @@ TEST_F(Convert, FoldersThatAreNoClassesAreRefused) {
   }
 }
 
+TEST_F(Convert, JpegRecordsAreSmallerAndReadBackAsTheImages) {
+  write_class("photos/dog", 2, 200);
+  write_class("photos/cat", 2, 10);
+  for (const std::string colour : {"", " --grey"}) {
+    ASSERT_EQ(shell("rm -rf raw small").status, 0);
+    made("folders photos raw --size 200x300 --val-share 0" + colour);
+    made("folders photos small --size 200x300 --val-share 0 --jpeg 95" + colour);
+    EXPECT_LT(std::filesystem::file_size("small/train_lmdb/data.mdb") * 4,
+              std::filesystem::file_size("raw/train_lmdb/data.mdb"));
+    const std::map<std::string, Planes> small = records_by_name("small/train_lmdb");
+    for (const auto& [name, raw] : records_by_name("raw/train_lmdb")) {
+      const Planes& read = small.at(name);
+      ASSERT_EQ(std::tuple(read.shape, read.label), std::tuple(raw.shape, raw.label));
+      for (int64_t i = 0; i < raw.shape.count(); i += 999) EXPECT_NEAR(read[i], raw[i], 2);
+    }
+  }
+  EXPECT_EQ(refusal("folders photos set --jpeg 101"),
+            "error[usage]: --jpeg cannot be 101\n  help     give a quality from 1 to 100\n");
+  write_file("photos/cat/wide.png", flat_image(0, 1, 65501));
+  EXPECT_THAT(refusal("folders photos set --jpeg 90"),
+              StartsWith("error[record-invalid]: the image cannot be stored as a JPEG: "));
+}
+
 TEST_F(Convert, SizesThatDifferAreKeptAndGiveNoMeanImage) {
   write_file("photos/a/tall.png", flat_image(1, 12, 4));
   write_file("photos/a/wide.png", flat_image(1, 4, 6));

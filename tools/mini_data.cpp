@@ -68,6 +68,8 @@ class Converters {
     if (to_.val_share && !from_.val.empty())
       usage_error("both --val and --val-share are given", "give one of the two");
     if (to_.val_share == 1) usage_error("--val-share 1 leaves nothing to train on", "give less");
+    if (jpeg_ > 100) usage_error(cat("--jpeg cannot be ", *jpeg_), "give a quality from 1 to 100");
+    to_.jpeg_quality = static_cast<int>(jpeg_.value_or(0));
     to_.seed = seed_.value_or(0);
     read_size();
     for (const auto& [verb, convert] : verbs_) {
@@ -108,6 +110,7 @@ class Converters {
     verb.text("--size", size_, "N|HxW", "Stretch every image to this size");
     verb.integer("--short-side", short_side_, 1, "Or scale its shorter side to this");
     verb.flag("--grey,--gray", from_.decoding.grey, "One channel, in place of BGR");
+    verb.integer("--jpeg", jpeg_, 1, "Store the images as JPEGs of this quality, up to 100");
   }
 
   void read_size() {
@@ -139,6 +142,7 @@ class Converters {
   std::optional<int64_t> seed_;
   std::string size_;
   std::optional<int64_t> short_side_;
+  std::optional<int64_t> jpeg_;
 };
 
 void require_verb(const Words& words) {

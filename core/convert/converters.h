@@ -18,6 +18,7 @@ struct Destination {
   uint64_t seed = 0;
   bool keep_order = false;
   bool skip_bad = false;
+  int jpeg_quality = 0;  // 0 stores images decoded
 };
 
 struct Decoding {

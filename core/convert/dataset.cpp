@@ -116,7 +116,8 @@ class DatasetWriter {
   Encoded encode(int64_t i) const {
     Encoded encoded{examples_.read(i)};
     if (examples_.label) encoded.example.record.label = examples_.label(i);
-    encoded.record = encoded.example.record.datum();
+    const Planes& record = encoded.example.record;
+    encoded.record = to_.jpeg_quality > 0 ? record.jpeg_datum(to_.jpeg_quality) : record.datum();
     if (encoded.example.labels) encoded.labels = encoded.example.labels->datum();
     return encoded;
   }

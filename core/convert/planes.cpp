@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/data/codecs.h"
 #include "core/data/datum.h"
 
 namespace mini {
@@ -41,6 +42,15 @@ std::string Planes::datum() const {
        .floats = bytes.empty(),
        .label = label,
        .pixels = bytes.empty() ? static_cast<const void*>(floats.data()) : bytes.data()});
+}
+
+std::string Planes::jpeg_datum(int quality) const {
+  Image image = blank_image(shape[0], shape[1], shape[2]);
+  const int64_t area = image.height * image.width;
+  for (int64_t c = 0; c < image.channels; ++c) {
+    for (int64_t i = 0; i < area; ++i) image.storage[i * image.channels + c] = bytes[c * area + i];
+  }
+  return to_encoded_datum(encode_jpeg(image, quality), label);
 }
 
 }  // namespace mini

@@ -18,6 +18,7 @@ struct Planes {
   }
   void reverse_channels();
   std::string datum() const;
+  std::string jpeg_datum(int quality) const;  // of bytes, in one channel or as BGR
 };
 
 }  // namespace mini

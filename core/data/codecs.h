@@ -12,7 +12,8 @@ inline bool is_png(std::string_view file) { return file.starts_with("\x89PNG"); 
 
 Image decode_jpeg(std::string_view file, Colour colour);
 Image decode_png(std::string_view file, Colour colour);
-std::string encode_png(const Image& image);  // from interleaved BGR
+std::string encode_png(const Image& image);                // from interleaved BGR
+std::string encode_jpeg(const Image& image, int quality);  // likewise, or from grey
 
 struct Mask {
   int64_t height = 0;

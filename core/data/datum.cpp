@@ -88,4 +88,12 @@ std::string to_datum(const Image& image) {
   return datum.SerializeAsString();
 }
 
+std::string to_encoded_datum(std::string file, float label) {
+  pb::Datum datum;
+  datum.set_data(std::move(file));
+  datum.set_label(static_cast<int32_t>(label));
+  datum.set_encoded(true);
+  return datum.SerializeAsString();
+}
+
 }  // namespace mini

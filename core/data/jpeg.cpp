@@ -57,4 +57,18 @@ Image decode_jpeg(std::string_view file, Colour colour) {
   return upright(std::move(image), exif_of_jpeg(file));
 }
 
+std::string encode_jpeg(const Image& image, int quality) {
+  const std::unique_ptr<void, decltype(&tjDestroy)> encoder(tjInitCompress(), tjDestroy);
+  const bool grey = image.channels == 1;
+  unsigned char* bytes = nullptr;
+  unsigned long size = 0;  // NOLINT(google-runtime-int): the library's type
+  const int status = tjCompress2(encoder.get(), image.storage.data(), static_cast<int>(image.width),
+                                 0, static_cast<int>(image.height), grey ? TJPF_GRAY : TJPF_BGR,
+                                 &bytes, &size, grey ? TJSAMP_GRAY : TJSAMP_420, quality, 0);
+  const std::unique_ptr<unsigned char, decltype(&tjFree)> owned(bytes, tjFree);
+  if (status == 0) return {bytes, bytes + size};
+  refuse_image(cat("the image cannot be stored as a JPEG: ", tjGetErrorStr2(encoder.get())),
+               "give a smaller --size, or leave out --jpeg");
+}
+
 }  // namespace mini
