@@ -52,11 +52,11 @@ def write(name: str, content: str | bytes, size: int = 0) -> None:
         os.truncate(name, size)
 
 
-def png(side: int, pixels: bytes) -> bytes:
+def png(side: int, pixels: bytes, colour: bool = False) -> bytes:
     def chunk(body: bytes) -> bytes:
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
-    header = chunk(b"IHDR" + struct.pack(">2I5B", side, side, 8, 0, 0, 0, 0))
+    header = chunk(b"IHDR" + struct.pack(">2I5B", side, side, 8, 2 if colour else 0, 0, 0, 0))
     return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT" + zlib.compress(pixels)) + chunk(b"IEND")
 
 
@@ -81,12 +81,19 @@ def tower(layers: int, shape: str = "[1, 2, 4, 4]") -> str:
     return INPUT % shape + body + LOSS
 
 
-def many_steps() -> str:
-    """Within the other limits: each bottom of a convolution is a layer of its own."""
+def many_bottoms() -> str:
+    """Each bottom of a convolution is a layer of its own."""
     ports = "bottom: 'x' " * 10_000
     options = "type: 'Convolution' convolution_param { num_output: 1 kernel_size: 1 }"
     tops = ["".join(f"top: 'y{k}_{i}' loss_weight: 1 " for i in range(10_000)) for k in range(8)]
     return INPUT % "[1, 1, 1, 1]" + "".join(f"layer {{ {ports}{top}{options} }}\n" for top in tops)
+
+
+def many_steps() -> str:
+    """Within the other limits: backward has a step for each bottom of a Concat."""
+    ports = "bottom: 'x' " * 10_000
+    joins = [f"layer {{ type: 'Concat' {ports} top: 'y{k}' loss_weight: 1 }}\n" for k in range(30)]
+    return tower(3) + "".join(joins)
 
 
 def refusals() -> None:
@@ -103,8 +110,10 @@ def refusals() -> None:
         ("20,001 layers", lambda: write("file", tower(20_001)), net),
         ("4 million fields", lambda: write("file", "layer {" + "param{}" * 4_000_000 + "}"), net),
         ("400,000 bottoms", lambda: write("file", "layer {" + "bottom:'x'" * 400_000 + "}"), net),
-        ("80,000 layers by their bottoms", lambda: write("file", many_steps()), net),
+        ("80,000 layers by their bottoms", lambda: write("file", many_bottoms()), net),
+        ("300,000 steps", lambda: write("file", many_steps()), net),
         ("10 million stored layers", lambda: write("file", b"\xa2\x06\0" * 10**7), weights),
+        ("the same in 1.9 GiB", lambda: write("file", b"\xa2\x06\0" * 10**7, 1950 * MIB), weights),
         ("a blob of 2^38 elements", lambda: write("file", tower(6, f"[1, 2, {1 << 37}, 1]")), net),
         ("a blob of 500,000 axes", lambda: write("file", tower(6, str([1] * 500_000))), net),
         ("an image of 16385x16385", lambda: None, "mini_data folders images out --val-share 0"),

@@ -119,8 +119,11 @@ TEST_F(Limits, EntriesInsideOneStoredLayer) {
   const std::string blobs = repeated("\x3a\0"s, int64_t{1} << 20);
   write_file("weights", "\xa2\x06\x80\x80\x80\x01" + blobs);
   const Options net = parse_prototxt(Prototxt::net, input("1"), "net");
-  EXPECT_EQ(error_from([&] { const Model model(net, {}, {"weights"}, {}); }).message,
-            "weights holds more than 1000000 layers, blobs and names");
+  for (const bool padded : {false, true}) {
+    if (padded) std::filesystem::resize_file("weights", kLargestFile);
+    EXPECT_EQ(error_from([&] { const Model model(net, {}, {"weights"}, {}); }).message,
+              "weights holds more than 1000000 layers, blobs and names");
+  }
 }
 
 TEST_F(Limits, AnImageIsJudgedByItsHeader) {

@@ -150,6 +150,10 @@ std::string read_text(const std::string& path, std::string_view what) {
   return text;
 }
 
+void refuse_file(const std::string& path, const std::string& message, const std::string& help) {
+  throw Error({.code = Code::file_corrupt, .message = message, .help = help, .where = {path}});
+}
+
 std::string advice_for_foreign_file(std::string_view content, const std::string& otherwise) {
   if (content.empty()) return "the file is empty: copy or download it again";
   if (content.starts_with("version https://git-lfs")) {

@@ -15,6 +15,10 @@ std::string read_file(const std::string& path, std::string_view what);
 // CRLF.
 std::string read_text(const std::string& path, std::string_view what);
 
+// Throws file-corrupt.
+[[noreturn]] void refuse_file(const std::string& path, const std::string& message,
+                              const std::string& help);
+
 // For a file that is not what it should be: what it is instead, if we can tell, and the fix.
 std::string advice_for_foreign_file(std::string_view content, const std::string& otherwise);
 

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <map>
 
-#include "core/base/error.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/convert/dataset.h"
 #include "core/convert/image_files.h"
@@ -19,15 +19,10 @@ struct Found {
   float label;
 };
 
-[[noreturn]] void refuse(const std::string& folder, const std::string& message,
-                         const std::string& help) {
-  throw Error({.code = Code::file_corrupt, .message = message, .help = help, .where = {folder}});
-}
-
 // Folders named train and val would otherwise become two classes.
 void require_classes(const std::string& source, const std::vector<std::string>& names) {
   if (names.empty()) {
-    refuse(
+    refuse_file(
         source, source + " holds no folder",
         "put the images of each class in a folder of its name, or label them with mini_data list");
   }
@@ -42,10 +37,11 @@ void require_classes(const std::string& source, const std::vector<std::string>& 
       ImageFinder().folders_in(fs::path(source) / *train).empty()) {
     return;
   }
-  refuse(source,
-         cat(source, " holds the parts of a dataset, ", *train, " and ", *val, ", and not classes"),
-         cat("give ", (fs::path(source) / *train).string(), " as the source, with --val ",
-             (fs::path(source) / *val).string()));
+  refuse_file(
+      source,
+      cat(source, " holds the parts of a dataset, ", *train, " and ", *val, ", and not classes"),
+      cat("give ", (fs::path(source) / *train).string(), " as the source, with --val ",
+          (fs::path(source) / *val).string()));
 }
 
 }  // namespace
@@ -62,12 +58,12 @@ Summary convert_folders(const DataOrigin& from, const Destination& to) {
     for (const std::string& name : names) {
       const std::string folder = source / name;
       if (!labels.contains(name)) {
-        refuse(folder, cat("the class ", name, " is in ", from.val, " and not in ", from.path),
-               suggest(name, examples.classes, "give both the same folders"));
+        refuse_file(folder, cat("the class ", name, " is in ", from.val, " and not in ", from.path),
+                    suggest(name, examples.classes, "give both the same folders"));
       }
       const std::vector<std::string> images = finder.images_in(folder);
       if (images.empty())
-        refuse(folder, folder + " holds no image", "add some, or remove the folder");
+        refuse_file(folder, folder + " holds no image", "add some, or remove the folder");
       for (const std::string& image : images)
         files.push_back({cat(name, '/', image), labels[name]});
     }

@@ -1,29 +1,25 @@
 #include "core/data/blob_file.h"
 
+#include <fcntl.h>
 #include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <google/protobuf/wire_format_lite.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
+#include <filesystem>
 
 #include "core/base/error.h"
 #include "core/base/files.h"
 #include "core/base/limits.h"
 #include "core/base/text.h"
+#include "core/data/half.h"
 #include "proto/blob.pb.h"
 
 namespace mini {
 namespace {
 
-float from_half(uint16_t bits) {
-  const int exponent = bits >> 10 & 31;
-  const auto fraction = static_cast<float>(bits & 1023);
-  const float size = exponent == 31  ? (fraction == 0 ? INFINITY : NAN)
-                     : exponent == 0 ? std::ldexp(fraction, -24)
-                                     : std::ldexp(1024 + fraction, exponent - 25);
-  return bits >> 15 != 0 ? -size : size;
-}
+namespace io = google::protobuf::io;
 
 template <class Stored>
 std::vector<float> unpack(const std::string& bytes, float (*convert)(Stored)) {
@@ -51,30 +47,32 @@ std::vector<float> raw_values(const pb::BlobProto& blob, const std::string& file
 
 // An empty layer takes three bytes in the file and hundreds in memory, so the messages and strings
 // are counted before they are parsed. The count ends where the file is damaged.
-void count_entries(std::string_view bytes, const google::protobuf::Descriptor& type, int depth,
+void count_entries(io::CodedInputStream& in, const google::protobuf::Descriptor& type, int depth,
                    int64_t& entries) {
   using Wire = google::protobuf::internal::WireFormatLite;
-  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(bytes.data()),
-                                            static_cast<int>(bytes.size()));
   for (uint32_t tag = 0; entries <= kMostStoredEntries && (tag = in.ReadTag()) != 0;) {
     if (Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED) {
       if (!Wire::SkipField(&in, tag)) return;
       continue;
     }
     int size = 0;
-    if (!in.ReadVarintSizeAsInt(&size) || !in.Skip(size)) return;
+    if (!in.ReadVarintSizeAsInt(&size)) return;
     ++entries;
+    const io::CodedInputStream::Limit outer = in.PushLimit(size);
     const auto* field = type.FindFieldByNumber(Wire::GetTagFieldNumber(tag));
     if (field != nullptr && field->message_type() != nullptr && depth < kDeepestNesting)
-      count_entries(bytes.substr(in.CurrentPosition() - size, size), *field->message_type(),
-                    depth + 1, entries);
+      count_entries(in, *field->message_type(), depth + 1, entries);
+    const bool whole = in.Skip(in.BytesUntilLimit());
+    in.PopLimit(outer);
+    if (!whole) return;
   }
 }
 
-void require_few_entries(const std::string& content, const google::protobuf::Message& message,
+void require_few_entries(io::ZeroCopyInputStream& bytes, const google::protobuf::Descriptor& type,
                          const std::string& path) {
+  io::CodedInputStream in(&bytes);
   int64_t entries = 0;
-  count_entries(content, *message.GetDescriptor(), 0, entries);
+  count_entries(in, type, 0, entries);
   if (entries <= kMostStoredEntries) return;
   throw Error(
       {.code = Code::size_overflow,
@@ -83,11 +81,24 @@ void require_few_entries(const std::string& content, const google::protobuf::Mes
        .where = {path}});
 }
 
-}  // namespace
-
-void refuse_file(const std::string& path, const std::string& message, const std::string& help) {
-  throw Error({.code = Code::file_corrupt, .message = message, .help = help, .where = {path}});
+// A large file is looked through before it is held in memory.
+std::string read_counted(const std::string& path, const std::string& what,
+                         const google::protobuf::Descriptor& type) {
+  std::error_code unknown;
+  const uintmax_t size = std::filesystem::file_size(path, unknown);
+  const bool large = size > kLargestStream && size <= kLargestFile;
+  if (const int file = large ? open(path.c_str(), O_RDONLY | O_CLOEXEC) : -1; file >= 0) {
+    io::FileInputStream bytes(file);
+    bytes.SetCloseOnDelete(true);
+    require_few_entries(bytes, type, path);
+  }
+  std::string content = read_file(path, what);
+  io::ArrayInputStream bytes(content.data(), static_cast<int>(content.size()));
+  require_few_entries(bytes, type, path);
+  return content;
 }
+
+}  // namespace
 
 bool StoredBlob::fits(const Shape& shape) const {
   if (!four_axes || shape.rank() > 4) return array.shape == shape;
@@ -130,8 +141,8 @@ void to_proto(const Array& array, pb::BlobProto& blob) {
 
 void read_message(const std::string& path, const std::string& what,
                   google::protobuf::MessageLite& message) {
-  const std::string content = read_file(path, what);
-  require_few_entries(content, dynamic_cast<const google::protobuf::Message&>(message), path);
+  const std::string content = read_counted(
+      path, what, *dynamic_cast<const google::protobuf::Message&>(message).GetDescriptor());
   if (!content.empty() && message.ParsePartialFromString(content)) return;
   refuse_file(path, cat(path, " is not a whole ", what),
               advice_for_foreign_file(

@@ -31,8 +31,6 @@ void read_message(const std::string& path, const std::string& what,
                   google::protobuf::MessageLite& message);
 std::string serialized(const std::string& path, const google::protobuf::MessageLite& message);
 void write_message(const std::string& path, const google::protobuf::MessageLite& message);
-[[noreturn]] void refuse_file(const std::string& path, const std::string& message,
-                              const std::string& help);
 
 Array read_blob_file(const std::string& path, const std::string& what);
 

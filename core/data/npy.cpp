@@ -2,22 +2,18 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cmath>
 #include <map>
 
 #include "core/base/error.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/data/half.h"
 
 namespace mini {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-
-[[noreturn]] void refuse(const std::string& path, const std::string& message,
-                         const std::string& help = "write it again with numpy.save") {
-  throw Error({.code = Code::file_corrupt, .message = message, .help = help, .where = {path}});
-}
+constexpr const char* kSaveAgain = "write it again with numpy.save";
 
 // In a header such as {'descr': '<f4', 'shape': (2, 3)}: the text between `open` and `close` after
 // a key.
@@ -35,19 +31,11 @@ float number(const char* bytes) {
   return static_cast<float>(value);
 }
 
-float half(const char* bytes) {
-  const auto bits = static_cast<int>(number<uint16_t>(bytes));
-  const int exponent = (bits >> 10) & 31;
-  const auto fraction = static_cast<float>(bits & 1023);
-  const float size = exponent == 31 ? (fraction == 0 ? INFINITY : NAN)
-                                    : std::ldexp(exponent == 0 ? fraction : fraction + 1024,
-                                                 std::max(exponent, 1) - 25);
-  return bits >= 0x8000 ? -size : size;
-}
+float half(const char* bytes) { return from_half(static_cast<uint16_t>(number<uint16_t>(bytes))); }
 
 Shape parse_shape(const std::string& path, std::string_view text) {
   constexpr size_t kLongestShape = 1000;
-  if (text.size() > kLongestShape) refuse(path, "the array's header is damaged");
+  if (text.size() > kLongestShape) refuse_file(path, "the array's header is damaged", kSaveAgain);
   std::vector<int64_t> dims;
   for (std::string piece : split(text, ',')) {
     std::erase(piece, ' ');
@@ -55,7 +43,7 @@ Shape parse_shape(const std::string& path, std::string_view text) {
     if (std::from_chars(piece.data(), piece.data() + piece.size(), dims.emplace_back()).ec !=
             std::errc{} ||
         dims.back() < 0) {
-      refuse(path, "the array's header is damaged");
+      refuse_file(path, "the array's header is damaged", kSaveAgain);
     }
   }
   return Shape(dims);
@@ -65,13 +53,13 @@ Shape parse_shape(const std::string& path, std::string_view text) {
 
 NpyView::NpyView(std::string_view file, const std::string& path) {
   if (!file.starts_with(kMagic) || file.size() < 12) {
-    refuse(path, cat(path, " is not a .npy file"),
-           advice_for_foreign_file(file, "write one array with numpy.save"));
+    refuse_file(path, cat(path, " is not a .npy file"),
+                advice_for_foreign_file(file, "write one array with numpy.save"));
   }
   const size_t header_at = file[6] == 1 ? 10 : 12;
   const size_t data_at = header_at + static_cast<size_t>(file[6] == 1 ? number<uint16_t>(&file[8])
                                                                       : number<uint32_t>(&file[8]));
-  if (data_at > file.size()) refuse(path, "the array's header is cut short");
+  if (data_at > file.size()) refuse_file(path, "the array's header is cut short", kSaveAgain);
   const std::string_view header = file.substr(header_at, data_at - header_at);
   data_ = file.data() + data_at;
 
@@ -91,16 +79,18 @@ NpyView::NpyView(std::string_view file, const std::string& path) {
   type_ = entry(header, "'descr'", '\'', '\'').substr(0, kMostShown);
   const auto reader = kReaders.find(type_.empty() ? "" : type_.substr(1));
   if (reader == kReaders.end())
-    refuse(path, cat("the array has the type '", type_, "', which is not a plain number"),
-           "save it with .astype(numpy.float32)");
+    refuse_file(path, cat("the array has the type '", type_, "', which is not a plain number"),
+                "save it with .astype(numpy.float32)");
   number_ = reader->second;
   const int64_t size = type_[2] - '0';
 
   shape_ = parse_shape(path, entry(header, "'shape'", '(', ')'));
   const auto held = static_cast<int64_t>(file.size() - data_at);
   if (held % size != 0 || held / size != shape_.count()) {
-    refuse(path, cat("the array claims the shape ", shape_, " and holds ",
-                     counted(held / size, "value")));
+    refuse_file(
+        path,
+        cat("the array claims the shape ", shape_, " and holds ", counted(held / size, "value")),
+        kSaveAgain);
   }
   fortran_ = entry(header, "'fortran_order'", ':', ',').find("True") != std::string_view::npos;
 }

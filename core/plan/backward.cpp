@@ -85,7 +85,7 @@ class Backward {
       }
       step.arguments.push_back({slot, out, Access::write});
     }
-    b_.plan.steps.push_back(std::move(step));
+    b_.add(std::move(step));
   }
 
   // The forward operand of a slot, or of the slot that it is the gradient of.

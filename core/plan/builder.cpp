@@ -89,6 +89,14 @@ Operand PlanBuilder::fetch(const Operand& from, const Format& format) {
   return converted;
 }
 
+Step& PlanBuilder::add(Step step) {
+  if (std::ssize(plan.steps) < kMaxSteps) return plan.steps.emplace_back(std::move(step));
+  throw Error(
+      {.code = Code::size_overflow,
+       .message = cat("the net needs more than the ", kMaxSteps, " steps that a plan holds"),
+       .help = "use fewer layers"});
+}
+
 Step& PlanBuilder::op(const std::string& name, const std::vector<Operand>& reads,
                       const std::vector<Operand>& writes, std::any constants, Access access) {
   Step step{.name = name,
@@ -100,7 +108,7 @@ Step& PlanBuilder::op(const std::string& name, const std::vector<Operand>& reads
     step.arguments.push_back({{Role::bottom, i}, reads[i]});
   for (int i = 0; i < std::ssize(writes); ++i)
     step.arguments.push_back({{Role::top, i}, writes[i], access});
-  return plan.steps.emplace_back(std::move(step));
+  return add(std::move(step));
 }
 
 Operand PlanBuilder::filled(Content content, const Format& format, float value) {

@@ -90,7 +90,7 @@ class Forward {
                    stage.writes.end();
           });
         });
-    b_.plan.steps.push_back(std::move(step));
+    b_.add(std::move(step));
   }
 
   void finish(int id) {

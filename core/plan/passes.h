@@ -39,6 +39,7 @@ class PlanBuilder {
   // The same elements in another format. A conversion is made once, however many ask for it.
   Operand fetch(const Operand& from, const Format& format);
 
+  Step& add(Step step);  // throws size-overflow
   Step& op(const std::string& name, const std::vector<Operand>& reads,
            const std::vector<Operand>& writes, std::any constants = {},
            Access access = Access::write);

@@ -25,12 +25,6 @@ Plan make_plan(const Net& net, const PlanRequest& request) {
   add_forward(b, choose_types(net, plan.nodes, request.bf16));
   add_update(b, request.backward ? add_backward(b) : std::map<int, Operand>{});
   drop_unused_steps(plan);
-  if (std::ssize(plan.steps) > kMaxSteps) {
-    throw Error({.code = Code::size_overflow,
-                 .message = cat("the net needs ", plan.steps.size(), " steps, and a plan holds ",
-                                kMaxSteps),
-                 .help = "use fewer layers"});
-  }
   const auto in_pass = [](const Step& step) { return step.pass != Pass::update; };
   plan.pass_end = static_cast<int>(std::count_if(plan.steps.begin(), plan.steps.end(), in_pass));
   place_buffers(plan);

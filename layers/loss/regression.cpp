@@ -1,5 +1,6 @@
 // Losses that compare each element of a prediction with its target.
 #include "layers/loss/classes.h"
+#include "layers/neuron/sigmoid.h"
 
 namespace mini {
 namespace {
@@ -77,7 +78,7 @@ struct CrossEntropyGradient {
   IgnoredLabel ignored;
 
   MINI_KERNEL float operator()(float x, float target) const {
-    return ignored(target) ? 0 : (1 / (1 + expf(-x)) - target) * (*weight / *divisor);
+    return ignored(target) ? 0 : (sigmoid(x) - target) * (*weight / *divisor);
   }
 };
 

@@ -1,5 +1,6 @@
 // Functions of one element.
 #include "layers/neuron/pointwise.h"
+#include "layers/neuron/sigmoid.h"
 
 namespace mini {
 namespace {
@@ -32,8 +33,6 @@ struct Relu6 {
   MINI_KERNEL float gradient(float dy, float x) const { return x >= 6 ? 0 : below.gradient(dy, x); }
 };
 MINI_REGISTER_LAYER("ReLU6", Pointwise<Relu6>);
-
-MINI_KERNEL float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
 // The logarithm of a layer's base, where -1 stands for e.
 float log_of_base(const Options& o) {

@@ -4,11 +4,10 @@
 // What does not depend on the state is one product over all steps. A step is then a product and a
 // kernel. Its matrices are temporaries, not slices, since cuBLAS is promised aligned memory.
 #include "layers/dense/bias_gradient.h"
+#include "layers/neuron/sigmoid.h"
 
 namespace mini {
 namespace {
-
-MINI_KERNEL float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
 // A cell turns the sums z of its gates into a hidden value, and moves its own memory on. Given the
 // gradients of both, retreat() puts z's in z, and that of the memory before the step in `dmemory`.
