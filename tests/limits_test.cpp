@@ -11,6 +11,7 @@
 #include "core/convert/converters.h"
 #include "core/data/image.h"
 #include "core/data/list_file.h"
+#include "core/plan/plan.h"
 #include "core/train/trace.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
@@ -98,6 +99,23 @@ TEST_F(Limits, BottomsAndAxes) {
               HasSubstr("33 axes, more than 32"));
   EXPECT_EQ(building(input("274877906943")), "");
   EXPECT_THAT(building(input("274877906944")), StartsWith("error[size-overflow]"));
+}
+
+// Backward has a step for each bottom of a Concat.
+TEST_F(Limits, StepsOfAPlan) {
+  const std::string join =
+      "layer { type: 'Concat' top: 'y' loss_weight: 1" + repeated(" bottom: 'x'", kMostPorts) + '}';
+  const auto planning = [&](int joins) {
+    std::string text = "force_backward: true " + input("1, 1");
+    for (int i = 0; i < joins; ++i)
+      text += std::string(join).insert(join.find("'y'") + 2, std::to_string(i));
+    const Net net = net_from(text);
+    return error_text([&] { make_plan(net, {.backward = true}); });
+  };
+  EXPECT_EQ(planning(1), "");
+  EXPECT_EQ(planning(27),
+            "error[size-overflow]: the net needs more than the 262143 steps that a plan holds\n"
+            "  help     use fewer layers\n");
 }
 
 TEST_F(Limits, AZoomBeyond64BitsIsTooLarge) {

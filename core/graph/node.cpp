@@ -89,6 +89,15 @@ Slot Slot::diff() const {
           index};
 }
 
+Slot Slot::primal() const {
+  switch (role) {
+    case Role::bottom_diff: return {Role::bottom, index};
+    case Role::top_diff: return {Role::top, index};
+    case Role::param_diff: return {Role::param, index};
+    default: return *this;
+  }
+}
+
 std::string Slot::str() const {
   constexpr const char* kNames[] = {"bottom",   "top",        "param",
                                     "scratch",  "batch",      "bottom_diff",
@@ -97,13 +106,10 @@ std::string Slot::str() const {
 }
 
 const PortSpec& Node::port(Slot slot) const {
-  switch (slot.role) {
-    case Role::bottom:
-    case Role::bottom_diff: return bottoms.at(slot.index);
-    case Role::top:
-    case Role::top_diff: return tops.at(slot.index);
-    case Role::param:
-    case Role::param_diff: return params.at(slot.index);
+  switch (slot.primal().role) {
+    case Role::bottom: return bottoms.at(slot.index);
+    case Role::top: return tops.at(slot.index);
+    case Role::param: return params.at(slot.index);
     default: return scratch.at(slot.index);
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <string>
 
@@ -23,8 +24,9 @@ struct Slot {
   int index = 0;
 
   Slot diff() const;
+  Slot primal() const;      // the slot that this is the gradient of, or else itself
   std::string str() const;  // as a layer would ask for it: "bottom_diff(0)"
-  bool operator==(const Slot&) const = default;
+  auto operator<=>(const Slot&) const = default;
 };
 
 }  // namespace mini

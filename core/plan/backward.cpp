@@ -88,15 +88,7 @@ class Backward {
     b_.add(std::move(step));
   }
 
-  // The forward operand of a slot, or of the slot that it is the gradient of.
-  const Operand& bound(Slot slot) const {
-    for (const Argument& argument : b_.bound[b_.node]) {
-      const bool has_diff = argument.slot.role <= Role::param;
-      if (argument.slot == slot || (has_diff && argument.slot.diff() == slot))
-        return argument.operand;
-    }
-    fail_check("the slot is bound", __FILE__, __LINE__);
-  }
+  const Operand& bound(Slot slot) const { return b_.bound[b_.node].at(slot.primal()); }
 
   void pass_down(const Node& node, int bottom, const Operand& term) {
     const std::vector<int64_t>& allowed = node.spec.propagate_down;

@@ -1,3 +1,4 @@
+#include "core/base/fault.h"
 #include "core/base/text.h"
 #include "core/plan/passes.h"
 

@@ -52,7 +52,7 @@ class Forward {
                                 : Layout::plain};
     };
 
-    std::vector<Argument>& all = b_.bound[b_.node];
+    std::vector<Argument> all;
     const auto bind = [&](const std::deque<PortSpec>& ports, Role role, Access access,
                           auto operand) {
       for (int i = 0; i < std::ssize(ports); ++i)
@@ -82,14 +82,14 @@ class Forward {
       all.push_back({{Role::batch, 0}, b_.plan.batches[node.members[0]] = batch});
     }
 
+    std::set<Slot> of_backward;
+    for (const Stage& stage : node.stages)
+      of_backward.insert(stage.writes.begin(), stage.writes.end());
     Step step{.node = b_.node, .flops = node.flops};
-    std::copy_if(
-        all.begin(), all.end(), std::back_inserter(step.arguments), [&](const Argument& argument) {
-          return std::none_of(node.stages.begin(), node.stages.end(), [&](const Stage& stage) {
-            return std::find(stage.writes.begin(), stage.writes.end(), argument.slot) !=
-                   stage.writes.end();
-          });
-        });
+    for (const Argument& argument : all) {
+      b_.bound[b_.node][argument.slot] = argument.operand;
+      if (!of_backward.contains(argument.slot)) step.arguments.push_back(argument);
+    }
     b_.add(std::move(step));
   }
 

@@ -20,7 +20,7 @@ class PlanBuilder {
   int node = -1;
 
   // For each node, the operands of its forward step.
-  std::vector<std::vector<Argument>> bound;
+  std::vector<std::map<Slot, Operand>> bound;
 
   Content value(int id, bool diff = false) const;
   Content param(int id, bool diff = false) const;

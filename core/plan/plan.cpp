@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "core/base/fault.h"
 #include "core/base/text.h"
 #include "core/plan/passes.h"
 
