@@ -67,7 +67,7 @@ def benchmark_net(name: str = "resnet50") -> str:
 
 
 def row(*cells: object) -> None:
-    texts = [f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells]
+    texts = [f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in cells]
     print(f"| {' | '.join(texts)} |", flush=True)
 
 

@@ -112,6 +112,30 @@ TEST(Plan, OutOfMemoryListsTheLargestBuffersAndABatchThatFits) {
   EXPECT_EQ(text_for(128), "");
 }
 
+TEST(Dependencies, TwoStepsConflictExactlyWhenAPairOfTheirRangesDoes) {
+  const std::array<std::byte, 256> memory{};
+  int conflicts = 0;
+  for (int trial = 0; trial < 2000; ++trial) {
+    std::vector<Footprint> steps(2);
+    for (int k = 0; k < Random{}.fork(trial).below(0, 16); ++k) {
+      const Random random = Random{}.fork(trial).fork(k);
+      steps[random.below(0, 2)].ranges.push_back(
+          {&memory[random.below(1, 200)], 1 + random.below(2, 40), random.below(3, 3) == 0});
+    }
+    bool conflict = false;
+    for (const Footprint::Range& a : steps[0].ranges) {
+      for (const Footprint::Range& b : steps[1].ranges) {
+        conflict |=
+            (a.written || b.written) && a.start < b.start + b.bytes && b.start < a.start + a.bytes;
+      }
+    }
+    ASSERT_EQ(find_dependencies(steps)[1].size(), conflict ? 1 : 0) << "trial " << trial;
+    conflicts += conflict ? 1 : 0;
+  }
+  EXPECT_GT(conflicts, 500);
+  EXPECT_LT(conflicts, 1500);
+}
+
 TEST(Dependencies, OrderEveryConflictAndLeaveTheRestFree) {
   const std::array<std::byte, 64> memory{};
   std::vector<Footprint> steps(700);

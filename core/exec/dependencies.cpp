@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bitset>
+#include <span>
 
 namespace mini {
 namespace {
@@ -9,17 +10,31 @@ namespace {
 // A barrier every so many steps keeps the search linear in their number.
 constexpr int kWindow = 512;
 
+// Walks both steps' ranges by address, since an update has some for each parameter.
 bool conflict(const Footprint& a, const Footprint& b) {
-  return std::any_of(a.ranges.begin(), a.ranges.end(), [&](const Footprint::Range& x) {
-    return std::any_of(b.ranges.begin(), b.ranges.end(), [&](const Footprint::Range& y) {
-      return (x.written || y.written) && x.start < y.start + y.bytes && y.start < x.start + x.bytes;
-    });
-  });
+  struct Side {
+    std::span<const Footprint::Range> left;
+    const std::byte* touched_to = nullptr;
+    const std::byte* written_to = nullptr;
+  };
+  Side next{a.ranges};
+  Side other{b.ranges};
+  while (!next.left.empty() || !other.left.empty()) {
+    if (next.left.empty() || (!other.left.empty() && other.left[0].start < next.left[0].start))
+      std::swap(next, other);
+    const auto [start, bytes, written] = next.left[0];
+    if (start < (written ? other.touched_to : other.written_to)) return true;
+    next.touched_to = std::max(next.touched_to, start + bytes);
+    if (written) next.written_to = std::max(next.written_to, start + bytes);
+    next.left = next.left.subspan(1);
+  }
+  return false;
 }
 
 }  // namespace
 
-std::vector<std::vector<int>> find_dependencies(const std::vector<Footprint>& steps) {
+std::vector<std::vector<int>> find_dependencies(std::vector<Footprint> steps) {
+  for (Footprint& step : steps) std::ranges::sort(step.ranges, {}, &Footprint::Range::start);
   std::vector<std::vector<int>> after(steps.size());
   std::vector<std::bitset<kWindow>> ancestors(steps.size());  // counted from the last barrier
   int base = 0;

@@ -19,6 +19,6 @@ struct Footprint {
 };
 
 // For each step, the earlier ones that it must follow, less those that the others imply.
-std::vector<std::vector<int>> find_dependencies(const std::vector<Footprint>& steps);
+std::vector<std::vector<int>> find_dependencies(std::vector<Footprint> steps);
 
 }  // namespace mini

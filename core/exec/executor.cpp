@@ -215,7 +215,7 @@ std::unique_ptr<Graph> Executor::capture(int end, Observer* observer) {
     footprints.push_back(std::move(footprint));
     cursor += bytes;
   }
-  return session_.device().capture(find_dependencies(footprints), [&](int k) {
+  return session_.device().capture(find_dependencies(std::move(footprints)), [&](int k) {
     if (observer != nullptr) observer->before(steps[k]);
     run_step(steps[k], offsets[k]);
   });
