@@ -146,12 +146,9 @@ struct Probe {
   MINI_KERNEL int64_t damage(int64_t run, int64_t red_zone) const {
     const int64_t first = run * kBytes;
     const uint8_t* zone = bytes + first - red_zone + (first < red_zone ? 0 : size);
-    int64_t found = Findings::kNone;
-    MINI_UNROLL
-    for (int k = kBytes - 1; k >= 0; --k) {
-      if (zone[k] != kRedZoneByte) found = first + k - 2 * red_zone;
-    }
-    return found;
+    int k = 0;
+    while (k < kBytes && zone[k] == kRedZoneByte) ++k;
+    return k < kBytes ? first + k - 2 * red_zone : Findings::kNone;
   }
 
   MINI_KERNEL Words load(int64_t run) const {
@@ -184,17 +181,16 @@ struct Probe {
   }
 };
 
+// The terms of the red zones follow those of the data.
 struct ProbeSeveral {
   Several<Probe> all;
   int64_t red_zone;
-
-  MINI_KERNEL int64_t zone_terms() const { return 2 * red_zone / Probe::kBytes; }
+  int64_t data_terms;
 
   MINI_KERNEL Findings operator()(int64_t item, int64_t term) const {
     const Probe probe = all.items[item];
-    Findings found = probe(term);
-    if (term < zone_terms()) found.poison = lesser(found.poison, probe.damage(term, red_zone));
-    return found;
+    if (term < data_terms) return probe(term);
+    return {.poison = probe.damage(term - data_terms, red_zone)};
   }
   MINI_KERNEL void finish(int64_t item, const Findings& found) const {
     *all.items[item].result = found;
@@ -216,11 +212,11 @@ void probe(Run& r) {
   }
   for (const std::vector<Probe>& all : by_size) {
     in_groups(all, [&](const Several<Probe>& group) {
-      const ProbeSeveral kernel{group, probing.red_zone};
-      int64_t terms = kernel.zone_terms();
+      int64_t terms = 0;
       for (const Probe& item : std::span(group.items, group.count))
         terms = std::max(terms, Probe::terms(item.count));
-      r.reduce(group.count, terms, kernel);
+      r.reduce(group.count, terms + 2 * probing.red_zone / Probe::kBytes,
+               ProbeSeveral{group, probing.red_zone, terms});
     });
   }
 }
