@@ -81,19 +81,12 @@ def tower(layers: int, shape: str = "[1, 2, 4, 4]") -> str:
     return INPUT % shape + body + LOSS
 
 
-def many_bottoms() -> str:
-    """Each bottom of a convolution is a layer of its own."""
-    ports = "bottom: 'x' " * 10_000
-    options = "type: 'Convolution' convolution_param { num_output: 1 kernel_size: 1 }"
-    tops = ["".join(f"top: 'y{k}_{i}' loss_weight: 1 " for i in range(10_000)) for k in range(8)]
-    return INPUT % "[1, 1, 1, 1]" + "".join(f"layer {{ {ports}{top}{options} }}\n" for top in tops)
-
-
-def many_steps() -> str:
-    """Within the other limits: backward has a step for each bottom of a Concat."""
-    ports = "bottom: 'x' " * 10_000
-    joins = [f"layer {{ type: 'Concat' {ports} top: 'y{k}' loss_weight: 1 }}\n" for k in range(30)]
-    return tower(3) + "".join(joins)
+def many_losses(layer: str, count: int) -> str:
+    """Layers of 10,000 tops, each of which takes three steps for its loss weight."""
+    tops = [
+        "".join(f"top: 'y{k}_{i}' loss_weight: 1 " for i in range(10_000)) for k in range(count)
+    ]
+    return tower(3, "[10000, 1, 1, 1]") + "".join(f"layer {{ {top}{layer} }}\n" for top in tops)
 
 
 def refusals() -> None:
@@ -101,6 +94,9 @@ def refusals() -> None:
     weights = "mini_check --model net --weights file"
     write("net", tower(6))
     write("images/a/huge.png", png(16385, bytes(MIB)))
+    each = "bottom: 'x' " * 10_000
+    convolve = each + "type: 'Convolution' convolution_param { num_output: 1 kernel_size: 1 }"
+    cut = "bottom: 'x' type: 'Slice' slice_param { axis: 0 }"
     cases: list[tuple[str, Callable[[], None], str]] = [
         ("weights of 2 GiB", lambda: write("file", "", 2048 * MIB), weights),
         ("an endless stream", lambda: None, "mini_check --model /dev/zero"),
@@ -110,8 +106,9 @@ def refusals() -> None:
         ("20,001 layers", lambda: write("file", tower(20_001)), net),
         ("4 million fields", lambda: write("file", "layer {" + "param{}" * 4_000_000 + "}"), net),
         ("400,000 bottoms", lambda: write("file", "layer {" + "bottom:'x'" * 400_000 + "}"), net),
-        ("80,000 layers by their bottoms", lambda: write("file", many_bottoms()), net),
-        ("300,000 steps", lambda: write("file", many_steps()), net),
+        ("300,000 tops", lambda: write("file", many_losses(cut, 30)), net),
+        ("40,000 layers by their bottoms", lambda: write("file", many_losses(convolve, 4)), net),
+        ("270,000 steps", lambda: write("file", many_losses(cut, 9)), net),
         ("10 million stored layers", lambda: write("file", b"\xa2\x06\0" * 10**7), weights),
         ("the same in 1.9 GiB", lambda: write("file", b"\xa2\x06\0" * 10**7, 1950 * MIB), weights),
         ("a blob of 2^38 elements", lambda: write("file", tower(6, f"[1, 2, {1 << 37}, 1]")), net),

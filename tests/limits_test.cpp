@@ -101,19 +101,33 @@ TEST_F(Limits, BottomsAndAxes) {
   EXPECT_THAT(building(input("274877906944")), StartsWith("error[size-overflow]"));
 }
 
-// Backward has a step for each bottom of a Concat.
+TEST_F(Limits, BottomsOfAWholeNet) {
+  const auto net = [](int64_t more) {
+    const auto silence = [](int64_t bottoms) {
+      return "layer { type: 'Silence'" + repeated(" bottom: 'x'", bottoms) + '}';
+    };
+    return input("1") + repeated(silence(kMostPorts), 9) + silence(more);
+  };
+  EXPECT_EQ(building(net(kMostPorts - 1)), "");
+  EXPECT_EQ(building(net(kMostPorts)),
+            "error[size-overflow]: the net has 100001 bottoms and tops, more than 100000\n"
+            "  help     use fewer layers\n");
+}
+
+// A top with a loss weight takes a check, a sum and a gradient.
 TEST_F(Limits, StepsOfAPlan) {
-  const std::string join =
-      "layer { type: 'Concat' top: 'y' loss_weight: 1" + repeated(" bottom: 'x'", kMostPorts) + '}';
-  const auto planning = [&](int joins) {
-    std::string text = "force_backward: true " + input("1, 1");
-    for (int i = 0; i < joins; ++i)
-      text += std::string(join).insert(join.find("'y'") + 2, std::to_string(i));
+  const auto planning = [](int slices) {
+    std::string text = "force_backward: true " + input("1, 10000");
+    for (int k = 0; k < slices; ++k) {
+      text += "layer { type: 'Slice' bottom: 'x'";
+      for (int i = 0; i < 10'000; ++i) text += cat(" top: 'y", k, '_', i, "' loss_weight: 1");
+      text += '}';
+    }
     const Net net = net_from(text);
     return error_text([&] { make_plan(net, {.backward = true}); });
   };
   EXPECT_EQ(planning(1), "");
-  EXPECT_EQ(planning(27),
+  EXPECT_EQ(planning(9),
             "error[size-overflow]: the net needs more than the 262143 steps that a plan holds\n"
             "  help     use fewer layers\n");
 }

@@ -14,6 +14,7 @@ inline constexpr int kDeepestNesting = 32;
 inline constexpr int64_t kMostLayers = 20'000;
 inline constexpr int64_t kMostFields = 1'000'000;  // in a prototxt, with each item of a list
 inline constexpr int64_t kMostPorts = 10'000;      // bottoms or tops of one layer
+inline constexpr int64_t kMostNetPorts = 100'000;  // both, of all layers
 inline constexpr int kMostAxes = 32;
 inline constexpr int64_t kMostStoredEntries =
     1'000'000;  // layers, blobs and names in a binary file

@@ -184,6 +184,14 @@ std::vector<LayerSpec> select_layers(const Options& net, const NetState& given) 
   }
   for (const Options& layer : net.children("layer")) add_if_selected(layer, false, state, all);
   for (const Options& layer : net.children("layers")) add_if_selected(layer, true, state, all);
+  int64_t ports = 0;
+  for (const LayerSpec& spec : all) ports += std::ssize(spec.bottoms) + std::ssize(spec.tops);
+  if (ports > kMostNetPorts) {
+    throw Error(
+        {.code = Code::size_overflow,
+         .message = cat("the net has ", ports, " bottoms and tops, more than ", kMostNetPorts),
+         .help = "use fewer layers"});
+  }
   return all;
 }
 
