@@ -228,6 +228,7 @@ TEST_F(Convert, AMisspeltVerbIsNamed) {
 TEST_F(Convert, ProgressShowsOnATerminalAndNotInAPipe) {
   write_class("photos/a", 2, 1);
   EXPECT_EQ(shell("mini_data folders photos piped").err, "");
+  if (!has_terminals()) GTEST_SKIP() << "no pseudo-terminal can be opened";
   EXPECT_THAT(shell("script -qec 'mini_data folders photos shown' /dev/null </dev/null").out,
               StartsWith("\rConverting: 0 of 2\x1b[K"));
 }

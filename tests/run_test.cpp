@@ -207,6 +207,7 @@ TEST_F(RunFiles, ATerminalGetsOneLineInPlaceOfCaffes) {
   const std::string command = "mini_train --solver solver.prototxt --device cpu";
   EXPECT_THAT(shell(command).err,
               testing::AllOf(HasSubstr("Train net output #0"), Not(HasSubstr("\x1b"))));
+  if (!has_terminals()) GTEST_SKIP() << "no pseudo-terminal can be opened";
   EXPECT_THAT(shell("TERM=xterm script -qc '" + command + "' /dev/null </dev/null").out,
               testing::AllOf(HasSubstr("] Iteration 4, test: accuracy "), HasSubstr("\r\x1b[K"),
                              Not(HasSubstr("net output"))));

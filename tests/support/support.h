@@ -36,6 +36,9 @@ struct Outcome {
 // Runs a shell command with the tools on its PATH.
 Outcome shell(const std::string& command);
 
+// A bare chroot has none.
+inline bool has_terminals() { return shell("script -qec true /dev/null </dev/null").status == 0; }
+
 // Each test runs in a fresh folder, which is the working directory.
 class InFolder : public testing::Test {
  protected:
