@@ -11,8 +11,7 @@ namespace {
 // theirs as const, so a large one is hashed again only after its last reader, or a custom one.
 constexpr int64_t kAlwaysHashed = 4 << 20;
 
-// In place of findings that have not arrived.
-constexpr int64_t kAwaited = INT64_MIN;
+constexpr int64_t kFindingsBytes = sizeof(Findings);
 
 bool is_real(const Format& format) { return format.type == Type::f32 || format.type == Type::bf16; }
 
@@ -34,8 +33,9 @@ Inspector::Inspector(Executor& executor)
                                     [&](const Step& s) { return is_custom(s); })),
       known_(plan_.buffers.size()),
       capacity_(most_findings(plan_)),
-      results_(
-          session_.device().allocate_pinned(capacity_ * static_cast<int64_t>(sizeof(Findings)))) {}
+      used_(capacity_),
+      findings_(session_.device().allocate(capacity_ * kFindingsBytes)),
+      reached_(session_.device().allocate_pinned(sizeof(int64_t))) {}
 
 bool Inspector::is_custom(const Step& step) const {
   return step.op == nullptr && !plan_.nodes[step.node].type->plugin.empty();
@@ -51,6 +51,8 @@ void Inspector::begin(int64_t batch, bool new_iteration) {
   batch_ = batch;
   blamed_node_ = -1;
   awaited_.clear();
+  queued_.clear();
+  scopes_.clear();
   for (size_t i = 0; i < known_.size(); ++i) {
     known_[i].probed = false;
     const bool sums_gradients =
@@ -62,22 +64,21 @@ void Inspector::begin(int64_t batch, bool new_iteration) {
 void Inspector::before(int step) {
   const Step& at = plan_.steps[step];
   if (at.barrier || is_custom(at)) settle();
-  if (awaited_.empty()) used_ = 0;
-  Awaited& awaited = awaited_.emplace_back(Awaited{step});
-  if (at.pass == Pass::update || at.contract || at.collective) return;
-  std::vector<Tensor> unknown;
+  if (awaited_.empty()) clear_findings();
+  Awaited& awaited = awaited_.emplace_back(Awaited{.step = step, .met_at = used_});
+  if (at.pass == Pass::update || at.contract || at.collective) return launch_probes();
   std::vector<Tensor> outputs;
   std::vector<Tensor> others;
   for (const Argument& argument : at.arguments) {
     const Operand& operand = argument.operand;
     if (!std::exchange(known_[operand.buffer].probed, true) && argument.access == Access::read) {
       awaited.met.push_back(operand);
-      unknown.push_back(executor_.tensor(operand));
+      queue_probe(executor_.tensor(operand));
     }
     const bool poisoned = argument.access == Access::write && is_real(operand.format);
     (poisoned ? outputs : others).push_back(executor_.tensor(operand));
   }
-  awaited.met_at = probe(unknown);
+  launch_probes();
   executor_.run_op("poison", others, outputs, plan_.red_zone);
   if (!is_custom(at)) return;
   bystanders_ = find_bystanders(step);
@@ -87,13 +88,9 @@ void Inspector::before(int step) {
 void Inspector::after(int step) {
   const Step& at = plan_.steps[step];
   if (at.pass == Pass::update || at.contract || at.barrier || at.collective) return settle();
-  std::vector<Tensor> tensors;
-  Probing probing{plan_.red_zone};
-  for (const Argument& argument : at.arguments) {
-    tensors.push_back(executor_.tensor(argument.operand));
-    probing.zones_only.push_back(!hashes(step, argument));
-  }
-  if (!tensors.empty()) awaited_.back().arguments_at = probe(tensors, std::move(probing));
+  if (!at.arguments.empty()) awaited_.back().arguments_at = used_;
+  for (const Argument& argument : at.arguments)
+    queue_probe(executor_.tensor(argument.operand), {plan_.red_zone, hashes(step, argument)});
   if (is_custom(at)) {
     const int64_t now = probe_bystanders();
     settle();
@@ -108,14 +105,26 @@ Tensor Inspector::raw_bytes(void* data, int64_t count) const {
       data, {{count}, Type::u8}, session_.device().kind(), {&executor_.state()->pending.miss.word}};
 }
 
-int64_t Inspector::probe(const std::vector<Tensor>& tensors, Probing probing) {
-  const int64_t count = std::ssize(tensors);
-  MINI_CHECK(used_ + count <= capacity_);
-  std::fill_n(results() + used_, count, Findings{.poison = kAwaited});
-  executor_.run_op("probe", tensors,
-                   {raw_bytes(results() + used_, count * static_cast<int64_t>(sizeof(Findings)))},
-                   std::move(probing));
-  return std::exchange(used_, used_ + count);
+void Inspector::queue_probe(const Tensor& tensor, Probing::Scope scope) {
+  MINI_CHECK(used_ < capacity_);
+  ++used_;
+  queued_.push_back(tensor);
+  scopes_.push_back(scope);
+}
+
+void Inspector::launch_probes() {
+  const int64_t count = std::ssize(queued_);
+  if (count == 0) return;
+  std::byte* first = findings_.get() + (used_ - count) * kFindingsBytes;
+  executor_.run_op("probe", std::exchange(queued_, {}), {raw_bytes(first, count * kFindingsBytes)},
+                   Probing{std::exchange(scopes_, {}), reached(), used_});
+}
+
+void Inspector::clear_findings() {
+  results_.assign(std::exchange(used_, 0), Findings{});
+  if (!results_.empty())
+    session_.device().copy(findings_.get(), results_.data(), std::ssize(results_) * kFindingsBytes);
+  *reached() = 0;
 }
 
 void Inspector::settle() {
@@ -123,19 +132,19 @@ void Inspector::settle() {
   if (all.empty()) return;
   FaultRecord record;
   try {
-    session_.device().wait();
+    launch_probes();
     record = session_.fetch<PassState>(executor_.state()).pending;
+    results_.resize(used_);
+    if (used_ > 0) session_.device().copy(results_.data(), findings_.get(), used_ * kFindingsBytes);
   } catch (Error& error) {
-    // The step that killed the context is the first whose findings never came.
-    const auto lost = [&](const Awaited& a) {
-      return a.arguments_at >= 0 && results()[a.arguments_at].poison == kAwaited;
-    };
+    // The step that killed the context is the first whose probe never ran.
+    const auto lost = [&](const Awaited& a) { return a.arguments_at >= *reached(); };
     diagnosis_.blame(error, std::find_if(all.begin(), all.end() - 1, lost)->step);
     throw;
   }
   for (const Awaited& awaited : all) {
     for (size_t i = 0; i < awaited.met.size(); ++i)
-      judge_values(awaited.step, awaited.met[i], results()[awaited.met_at + i], nullptr);
+      judge_values(awaited.step, awaited.met[i], results_[awaited.met_at + i], nullptr);
     if (std::min(record.bad.step(), record.miss.step()) <= awaited.step) judge_record(record);
     if (awaited.arguments_at < 0) continue;
     judge_red_zones(awaited);
@@ -154,14 +163,14 @@ void Inspector::judge_record(const FaultRecord& record) {
 
 void Inspector::judge_red_zones(const Awaited& awaited) {
   const std::vector<Argument>& arguments = plan_.steps[awaited.step].arguments;
-  const Findings* first = results() + awaited.arguments_at;
+  const Findings* first = results_.data() + awaited.arguments_at;
   const Findings* end = first + arguments.size();
   const Findings* damaged =
-      std::find_if(first, end, [](const Findings& f) { return f.poison < 0; });
+      std::find_if(first, end, [](const Findings& f) { return f.damage != Findings::kNone; });
   if (damaged == end) return;
   const Argument& argument = arguments[damaged - first];
   const Format& format = argument.operand.format;
-  const int64_t past = damaged->poison + plan_.red_zone;
+  const int64_t past = static_cast<int64_t>(damaged->damage) - plan_.red_zone;
   const int64_t byte = past < 0 ? past : format.bytes() + past;
   const int64_t element =
       byte >= 0 ? byte / size_of(format.type) : -ceil_div(-byte, size_of(format.type));
@@ -185,7 +194,7 @@ void Inspector::judge_arguments(const Awaited& awaited) {
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Argument& argument = arguments[i];
     if (!hashes(step, argument)) continue;
-    const Findings& found = results()[awaited.arguments_at + i];
+    const Findings& found = results_[awaited.arguments_at + i];
     const int buffer = argument.operand.buffer;
     const Content& content = plan_.buffers[buffer].content;
     if (std::exchange(known_[buffer].hash, found.hash) != found.hash &&
@@ -205,7 +214,7 @@ void Inspector::judge_arguments(const Awaited& awaited) {
           .code = Code::unwritten_output,
           .message = cat("the layer left part of ", argument.slot.str(), " unwritten"),
           .help = "write every element, zeros too: buffers are reused, and nothing clears them"};
-      diagnosis_.point_at(report, buffer, found.poison, batch_);
+      diagnosis_.point_at(report, buffer, static_cast<int64_t>(found.poison), batch_);
       report.record = report.source = "";
       fail(report, step);
     }
@@ -217,18 +226,18 @@ void Inspector::judge_values(int step, const Operand& operand, const Findings& f
                              const std::shared_ptr<const Infinity>& inherited) {
   Known& known = known_[operand.buffer];
   known = {true, found.hash, nullptr};
-  if (const int64_t nan = std::min(found.nan, found.poison); nan != Findings::kNone) {
+  if (const uint64_t nan = std::min(found.nan, found.poison); nan != Findings::kNone) {
     if (inherited) fail(*inherited);
-    fail(diagnosis_.non_finite(step, operand.buffer, nan, NAN, batch_), step);
+    fail(diagnosis_.non_finite(step, operand.buffer, static_cast<int64_t>(nan), NAN, batch_), step);
   }
   if (found.infinity == Findings::kNone) return;
   const float value = found.infinity % 2 == 0 ? INFINITY : -INFINITY;
-  known.infinity =
-      inherited
-          ? inherited
-          : std::make_shared<Infinity>(Infinity{
-                diagnosis_.non_finite(step, operand.buffer, found.infinity / 2, value, batch_),
-                plan_.steps[step].node});
+  const auto position = static_cast<int64_t>(found.infinity / 2);
+  known.infinity = inherited
+                       ? inherited
+                       : std::make_shared<Infinity>(Infinity{
+                             diagnosis_.non_finite(step, operand.buffer, position, value, batch_),
+                             plan_.steps[step].node});
 }
 
 // A raw kernel can write anywhere, so around a custom layer all other memory is watched too.
@@ -257,14 +266,15 @@ std::vector<Inspector::Bystander> Inspector::find_bystanders(int step) {
 }
 
 int64_t Inspector::probe_bystanders() {
-  std::vector<Tensor> tensors;
-  for (const Bystander& bystander : bystanders_) tensors.push_back(bystander.bytes);
-  return probe(tensors);
+  const int64_t first = used_;
+  for (const Bystander& bystander : bystanders_) queue_probe(bystander.bytes);
+  launch_probes();
+  return first;
 }
 
 void Inspector::judge_bystanders(int step, int64_t before, int64_t after) {
   for (size_t i = 0; i < bystanders_.size(); ++i) {
-    if (results()[before + i].hash == results()[after + i].hash) continue;
+    if (results_[before + i].hash == results_[after + i].hash) continue;
     const int buffer = bystanders_[i].buffer;
     fail({.code = Code::buffer_overrun,
           .message = cat("a kernel wrote into ",
@@ -284,6 +294,7 @@ void Inspector::poison_the_dead(int step) {
     if (buffer.in_arena() && buffer.last == step && is_real(buffer.format))
       dead.push_back(executor_.tensor(argument.operand));
   }
+  launch_probes();
   executor_.run_op("poison", {}, dead, int64_t{0});
 }
 

@@ -1,7 +1,8 @@
 // Debug mode: the checks between steps. The steps themselves are those of release mode.
 //
-// The checks' kernels write their findings to host memory. The host waits for them after a
-// validator, around a custom layer and at the end of a pass, and then judges the steps in order.
+// Between two steps, one launch probes what the first touched and one poisons what the second will
+// write. The host fetches the findings after a validator, around a custom layer and at the end of a
+// pass, and then judges the steps in order.
 #pragma once
 
 #include "core/check/diagnosis.h"
@@ -53,8 +54,10 @@ class Inspector : public Observer {
     Tensor bytes;
   };
 
-  Findings* results() const { return reinterpret_cast<Findings*>(results_.get()); }
-  int64_t probe(const std::vector<Tensor>& tensors, Probing probing = {});
+  void queue_probe(const Tensor& tensor, Probing::Scope scope = {});
+  void launch_probes();
+  void clear_findings();
+  int64_t* reached() const { return reinterpret_cast<int64_t*>(reached_.get()); }
   Tensor raw_bytes(void* data, int64_t count) const;
   bool is_custom(const Step& step) const;
   bool hashes(int step, const Argument& argument) const;
@@ -82,8 +85,12 @@ class Inspector : public Observer {
   int64_t bystanders_at_ = 0;
   std::vector<Awaited> awaited_;
   int64_t capacity_;
-  Memory results_;
-  int64_t used_ = 0;
+  int64_t used_;
+  Memory findings_;                // on the device
+  std::vector<Findings> results_;  // as last fetched
+  Memory reached_;                 // how many findings the device has come to
+  std::vector<Tensor> queued_;
+  std::vector<Probing::Scope> scopes_;
   int64_t batch_ = 0;
   int blamed_node_ = -1;
 };

@@ -12,25 +12,32 @@ namespace mini {
 inline constexpr uint16_t kPoison = 0xffa5;
 inline constexpr uint8_t kRedZoneByte = 0xd7;
 
-// The constants of the op "probe", which writes Findings for each of its bottoms.
-struct Probing {
-  int64_t red_zone = 0;
-  std::vector<bool> zones_only;  // for each bottom; empty if all are read whole
-};
-
 // What one pass over a buffer found. Positions are in Caffe's order.
 struct Findings {
-  static constexpr int64_t kNone = INT64_MAX;
+  static constexpr uint64_t kNone = UINT64_MAX;
 
   uint64_t hash = 0;
-  int64_t poison = kNone;  // below 0, a damaged byte of the two red zones, counted from their end
-  int64_t nan = kNone;
-  int64_t infinity = kNone;  // twice the position, plus 1 if it is negative
+  uint64_t damage = kNone;  // a byte of the two red zones, as if they were one
+  uint64_t poison = kNone;
+  uint64_t nan = kNone;
+  uint64_t infinity = kNone;  // twice the position, plus 1 if it is negative
 
   MINI_KERNEL friend Findings operator+(const Findings& a, const Findings& b) {
-    return {a.hash + b.hash, lesser(a.poison, b.poison), lesser(a.nan, b.nan),
-            lesser(a.infinity, b.infinity)};
+    return {a.hash + b.hash, lesser(a.damage, b.damage), lesser(a.poison, b.poison),
+            lesser(a.nan, b.nan), lesser(a.infinity, b.infinity)};
   }
+};
+
+// The constants of the op "probe", which adds each bottom's findings to the Findings in its top.
+struct Probing {
+  struct Scope {
+    int64_t red_zone = 0;
+    bool contents = true;
+  };
+
+  std::vector<Scope> scopes;   // one for each bottom
+  int64_t* reached = nullptr;  // in host memory, where it outlives the context; is set to `stamp`
+  int64_t stamp = 0;
 };
 
 }  // namespace mini

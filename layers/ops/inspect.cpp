@@ -98,9 +98,11 @@ struct Probe {
   int64_t count;  // of the bytes to read: all, or none
   Type type;
   CaffeOrder order;
+  int64_t red_zone;
   Findings* result;
+  int64_t first_piece;
 
-  static int64_t terms(int64_t count) {
+  int64_t terms() const {
     return std::min(ceil_div(count, kBytes), ceil_div(count, kBytes * kLoads * kApart) * kApart);
   }
 
@@ -142,13 +144,10 @@ struct Probe {
     return found;
   }
 
-  // The first damaged byte in one run of the red zones, as Findings::poison has it.
-  MINI_KERNEL int64_t damage(int64_t run, int64_t red_zone) const {
-    const int64_t first = run * kBytes;
-    const uint8_t* zone = bytes + first - red_zone + (first < red_zone ? 0 : size);
-    int k = 0;
-    while (k < kBytes && zone[k] == kRedZoneByte) ++k;
-    return k < kBytes ? first + k - 2 * red_zone : Findings::kNone;
+  MINI_KERNEL uint64_t damage(int64_t byte) const {
+    if (byte >= 2 * red_zone) return Findings::kNone;
+    return bytes[byte - red_zone + (byte < red_zone ? 0 : size)] == kRedZoneByte ? Findings::kNone
+                                                                                 : byte;
   }
 
   MINI_KERNEL Words load(int64_t run) const {
@@ -170,7 +169,7 @@ struct Probe {
     const bool poisoned = wide ? bits == kPoisonWord : bits >> 16 == kPoison;
     const auto x = bits_as<float>(bits);
     if (is_finite(x)) return;
-    const int64_t position = order(offset);
+    const uint64_t position = order(offset);
     if (poisoned) {
       found.poison = lesser(found.poison, position);
     } else if (is_nan(x)) {
@@ -181,44 +180,75 @@ struct Probe {
   }
 };
 
-// The terms of the red zones follow those of the data.
-struct ProbeSeveral {
-  Several<Probe> all;
-  int64_t red_zone;
-  int64_t data_terms;
+MINI_KERNEL void atomic_add(uint64_t* word, uint64_t value) {  // NOLINT(*-non-const-parameter)
+#ifdef __CUDA_ARCH__
+  atomicAdd(reinterpret_cast<unsigned long long*>(word), value);
+#else
+  __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
+#endif
+}
 
-  MINI_KERNEL Findings operator()(int64_t item, int64_t term) const {
-    const Probe probe = all.items[item];
-    if (term < data_terms) return probe(term);
-    return {.poison = probe.damage(term - data_terms, red_zone)};
+// Tensors of any sizes are cut into equal pieces, and a block takes one. The last piece comes
+// first, since what a step wrote last is still in the cache.
+struct ProbeSeveral {
+  static constexpr int64_t kZoneTerms = 2 * kAlignment;
+
+  Several<Probe> all;
+  int64_t pieces;
+  int64_t data_terms;  // in a piece; those of the red zones follow
+  int64_t* reached;
+  int64_t stamp;
+
+  MINI_KERNEL const Probe& owner(int64_t piece) const {
+    int item = all.count - 1;
+    while (all.items[item].first_piece > piece) --item;
+    return all.items[item];
   }
-  MINI_KERNEL void finish(int64_t item, const Findings& found) const {
-    *all.items[item].result = found;
+  MINI_KERNEL Findings operator()(int64_t output, int64_t term) const {
+    const Probe probe = owner(pieces - 1 - output);
+    const int64_t piece = pieces - 1 - output - probe.first_piece;
+    if (term < data_terms) return probe(piece * data_terms + term);
+    return {.damage = piece == 0 ? probe.damage(term - data_terms) : Findings::kNone};
+  }
+  MINI_KERNEL void finish(int64_t output, const Findings& found) const {
+    Findings& result = *owner(pieces - 1 - output).result;
+    atomic_add(&result.hash, found.hash);
+    if (found.damage != Findings::kNone) atomic_min(&result.damage, found.damage);
+    if (found.poison != Findings::kNone) atomic_min(&result.poison, found.poison);
+    if (found.nan != Findings::kNone) atomic_min(&result.nan, found.nan);
+    if (found.infinity != Findings::kNone) atomic_min(&result.infinity, found.infinity);
+    if (output == 0) *reached = stamp;
   }
 };
 
-// Each item gets an equal share of a launch's blocks, so small and large ones go apart.
 void probe(Run& r) {
-  constexpr int64_t kLarge = 256 << 10;
+  constexpr int64_t kEnoughPieces = 1024;
+  constexpr int64_t kMostRounds = 16;  // of a block, in one piece
   const auto& probing = r.context().constants<Probing>();
   const std::vector<Tensor>& tensors = r.context().tensors;
-  std::vector<Probe> by_size[2];
-  for (size_t i = 0; i + 1 < tensors.size(); ++i) {
+  std::vector<Probe> all;
+  for (size_t i = 0; i < probing.scopes.size(); ++i) {
     const Format& format = tensors[i].format();
-    const int64_t count = !probing.zones_only.empty() && probing.zones_only[i] ? 0 : format.bytes();
-    by_size[count > kLarge ? 1 : 0].push_back(
-        {static_cast<const uint8_t*>(tensors[i].raw()), format.bytes(), count, format.type,
-         CaffeOrder(format), tensors.back().data<Findings>() + i});
+    const auto [red_zone, contents] = probing.scopes[i];
+    all.push_back({static_cast<const uint8_t*>(tensors[i].raw()), format.bytes(),
+                   contents ? format.bytes() : 0, format.type, CaffeOrder(format), red_zone,
+                   tensors.back().data<Findings>() + i});
   }
-  for (const std::vector<Probe>& all : by_size) {
-    in_groups(all, [&](const Several<Probe>& group) {
-      int64_t terms = 0;
-      for (const Probe& item : std::span(group.items, group.count))
-        terms = std::max(terms, Probe::terms(item.count));
-      r.reduce(group.count, terms + 2 * probing.red_zone / Probe::kBytes,
-               ProbeSeveral{group, probing.red_zone, terms});
-    });
-  }
+  in_groups(all, [&](Several<Probe> group) {
+    const std::span items(group.items, group.count);
+    int64_t most = 1;
+    for (const Probe& item : items) most = std::max(most, item.terms());
+    const int64_t rounds =
+        std::clamp<int64_t>(most / (kEnoughPieces * Probe::kApart), 1, kMostRounds);
+    const int64_t terms = std::min(most, rounds * Probe::kApart);
+    int64_t pieces = 0;
+    for (Probe& item : items) {
+      item.first_piece = pieces;
+      pieces += std::max<int64_t>(ceil_div(item.terms(), terms), 1);
+    }
+    r.reduce(pieces, terms + ProbeSeveral::kZoneTerms,
+             ProbeSeveral{group, pieces, terms, probing.reached, probing.stamp});
+  });
 }
 MINI_REGISTER_OP("probe", probe);
 

@@ -8,46 +8,60 @@ namespace {
 constexpr int kWidth = 4;
 constexpr int64_t kLanes = kChunk / kWidth;
 
-// Calls body.at<N>(chunk, i) over one lane's elements of a chunk.
-template <class Body, class Chunk>
-MINI_KERNEL void cover(const Body& body, const Chunk& chunk, int64_t lane) {
-  if ((lane + 1) * kWidth <= chunk.count) return body.template at<kWidth>(chunk, lane * kWidth);
-  for (int64_t i = lane * kWidth; i < chunk.count; ++i) body.template at<1>(chunk, i);
-}
-
-struct GradientChunk {
-  const float* values;
+// Tensors end to end, each in whole chunks. An Entry has a `count` and a `first_chunk`.
+template <class Entry>
+struct Chunks {
+  const Entry* entries;
+  const int32_t* owners;  // each chunk's entry
   int64_t count;
-  int64_t offset;       // in its tensor
-  int64_t first_index;  // of its tensor, among all
-  CaffeOrder order;
+
+  static Chunks of(std::vector<Entry> entries, Run& r) {
+    std::vector<int32_t> owners;
+    for (int32_t k = 0; k < std::ssize(entries); ++k) {
+      entries[k].first_chunk = std::ssize(owners);
+      owners.insert(owners.end(), ceil_div(entries[k].count, kChunk), k);
+    }
+    return {r.context().table(entries), r.context().table(owners), std::ssize(owners)};
+  }
+
+  // Calls body.at<N>(entry, i) over one lane's elements of a chunk.
+  template <class Body>
+  MINI_KERNEL void cover(const Body& body, int64_t chunk, int64_t lane) const {
+    const Entry entry = entries[owners[chunk]];
+    const int64_t first = (chunk - entry.first_chunk) * kChunk + lane * kWidth;
+    if (first + kWidth <= entry.count) return body.template at<kWidth>(entry, first);
+    for (int64_t i = first; i < entry.count; ++i) body.template at<1>(entry, i);
+  }
 };
 
-std::vector<GradientChunk> gradient_chunks(Run& r) {
-  std::vector<GradientChunk> chunks;
+struct Gradient {
+  const float* values;
+  int64_t count;
+  CaffeOrder order;
+  int64_t first_chunk;
+};
+
+Chunks<Gradient> gradient_chunks(Run& r) {
+  std::vector<Gradient> all;
   for (int k = 0, tensors = r.count(Role::bottom); k < tensors; ++k) {
     const Tensor& gradient = r.context().tensors[k];
-    const int64_t first_index = std::ssize(chunks) * kChunk;
-    for (int64_t i = 0, count = gradient.count(); i < count; i += kChunk) {
-      chunks.push_back({gradient.data<float>() + i, std::min(kChunk, count - i), i, first_index,
-                        CaffeOrder(gradient.format())});
-    }
+    all.push_back({gradient.data<float>(), gradient.count(), CaffeOrder(gradient.format())});
   }
-  return chunks;
+  return Chunks<Gradient>::of(std::move(all), r);
 }
 
 struct CheckGradients {
-  const GradientChunk* chunks;
+  Chunks<Gradient> chunks;
   PassState* state;
   int step;
 
   MINI_KERNEL void operator()(int64_t chunk, int64_t lane) const {
-    cover(*this, chunks[chunk], lane);
+    chunks.cover(*this, chunk, lane);
   }
 
   template <int N>
-  MINI_KERNEL void at(const GradientChunk& chunk, int64_t i) const {
-    const Pack<N> g = load_pack<N>(chunk.values + i);
+  MINI_KERNEL void at(const Gradient& gradient, int64_t i) const {
+    const Pack<N> g = load_pack<N>(gradient.values + i);
     const Pack<N> zeros = g * 0;
     float probe = 0;  // NaN unless all are finite
     MINI_UNROLL
@@ -56,27 +70,28 @@ struct CheckGradients {
     MINI_UNROLL
     for (int k = 0; k < N; ++k) {
       if (!is_finite(g[k]))
-        state->pending.bad.report(step, chunk.first_index + chunk.order(chunk.offset + i + k),
+        state->pending.bad.report(step, gradient.first_chunk * kChunk + gradient.order(i + k),
                                   g[k]);
     }
   }
 };
 
 void check_gradients(Run& r) {
-  const std::vector<GradientChunk> chunks = gradient_chunks(r);
-  r.for_each({std::ssize(chunks), kLanes},
-             CheckGradients{r.context().table(chunks), r.context().state, r.context().step_number});
+  const Chunks chunks = gradient_chunks(r);
+  r.for_each({chunks.count, kLanes},
+             CheckGradients{chunks, r.context().state, r.context().step_number});
 }
 MINI_REGISTER_OP("check_gradients", check_gradients);
 
 // In double, since the squares of finite gradients can overflow a float just when clipping matters.
 struct GradientNorm {
-  const GradientChunk* chunks;
+  Chunks<Gradient> chunks;
   View<float, 1> norm;
 
   MINI_KERNEL double operator()(int64_t /*output*/, int64_t i) const {
-    const GradientChunk& chunk = chunks[i / kChunk];
-    const double g = i % kChunk < chunk.count ? chunk.values[i % kChunk] : 0;
+    const Gradient& gradient = chunks.entries[chunks.owners[i / kChunk]];
+    const int64_t offset = i - gradient.first_chunk * kChunk;
+    const double g = offset < gradient.count ? gradient.values[offset] : 0;
     return g * g;
   }
   MINI_KERNEL void finish(int64_t /*output*/, double total) const {
@@ -85,8 +100,8 @@ struct GradientNorm {
 };
 
 void gradient_norm(Run& r) {
-  const std::vector<GradientChunk> chunks = gradient_chunks(r);
-  r.reduce(1, std::ssize(chunks) * kChunk, GradientNorm{r.context().table(chunks), r.top(0)});
+  const Chunks chunks = gradient_chunks(r);
+  r.reduce(1, chunks.count * kChunk, GradientNorm{chunks, r.top(0)});
 }
 MINI_REGISTER_OP("gradient_norm", gradient_norm);
 
@@ -133,7 +148,7 @@ void gate(Run& r) {
 }
 MINI_REGISTER_OP("gate", gate);
 
-struct UpdateChunk {
+struct Param {
   float* weights;
   const float* gradient;
   float* history;
@@ -141,35 +156,36 @@ struct UpdateChunk {
   int64_t count;
   float lr_mult;
   float decay;
+  int64_t first_chunk;
 };
 
 template <Optimizer::Kind Rule>
 struct Update {
   using Kind = Optimizer::Kind;
 
-  const UpdateChunk* chunks;
+  Chunks<Param> chunks;
   const Clock* clock;
   Optimizer o;
 
   MINI_KERNEL void operator()(int64_t chunk, int64_t lane) const {
-    if (clock->open != 0) cover(*this, UpdateChunk(chunks[chunk]), lane);
+    if (clock->open != 0) chunks.cover(*this, chunk, lane);
   }
 
   template <int N>
-  MINI_KERNEL void at(const UpdateChunk& chunk, int64_t i) const {
+  MINI_KERNEL void at(const Param& param, int64_t i) const {
     constexpr bool kTwoHistories =
         Rule == Kind::adam || Rule == Kind::adamw || Rule == Kind::adadelta;
     const Clock now = *clock;
     const float l1 = o.l1 ? 1 : 0;
-    const Pack<N> gradient = load_pack<N>(chunk.gradient + i);
-    Pack<N> w = load_pack<N>(chunk.weights + i);
-    Pack<N> h = load_pack<N>(chunk.history + i);
-    Pack<N> v = kTwoHistories ? load_pack<N>(chunk.second_history + i) : Pack<N>{};
+    const Pack<N> gradient = load_pack<N>(param.gradient + i);
+    Pack<N> w = load_pack<N>(param.weights + i);
+    Pack<N> h = load_pack<N>(param.history + i);
+    Pack<N> v = kTwoHistories ? load_pack<N>(param.second_history + i) : Pack<N>{};
     MINI_LANES
     for (int k = 0; k < N; ++k) {
       const float sign = (w[k] > 0 ? 1.0F : 0.0F) - (w[k] < 0 ? 1.0F : 0.0F);
-      const float decay = chunk.decay * (l1 * sign + (1 - l1) * w[k]);
-      const float rate = now.rate * chunk.lr_mult;
+      const float decay = param.decay * (l1 * sign + (1 - l1) * w[k]);
+      const float rate = now.rate * param.lr_mult;
       const float g = gradient[k] * now.gradient_scale;
       if constexpr (Rule == Kind::adamw) {
         w[k] -= change(g, rate, now.correction, h[k], v[k]) + rate * decay;
@@ -177,9 +193,9 @@ struct Update {
         w[k] -= change(g + decay, rate, now.correction, h[k], v[k]);
       }
     }
-    store_pack(chunk.weights + i, w);
-    store_pack(chunk.history + i, h);
-    if (kTwoHistories) store_pack(chunk.second_history + i, v);
+    store_pack(param.weights + i, w);
+    store_pack(param.history + i, h);
+    if (kTwoHistories) store_pack(param.second_history + i, v);
   }
 
   // Caffe's rules. In SGD and Nesterov the rate is inside the history.
@@ -208,26 +224,24 @@ struct Update {
 };
 
 template <Optimizer::Kind Rule>
-void update_with(Run& r, const std::vector<UpdateChunk>& chunks, const Optimizer& optimizer) {
-  r.for_each({std::ssize(chunks), kLanes},
-             Update<Rule>{r.context().table(chunks), r.bottom(0).data<Clock>(), optimizer});
+void update_with(Run& r, const Chunks<Param>& chunks, const Optimizer& optimizer) {
+  r.for_each({chunks.count, kLanes}, Update<Rule>{chunks, r.bottom(0).data<Clock>(), optimizer});
 }
 
 void update(Run& r) {
   const auto& constants = r.context().constants<UpdateConstants>();
   const Optimizer& o = constants.optimizer;
   const size_t params = constants.lr_mults.size();
-  std::vector<UpdateChunk> chunks;
+  std::vector<Param> all;
   for (size_t k = 0; k < params; ++k) {
     const auto list = [&](size_t n) {
       return r.context().tensors[1 + n * params + k].data<float>();
     };
-    for (int64_t i = 0, count = r.context().tensors[1 + k].count(); i < count; i += kChunk) {
-      chunks.push_back({list(1) + i, list(0) + i, list(2) + i,
-                        o.histories() == 2 ? list(3) + i : nullptr, std::min(kChunk, count - i),
-                        constants.lr_mults[k], constants.decay_mults[k] * o.weight_decay});
-    }
+    all.push_back({list(1), list(0), list(2), o.histories() == 2 ? list(3) : nullptr,
+                   r.context().tensors[1 + k].count(), constants.lr_mults[k],
+                   constants.decay_mults[k] * o.weight_decay});
   }
+  const Chunks chunks = Chunks<Param>::of(std::move(all), r);
   using Kind = Optimizer::Kind;
   switch (o.kind) {
     case Kind::sgd: return update_with<Kind::sgd>(r, chunks, o);
