@@ -104,11 +104,50 @@ bool accepted(fe::error_t status, std::string& refusals) {
   return status.is_good();
 }
 
+bool prepare(cudnnHandle_t handle, fe::graph::Graph& graph, std::string& refusals) {
+  return accepted(graph.validate(), refusals) &&
+         accepted(graph.build_operation_graph(handle), refusals);
+}
+
+std::optional<Algorithm> build_plan(cudnnHandle_t handle,
+                                    const std::shared_ptr<fe::graph::Graph>& graph, int i,
+                                    std::string& refusals) {
+  if (!accepted(graph->build_plan_at_index(i), refusals)) return std::nullopt;
+  Algorithm algorithm{.workspace = graph->get_workspace_size_plan_at_index(i)};
+  if (!accepted(graph->get_plan_name_at_index(i, algorithm.name), refusals)) return std::nullopt;
+  algorithm.launch = [=](const Operands& operands, void* workspace) {
+    std::unordered_map<int64_t, void*> pointers = {
+        {kFirst, operands.a}, {kSecond, operands.b}, {kOut, operands.out}, {kBias, operands.bias}};
+    fe::error_t status = graph->execute_plan_at_index(handle, pointers, workspace, i);
+    if (status.is_bad()) fail(status.get_message());
+  };
+  return algorithm;
+}
+
+// A plan's name spells its engine and knobs, as in eng67_k2=5_k13=0.
+std::optional<Algorithm> build_named(cudnnHandle_t handle,
+                                     const std::shared_ptr<fe::graph::Graph>& graph,
+                                     const std::string& name) {
+  const std::vector<std::string> parts = split(name, '_');
+  int engine = 0;
+  if (parts.empty() || std::sscanf(parts[0].c_str(), "eng%d", &engine) != 1) return std::nullopt;
+  std::unordered_map<fe::KnobType_t, int64_t> knobs;
+  for (size_t i = 1; i < parts.size(); ++i) {
+    int knob = 0;
+    int value = 0;
+    if (std::sscanf(parts[i].c_str(), "k%d=%d", &knob, &value) != 2) return std::nullopt;
+    knobs[fe::convert_from_backend_knob_type(static_cast<cudnnBackendKnobType_t>(knob))] = value;
+  }
+  std::string refusals;
+  if (!prepare(handle, *graph, refusals) || graph->create_execution_plan(engine, knobs).is_bad())
+    return std::nullopt;
+  return build_plan(handle, graph, 0, refusals);
+}
+
 Candidates suggest(cudnnHandle_t handle, const std::shared_ptr<fe::graph::Graph>& graph,
                    const Numerics& numerics, bool exact_f32,
                    const std::shared_ptr<std::string>& refusals) {
-  if (!accepted(graph->validate(), *refusals) ||
-      !accepted(graph->build_operation_graph(handle), *refusals) ||
+  if (!prepare(handle, *graph, *refusals) ||
       !accepted(graph->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}),
                 *refusals)) {
     return {};
@@ -118,20 +157,7 @@ Candidates suggest(cudnnHandle_t handle, const std::shared_ptr<fe::graph::Graph>
   if (numerics.deterministic) barred.push_back(fe::NumericalNote_t::NONDETERMINISTIC);
   graph->deselect_numeric_notes(barred);
 
-  const auto build = [=](int i) -> std::optional<Algorithm> {
-    if (!accepted(graph->build_plan_at_index(i), *refusals)) return std::nullopt;
-    Algorithm algorithm{.workspace = graph->get_workspace_size_plan_at_index(i)};
-    if (!accepted(graph->get_plan_name_at_index(i, algorithm.name), *refusals)) return std::nullopt;
-    algorithm.launch = [=](const Operands& operands, void* workspace) {
-      std::unordered_map<int64_t, void*> pointers = {{kFirst, operands.a},
-                                                     {kSecond, operands.b},
-                                                     {kOut, operands.out},
-                                                     {kBias, operands.bias}};
-      fe::error_t status = graph->execute_plan_at_index(handle, pointers, workspace, i);
-      if (status.is_bad()) fail(status.get_message());
-    };
-    return algorithm;
-  };
+  const auto build = [=](int i) { return build_plan(handle, graph, i, *refusals); };
   const auto compiles = [=](int i) {
     std::vector<fe::BehaviorNote_t> notes;
     return graph->get_behavior_notes_for_plan_at_index(i, notes).is_good() &&
@@ -165,11 +191,15 @@ Problem Cudnn::problem(const Convolution& c) {
           .bias = c.bias,
           .relu = c.relu,
           .largest = std::max({c.x.count(), c.w.count(), c.y.count()}),
-          .candidates = [this, &c, exact_f32](bool fused,
-                                              const std::shared_ptr<std::string>& refusals) {
-            return suggest(handle_.get(), GraphMaker(c).make(fused), numerics_, exact_f32,
-                           refusals);
-          }};
+          .candidates =
+              [this, &c, exact_f32](bool fused, const std::shared_ptr<std::string>& refusals) {
+                return suggest(handle_.get(), GraphMaker(c).make(fused), numerics_, exact_f32,
+                               refusals);
+              },
+          .named =
+              [this, &c](const std::string& name) {
+                return build_named(handle_.get(), GraphMaker(c).make(false), name);
+              }};
 }
 
 }  // namespace mini::cuda

@@ -19,6 +19,9 @@ constexpr int kMostTimed = 12;
 constexpr int kLeastTimed = 2;
 constexpr std::chrono::milliseconds kTimeForOneList{350};
 
+// About 30 MB, and enough for FCN-8s on two thousand image sizes.
+constexpr size_t kMostGuesses = 100'000;
+
 // Lives only while choosing, outside the device's own accounts.
 class Spare {
  public:
@@ -67,11 +70,19 @@ std::optional<Tuner::Choice> Tuner::recall(const Problem& problem) {
 
 // Unfused, since a fused algorithm would first have to be shown a NaN.
 std::optional<Tuner::Choice> Tuner::first_ready(const Problem& problem) {
+  if (const auto known = guessed_.find(problem.key); known != guessed_.end()) {
+    if (std::optional<Algorithm> again = problem.named(known->second))
+      return Choice{std::move(*again)};
+  }
   const Candidates list = problem.candidates(false, std::make_shared<std::string>());
   for (int i = 0; i < list.count; ++i) {
     std::optional<Algorithm> algorithm = list.compiles(i) ? std::nullopt : list.build(i);
-    if (algorithm && algorithm->workspace <= kWorkspaceCap)
-      return Choice{std::move(*algorithm), false, i};
+    if (!algorithm || algorithm->workspace > kWorkspaceCap) continue;
+    std::optional<Algorithm> lean = problem.named(algorithm->name);
+    if (!lean) return Choice{std::move(*algorithm)};
+    if (guessed_.size() == kMostGuesses) guessed_.clear();
+    guessed_[problem.key] = algorithm->name;
+    return Choice{std::move(*lean)};
   }
   return std::nullopt;
 }

@@ -43,6 +43,12 @@ struct Problem {
   // With `fused`, algorithms that also add the bias and take the ReLU. What the library says in
   // refusing is added to `refusals`.
   std::function<Candidates(bool fused, std::shared_ptr<std::string> refusals)> candidates;
+
+  // An unfused algorithm by its name, where the library can: in a tenth of the time that the
+  // suggestions take, and a twentieth of their memory.
+  std::function<std::optional<Algorithm>(const std::string&)> named = [](const std::string&) {
+    return std::nullopt;
+  };
 };
 
 class Tuner {
@@ -61,7 +67,7 @@ class Tuner {
 
   Choice choose(const Problem& problem, Run& run);
   std::optional<Choice> recall(const Problem& problem);
-  static std::optional<Choice> first_ready(const Problem& problem);
+  std::optional<Choice> first_ready(const Problem& problem);
   void launch(const Choice& choice, const Problem& problem, void* workspace, Run& run) const;
   bool passes_nan(const Algorithm& algorithm, const Problem& problem, void* workspace) const;
   float milliseconds(const Choice& choice, const Problem& problem, void* workspace, Run& run) const;
@@ -70,6 +76,7 @@ class Tuner {
   const Numerics& numerics_;
   TuningCache cache_;
   std::map<std::string, std::weak_ptr<const Choice>> chosen_;  // the plans that use them own them
+  std::map<std::string, std::string> guessed_;  // first_ready()'s names, which outlive those plans
 };
 
 }  // namespace mini::cuda
