@@ -198,5 +198,16 @@ TEST_F(SnapshotFiles, SigtermSavesEvenInALongTest) {
   }
 }
 
+TEST_P(Resuming, SigtermSavesThoughALibraryReplacesItsHandler) {
+  write_job("max_iter: 100000000 display: 1",
+            "layer { name: 'custom' type: 'TakesSignal' bottom: 'conv' top: 'conv' }");
+  Process run("mini_train --solver solver.prototxt --mode debug --plugin " +
+              plugin_path("planted") + flags());
+  ASSERT_TRUE(run.await("Iteration 3, lr")) << run.output();
+  run.signal(SIGTERM);
+  EXPECT_EQ(run.finish(), 0);
+  EXPECT_GT(newest_iteration(), 3);
+}
+
 }  // namespace
 }  // namespace mini

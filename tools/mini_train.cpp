@@ -1,6 +1,5 @@
 #include <unistd.h>
 
-#include <atomic>
 #include <csignal>
 
 #include "core/base/log.h"
@@ -8,23 +7,15 @@
 #include "core/train/solve.h"
 #include "tools/common/launcher.h"
 #include "tools/common/net_flags.h"
+#include "tools/common/signals.h"
 
 namespace mini {
 namespace {
 
-std::atomic<Request> pending = Request::none;
-
-template <Request Asked>
-void ask(int /*signal*/) {
-  Request seen = pending;
-  while (seen < Asked && !pending.compare_exchange_weak(seen, Asked)) {
-  }
-}
-
-void handle(int number, const std::string& effect) {
-  std::signal(number, effect == "stop"       ? ask<Request::stop>
-                      : effect == "snapshot" ? ask<Request::snapshot>
-                                             : SIG_IGN);
+Request request_for(const std::string& effect) {
+  return effect == "stop"       ? Request::stop
+         : effect == "snapshot" ? Request::snapshot
+                                : Request::none;
 }
 
 int signal_for(const std::string& effect) {
@@ -104,10 +95,10 @@ void train_on(Ranks& ranks, const Wishes& wishes) {
     request.reinit_changed = wishes.reinit_changed;
   });
   Solver solver(request, trace.get(), ranks);
-  handle(SIGINT, wishes.on_interrupt);
-  handle(SIGHUP, wishes.on_hangup);
-  std::signal(SIGTERM, ask<Request::terminate>);
-  solve(solver, {.poll = [] { return pending.exchange(Request::none); },
+  let_signal_mean(SIGINT, request_for(wishes.on_interrupt));
+  let_signal_mean(SIGHUP, request_for(wishes.on_hangup));
+  let_signal_mean(SIGTERM, Request::terminate);
+  solve(solver, {.poll = take_request,
                  .max_skips = wishes.on_fault == "skip" ? wishes.max_skips.value_or(10) : 0,
                  .progress_line = wishes.progress_line(),
                  .metrics = !wishes.no_metrics});
@@ -115,6 +106,7 @@ void train_on(Ranks& ranks, const Wishes& wishes) {
 
 // Rank 0 makes the one report, and the others wait for it: mpirun ends the job when any exits.
 int train_as_rank(const Wishes& wishes, const Words& words) {
+  listen_for_signals();
   const std::unique_ptr<Ranks> ranks = Ranks::join(wishes.rank_timeout.value_or(300));
   if (!ranks->leads()) mute_log();
   int status = 0;
@@ -140,8 +132,6 @@ int train(const Words& words) {
   if (!line.parse(words)) return 0;
   if (wishes.max_skips && wishes.on_fault != "skip")
     usage_error("--max-skips is given without --on-fault skip", "add it");
-  std::signal(SIGUSR1, ask<Request::snapshot>);
-  std::signal(SIGUSR2, ask<Request::terminate>);
   if (Ranks::launched()) return train_as_rank(wishes, words);
 
   if (!wishes.ranks) refuse_unconnected_tasks();
@@ -152,6 +142,7 @@ int train(const Words& words) {
     return launch_ranks(count, own,
                         {signal_for(wishes.on_interrupt), signal_for(wishes.on_hangup)});
   }
+  listen_for_signals();
   Ranks one(wishes.ranks.has_value());
   train_on(one, wishes);
   return 0;

@@ -1,6 +1,8 @@
 // Layers that double their bottom, each with one planted bug, and "Twice" with none.
 #include <mini.h>
 
+#include <csignal>
+
 #include "core/exec/context.h"
 
 namespace {
@@ -21,6 +23,7 @@ enum class Bug {
   stale_pointer,
   undeclared_read,
   vast_workspace,
+  takes_signal,
 };
 
 struct Twice {
@@ -68,6 +71,7 @@ class Doubler : public mini::Layer {
     if (Planted == Bug::write_far_away) scribble(r.top(0), count + 300);
     if (Planted == Bug::write_nowhere) scribble(r.top(0), int64_t{1} << 44);
     if (Planted == Bug::changed_input) scribble(r.bottom(0), 1);
+    if (Planted == Bug::takes_signal) std::signal(SIGTERM, SIG_DFL);
     if (Planted == Bug::host_pointer) r.for_each({count}, ReadRaw{on_host_.data(), r.top(0)});
     if (Planted == Bug::vast_workspace) r.temporary({int64_t{1} << 37, 2}, mini::Type::f32);
     remembered_ = r.bottom(0).data<float>();
@@ -101,6 +105,7 @@ class BadConvolution : public mini::Layer {
 
 MINI_REGISTER_LAYER("BadConvolution", BadConvolution);
 MINI_REGISTER_LAYER("VastWorkspace", Doubler<Bug::vast_workspace>);
+MINI_REGISTER_LAYER("TakesSignal", Doubler<Bug::takes_signal>);
 MINI_REGISTER_LAYER("Twice", Doubler<Bug::none>);
 MINI_REGISTER_LAYER("ViewMiss", Doubler<Bug::view_miss>);
 MINI_REGISTER_LAYER("WritePastEnd", Doubler<Bug::write_past_end>);

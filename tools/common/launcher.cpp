@@ -50,6 +50,9 @@ int launch_ranks(int64_t ranks, const Words& words, Forwarding forward) {
   for (std::string& word : command) arguments.push_back(word.data());
   arguments.push_back(nullptr);
 
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);  // mpirun would be deaf to what our parent blocked
   forwarding = forward;
   mpirun = fork();
   if (mpirun == 0) become(arguments);
