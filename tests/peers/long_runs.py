@@ -61,12 +61,17 @@ def make_pairs(sizes):
 
 
 def mebibytes(pid):
-    """Resident on the host, and in use on the first GPU."""
+    """Resident on the host, and in use on the GPU: by all, where a container hides whose it is."""
     host = int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
     if not shutil.which("nvidia-smi"):
         return host, 0
-    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    return host, float(subprocess.check_output(query))
+
+    def query(what):
+        command = ["nvidia-smi", what, "--format=csv,noheader,nounits"]
+        return subprocess.check_output(command, text=True)
+
+    own = re.search(rf"(?m)^{pid}, (\d+)", query("--query-compute-apps=pid,used_memory"))
+    return host, float(own[1] if own else query("--query-gpu=memory.used").split()[0])
 
 
 def train(net, iterations, lines):
