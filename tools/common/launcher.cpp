@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstdlib>
 #include <filesystem>
 
 #include "core/base/error.h"
@@ -33,6 +34,8 @@ void pass_on(int number) {
   setpgid(0, 0);  // out of Ctrl-C's reach
   std::signal(SIGTTOU, SIG_IGN);
   prctl(PR_SET_PDEATHSIG, SIGTERM);
+  // Asking OpenCL for its devices can load LLVM, whose handler then swallows mpirun's SIGUSR1.
+  setenv("HWLOC_COMPONENTS", "-opencl", 0);
   dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
   execvp(arguments[0], arguments.data());
   _exit(kNotStarted);
