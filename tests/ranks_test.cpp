@@ -41,10 +41,10 @@ class SeveralRanks : public OnEachDevice {
   }
 
   // Rank 1 runs `other` in place of the program.
-  static std::string beside(const std::string& other) {
+  static std::string beside(const std::string& other, int timeout = 60) {
     return cat(environment(),
                "mpirun --allow-run-as-root --oversubscribe --bind-to none --quiet -np 1 ",
-               program(), "--rank-timeout 10 : -np 1 ", other);
+               program(), "--rank-timeout ", timeout, " : -np 1 ", other);
   }
 
   static std::string rank_line(int rank) {
@@ -231,7 +231,7 @@ int after_signal_to_rank_one(Process& job, int signal) {
 
 TEST_P(SeveralRanks, AKilledOrStuckRankEndsTheJob) {
   write_job("max_iter: 100000000 display: 20");
-  const std::string command = beside("sh -c 'echo $$ > pid; exec " + program() + "'");
+  const std::string command = beside("sh -c 'echo $$ > pid; exec " + program() + "'", 10);
   Process killed(command);
   EXPECT_NE(after_signal_to_rank_one(killed, SIGKILL), 0);
   Process stuck(command);
