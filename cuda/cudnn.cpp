@@ -2,6 +2,8 @@
 #define CUDNN_FRONTEND_SKIP_JSON_LIB
 #include <cudnn_frontend.h>
 
+#include <regex>
+
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "cuda/libraries.h"
@@ -128,15 +130,15 @@ std::optional<Algorithm> build_plan(cudnnHandle_t handle,
 std::optional<Algorithm> build_named(cudnnHandle_t handle,
                                      const std::shared_ptr<fe::graph::Graph>& graph,
                                      const std::string& name) {
-  const std::vector<std::string> parts = split(name, '_');
-  int engine = 0;
-  if (parts.empty() || std::sscanf(parts[0].c_str(), "eng%d", &engine) != 1) return std::nullopt;
+  static const std::regex kName(R"(eng(\d{1,9})(_k\d{1,9}=\d{1,9})*)");
+  static const std::regex kKnob(R"(_k(\d+)=(\d+))");
+  std::smatch whole;
+  if (!std::regex_match(name, whole, kName)) return std::nullopt;
+  const int engine = std::stoi(whole[1]);
   std::unordered_map<fe::KnobType_t, int64_t> knobs;
-  for (size_t i = 1; i < parts.size(); ++i) {
-    int knob = 0;
-    int value = 0;
-    if (std::sscanf(parts[i].c_str(), "k%d=%d", &knob, &value) != 2) return std::nullopt;
-    knobs[fe::convert_from_backend_knob_type(static_cast<cudnnBackendKnobType_t>(knob))] = value;
+  for (std::sregex_iterator knob(name.begin(), name.end(), kKnob), end; knob != end; ++knob) {
+    const auto type = static_cast<cudnnBackendKnobType_t>(std::stoi(knob->str(1)));
+    knobs[fe::convert_from_backend_knob_type(type)] = std::stoi(knob->str(2));
   }
   std::string refusals;
   if (!prepare(handle, *graph, refusals) || graph->create_execution_plan(engine, knobs).is_bad())
