@@ -19,6 +19,6 @@
 
 // MINI_REGISTER_LAYER("Type", Class); and optionally .options(...) before the semicolon.
 #define MINI_REGISTER_LAYER(name, ...)                                                          \
-  MINI_AT_START_UP ::mini::register_layer(                                                      \
+  MINI_AT_START_UP = &::mini::register_layer(                                                   \
       name, []() -> std::unique_ptr<::mini::Layer> { return std::make_unique<__VA_ARGS__>(); }, \
       MINI_GPU_CODE)

@@ -95,7 +95,8 @@ void absorb(DeployLayer& layer, const Channels& channels, const Affine& affine) 
   std::vector<float>& w = layer.weights[0].values;
   for (int64_t i = 0; i < std::ssize(w); ++i)
     w[i] = static_cast<float>(w[i] * affine.gain[channels.of(i)]);
-  if (layer.weights.size() == 1) layer.weights.push_back(Array::zeros({std::ssize(affine.gain)}));
+  const int64_t count = std::ssize(affine.gain);
+  if (layer.weights.size() == 1) layer.weights.push_back({{count}, std::vector<float>(count)});
   std::vector<float>& bias = layer.weights[1].values;
   for (size_t c = 0; c < bias.size(); ++c)
     bias[c] = static_cast<float>(bias[c] * affine.gain[c] + affine.shift[c]);

@@ -50,5 +50,4 @@ LayerType& register_layer(const std::string& name, LayerType::Factory make,
 
 #define MINI_JOIN_NOW(a, b) a##b
 #define MINI_JOIN(a, b) MINI_JOIN_NOW(a, b)
-#define MINI_AT_START_UP \
-  [[maybe_unused]] static const auto& MINI_JOIN(mini_registered_, __COUNTER__) =
+#define MINI_AT_START_UP [[maybe_unused]] static const auto MINI_JOIN(mini_registered_, __COUNTER__)

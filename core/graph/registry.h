@@ -32,5 +32,5 @@ void load_plugin(const std::string& path);
 
 }  // namespace mini
 
-#define MINI_REGISTER_OP(name, function) MINI_AT_START_UP ::mini::register_op(name, function)
-#define MINI_REGISTER_FUSION(...) MINI_AT_START_UP ::mini::register_fusion({__VA_ARGS__})
+#define MINI_REGISTER_OP(name, function) MINI_AT_START_UP = ::mini::register_op(name, function)
+#define MINI_REGISTER_FUSION(...) MINI_AT_START_UP = ::mini::register_fusion({__VA_ARGS__})

@@ -242,8 +242,8 @@ Pooler::Pooler(const Options& o, const Port& x) {
     int64_t out = reach / stride[a] + 1;
     if (pad[0] + pad[1] > 0 && (out - 1) * stride[a] >= in + pad[a]) --out;
     const auto narrow = [](int64_t size) { return static_cast<int>(size); };
-    (a == 0 ? v_ : h_) = {narrow(in), narrow(out), narrow(kernel[a]), narrow(stride[a]),
-                          narrow(pad[a])};
+    Axis& axis = a == 0 ? v_ : h_;
+    axis = {narrow(in), narrow(out), narrow(kernel[a]), narrow(stride[a]), narrow(pad[a])};
   }
 }
 
