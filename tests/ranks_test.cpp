@@ -32,7 +32,7 @@ class SeveralRanks : public OnEachDevice {
 
   static std::string environment() {
     return "env OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo "
-           "OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_pml=ob1 "
+           "OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_pml=ob1 OMPI_MCA_orte_execute_quiet=1 "
            "OMPI_MCA_mpi_yield_when_idle=1 OMP_NUM_THREADS=1 ASAN_OPTIONS=detect_leaks=0 ";
   }
   static std::string program() { return "mini_train --solver solver.prototxt" + flags(); }
@@ -40,11 +40,19 @@ class SeveralRanks : public OnEachDevice {
     return cat(environment(), program(), "--ranks ", count);
   }
 
-  // Rank 1 runs `other` in place of the program.
+  // Rank 1 runs the script `other` in place of the program.
   static std::string beside(const std::string& other, int timeout = 60) {
-    return cat(environment(),
-               "mpirun --allow-run-as-root --oversubscribe --bind-to none --quiet -np 1 ",
-               program(), "--rank-timeout ", timeout, " : -np 1 ", other);
+    write_file("rank0", cat("exec ", program(), "--rank-timeout ", timeout));
+    write_file("rank1", other);
+    return environment() +
+           "mpirun --allow-run-as-root --oversubscribe --bind-to none -np 2 "
+           "sh -c '. ./rank$OMPI_COMM_WORLD_RANK'";
+  }
+
+  // Open MPI 5 cannot be kept from adding a note between rules.
+  static std::string report(const Outcome& outcome) {
+    const std::string all = outcome.error();
+    return all.substr(0, all.find(std::string(74, '-') + "\nprterun "));
   }
 
   static std::string rank_line(int rank) {
@@ -126,7 +134,7 @@ TEST_P(SeveralRanks, ABadLabelOnOneStopsAllWithOneReportAndASnapshot) {
   for (const char* mode : {" --mode release", " --mode debug"}) {
     const Outcome outcome = shell(on_ranks(2) + mode + " --error-json error.json");
     EXPECT_EQ(outcome.status, 3);
-    EXPECT_EQ(outcome.error(),
+    EXPECT_EQ(report(outcome),
               "error[label-out-of-range]: label 4 is outside [0, 4)\n"
               "  layer    loss (SoftmaxWithLoss), net.prototxt:9\n"
               "  blob     label[1], train iteration 3\n"
@@ -136,7 +144,7 @@ TEST_P(SeveralRanks, ABadLabelOnOneStopsAllWithOneReportAndASnapshot) {
                   "  help     labels count from 0: set num_output to 5, or give 4 as "
                   "loss_param.ignore_label\n"
                   "  state    no update used this batch; saved run_iter_3.solverstate\n");
-    EXPECT_EQ(error_from_json(read_file("error.json", "error")).text(), outcome.error());
+    EXPECT_EQ(error_from_json(read_file("error.json", "error")).text(), report(outcome));
     EXPECT_TRUE(take_snapshot("run_iter_3") == clean) << mode;
   }
 }
@@ -192,10 +200,10 @@ TEST_P(SeveralRanks, ABadTestRecordIsMetByOneRankOnly) {
   });
   const Outcome outcome = shell(on_ranks(2));
   EXPECT_EQ(outcome.status, 3);
-  EXPECT_THAT(outcome.error(),
+  EXPECT_THAT(report(outcome),
               HasSubstr("label[2], test iteration 2\n  record   \"record017\" in test_lmdb\n" +
                         rank_line(1)));
-  EXPECT_THAT(outcome.error(), testing::EndsWith("  state    saved run_iter_2.solverstate\n"));
+  EXPECT_THAT(report(outcome), testing::EndsWith("  state    saved run_iter_2.solverstate\n"));
 }
 
 TEST_P(SeveralRanks, ADifferenceIsNamedBeforeTraining) {
@@ -205,9 +213,9 @@ TEST_P(SeveralRanks, ADifferenceIsNamedBeforeTraining) {
     write_lmdb("short_lmdb", 30, [](int i) { return banded_image(i); });
     const Outcome outcome =
         shell(cat("rm -rf other; mkdir other; cp -r *.prototxt *_lmdb other; (cd other; ", change,
-                  "); ", beside("-wdir other " + program() + more_flags)));
+                  "); ", beside("cd other; exec " + program() + more_flags)));
     EXPECT_EQ(outcome.status, 4) << outcome.err;
-    return outcome.error();
+    return report(outcome);
   };
   EXPECT_EQ(with("sed -i 's/ratio: 0.2/ratio: 0.3/' net.prototxt"),
             "error[rank-mismatch]: rank 1 differs from rank 0 in layer drop of the train net\n"
@@ -231,7 +239,7 @@ int after_signal_to_rank_one(Process& job, int signal) {
 
 TEST_P(SeveralRanks, AKilledOrStuckRankEndsTheJob) {
   write_job("max_iter: 100000000 display: 20");
-  const std::string command = beside("sh -c 'echo $$ > pid; exec " + program() + "'", 10);
+  const std::string command = beside("echo $$ > pid; exec " + program(), 10);
   Process killed(command);
   EXPECT_NE(after_signal_to_rank_one(killed, SIGKILL), 0);
   Process stuck(command);
@@ -282,6 +290,17 @@ TEST_F(RankJobs, SlurmsTasksMustBeConnectedUnlessThereIsOne) {
             "  help     use srun --mpi=pmix, or mpirun; if each task is a job of its own, pass "
             "--ranks 1\n");
   EXPECT_EQ(shell("SLURM_STEP_NUM_TASKS=4" + program + " --ranks 1").status, 0);
+}
+
+TEST_F(RankJobs, AFailureOfMpirunItselfIsNotBlamedOnARank) {
+  write_job("max_iter: 1");
+  const Outcome outcome = shell(
+      "printf '#!/bin/sh\\nexit 213\\n' > mpirun; chmod +x mpirun; "
+      "PATH=$PWD:$PATH mini_train --solver solver.prototxt --device cpu --ranks 2");
+  EXPECT_EQ(outcome.status, 4);
+  EXPECT_EQ(outcome.error(),
+            "error[rank-mismatch]: mpirun failed with status 213\n"
+            "  help     if it gave no reason, run again with OMPI_MCA_orte_execute_quiet=0\n");
 }
 
 TEST_F(RankJobs, ABucketLeavesAsSoonAsItIsFull) {

@@ -2,7 +2,6 @@
 
 #include <sys/wait.h>
 
-#include <array>
 #include <csignal>
 #include <utility>
 
@@ -25,9 +24,12 @@ Process::~Process() {
 }
 
 bool Process::await(const std::string& text) {
-  for (std::array<char, 4096> line{}; std::fgets(line.data(), line.size(), pipe_) != nullptr;) {
-    output_ += line.data();
-    if (std::string_view(line.data()).find(text) != std::string_view::npos) return true;
+  size_t line = output_.size();
+  for (int c = 0; (c = std::fgetc(pipe_)) != EOF;) {  // by the byte: Open MPI 5 prints NULs
+    output_ += static_cast<char>(c);
+    if (c != '\n') continue;
+    if (output_.find(text, line) != std::string::npos) return true;
+    line = output_.size();
   }
   return false;
 }

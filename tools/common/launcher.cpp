@@ -36,6 +36,8 @@ void pass_on(int number) {
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   // Asking OpenCL for its devices can load LLVM, whose handler then swallows mpirun's SIGUSR1.
   setenv("HWLOC_COMPONENTS", "-opencl", 0);
+  // The ranks report for themselves. Open MPI 5 refuses the flag for this, --quiet.
+  setenv("OMPI_MCA_orte_execute_quiet", "1", 0);
   dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
   execvp(arguments[0], arguments.data());
   _exit(kNotStarted);
@@ -45,7 +47,7 @@ void pass_on(int number) {
 
 int launch_ranks(int64_t ranks, const Words& words, Forwarding forward) {
   Words command = {"mpirun",          "-np",       cat(ranks), "--host", cat("localhost:", ranks),
-                   "--oversubscribe", "--bind-to", "none",     "--quiet"};
+                   "--oversubscribe", "--bind-to", "none"};
   if (geteuid() == 0) command.emplace_back("--allow-run-as-root");  // as this process already is
   command.push_back(std::filesystem::read_symlink("/proc/self/exe"));
   command.insert(command.end(), words.begin(), words.end());
@@ -71,6 +73,11 @@ int launch_ranks(int64_t ranks, const Words& words, Forwarding forward) {
     throw Error({.code = Code::version_mismatch,
                  .message = "a job of several ranks needs mpirun, which could not be started",
                  .help = "install Open MPI (openmpi-bin), or use one GPU with a larger iter_size"});
+  }
+  if (status >= 128 + NSIG) {  // one of mpirun's own codes, which are negative
+    throw Error({.code = Code::rank_mismatch,
+                 .message = cat("mpirun failed with status ", status),
+                 .help = "if it gave no reason, run again with OMPI_MCA_orte_execute_quiet=0"});
   }
   throw Error(
       {.code = Code::rank_mismatch,
