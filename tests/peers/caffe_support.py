@@ -1,4 +1,4 @@
-"""What the caffe_* and forks_* checks share. It also runs on the Python 3.6 that Caffe has."""
+"""What the checks in this folder share. It also runs on the Python 3.6 that Caffe has."""
 
 import argparse
 import importlib
