@@ -48,6 +48,7 @@ target_include_directories(minitrain PUBLIC
   $<INSTALL_INTERFACE:include/minitrain> $<INSTALL_INTERFACE:include/minitrain/layers>)
 target_compile_options(minitrain PUBLIC ${mini_code_flags} PRIVATE ${mini_warning_flags})
 set_source_files_properties(core/train/fingerprint.cpp PROPERTIES COMPILE_DEFINITIONS MINI_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(core/data/leveldb_env.cpp PROPERTIES COMPILE_OPTIONS -fno-rtti)  # as LevelDB is built
 target_link_options(minitrain PUBLIC ${mini_link_flags})
 target_link_libraries(minitrain PRIVATE mini_cpu_check mini_proto mini_dependencies ${CMAKE_DL_LIBS})
 set_target_properties(minitrain PROPERTIES

@@ -1,5 +1,6 @@
 install(TARGETS minitrain ${mini_tools} EXPORT minitrain RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
 install(DIRECTORY docs/ DESTINATION share/minitrain/docs)
+install(FILES CHANGELOG.md DESTINATION share/doc/minitrain)
 install(DIRECTORY models/ DESTINATION share/minitrain/models PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY third_party/licenses DESTINATION share/doc/minitrain)
 install(FILES LICENSE DESTINATION share/doc/minitrain RENAME copyright)

@@ -17,6 +17,8 @@ macro(mini_add_plugin name)
   endif()
   add_library(${name} SHARED ${mini_plugin_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PRIVATE minitrain::minitrain)
+  # A program that links it calls nothing in it, so the linker would drop it with its layers.
+  target_link_options(${name} INTERFACE LINKER:--no-as-needed)
   target_compile_options(${name} PRIVATE $<$<CONFIG:>:-O3>)  # kernels, even with no build type
   set_target_properties(${name} PROPERTIES CUDA_RUNTIME_LIBRARY Shared)
 endmacro()

@@ -1,6 +1,7 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include "core/base/error.h"
+#include "core/base/host.h"
 #include "core/base/text.h"
 #include "cuda/graph.h"
 #include "cuda/kernels.h"
@@ -13,12 +14,16 @@ namespace {
 
 class GpuEvent : public Event {
  public:
-  explicit GpuEvent(cudaStream_t stream) : stream_(stream) {}
+  GpuEvent(cudaStream_t stream, const NcclWatch& nccl) : stream_(stream), nccl_(nccl) {}
   void record() override { check(cudaEventRecord(event_.get(), stream_)); }
-  void wait() override { check(cudaEventSynchronize(event_.get())); }
+  void wait() override {
+    watch_nccl(nccl_, [&] { return cudaEventQuery(event_.get()); });
+    check(cudaEventSynchronize(event_.get()));
+  }
 
  private:
   cudaStream_t stream_;
+  const NcclWatch& nccl_;
   OwnedEvent event_ = make_event(cudaEventDisableTiming);
 };
 
@@ -34,9 +39,20 @@ class GpuDevice : public Device {
  public:
   explicit GpuDevice(int ordinal) : ordinal_(ordinal), card_(select_card(ordinal)) {}
 
+  std::shared_ptr<void> enter() const override {
+    int before = 0;
+    check(cudaGetDevice(&before));
+    if (before == ordinal_) return nullptr;
+    check(cudaSetDevice(ordinal_));
+    return {nullptr, [before](void* /*nothing*/) { cudaSetDevice(before); }};
+  }
+
   DeviceKind kind() const override { return DeviceKind::gpu; }
   std::string name() const override { return cat("GPU ", ordinal_, " (", card_.name, ')'); }
   std::string versions() const override { return describe(read_versions()); }
+  std::string shared_versions() const override {
+    return cat(describe(read_versions().libraries), ", ", nccl_version());
+  }
   bool has_tf32() const override { return card_.major >= 8; }
   void* stream() const override { return stream_.get(); }
 
@@ -63,6 +79,8 @@ class GpuDevice : public Device {
   }
 
   void copy(void* to, const void* from, int64_t bytes) override {
+    // A copy to pageable memory waits inside the call, where no failed link can be noticed.
+    watch_nccl(nccl_, [&] { return cudaStreamQuery(stream_.get()); });
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()));
     wait();
   }
@@ -81,22 +99,27 @@ class GpuDevice : public Device {
 
   // The last error is where a raw launch that was refused leaves its trace.
   void wait() override {
+    watch_nccl(nccl_, [&] { return cudaStreamQuery(stream_.get()); });
     check(cudaStreamSynchronize(stream_.get()));
     check(cudaGetLastError());
   }
 
-  std::unique_ptr<Event> make_event() override { return std::make_unique<GpuEvent>(stream_.get()); }
+  std::unique_ptr<Event> make_event() override {
+    return std::make_unique<GpuEvent>(stream_.get(), nccl_);
+  }
 
   std::unique_ptr<Graph> capture(const std::vector<std::vector<int>>& after,
                                  const std::function<void(int)>& enqueue) override {
     return cuda::capture(stream_.get(), after, enqueue);
   }
 
+  // As NCCL tells cards apart. The slices of a divided card have a UUID each, and one bus id.
   std::string collective_address() const override {
-    return has_nccl() ? std::string(card_.uuid.bytes, sizeof(card_.uuid.bytes)) : "";
+    if (!has_nccl()) return "";
+    return cat(host_name(), ' ', card_.pciDomainID, ':', card_.pciBusID, ':', card_.pciDeviceID);
   }
   std::unique_ptr<Collective> connect(Ranks& ranks) override {
-    return connect_nccl(ranks, stream_.get());
+    return connect_nccl(ranks, stream_.get(), numerics.deterministic, nccl_);
   }
 
   void begin_range(const std::string& name) override { nvtxRangePushA(name.c_str()); }
@@ -126,6 +149,7 @@ class GpuDevice : public Device {
 
   int ordinal_;
   cudaDeviceProp card_;
+  NcclWatch nccl_;
   OwnedStream stream_ = make_stream();
   OwnedStream side_stream_ = make_stream();
   OwnedEvent sent_ = cuda::make_event(cudaEventDisableTiming);

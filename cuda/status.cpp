@@ -6,6 +6,11 @@
 
 namespace mini::cuda {
 
+static_assert(cudaErrorDevicesUnavailable == 46 && cudaErrorECCUncorrectable == 214 &&
+                  cudaErrorNvlinkUncorrectable == 220 && cudaErrorLaunchTimeout == 702 &&
+                  cudaErrorMpsConnectionFailed == 805 && cudaErrorMpsClientTerminated == 810,
+              "advice_for_card() has these numbers");
+
 void fail(cudaError_t status) {
   cudaGetLastError();  // so that a later call is not blamed, if the context has survived
   Report report{.code = Code::device_fault,
@@ -22,6 +27,8 @@ void fail(cudaError_t status) {
              status == cudaErrorUnsupportedPtxVersion) {
     report.code = Code::arch_mismatch;
     report.help = "build this code again on this machine with -DCMAKE_CUDA_ARCHITECTURES=native";
+  } else if (const std::string advice = advice_for_card(status); !advice.empty()) {
+    report.help = advice;
   } else if (status == cudaErrorStreamCaptureUnsupported ||
              status == cudaErrorStreamCaptureInvalidated ||
              status == cudaErrorStreamCaptureImplicit) {

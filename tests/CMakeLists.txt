@@ -1,11 +1,12 @@
 find_package(GTest REQUIRED)
+pkg_check_modules(turbojpeg REQUIRED IMPORTED_TARGET libturbojpeg)
 include(GoogleTest)
 add_subdirectory(plugins)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp support/*.cpp)
 add_executable(mini_tests ${sources})
 target_link_libraries(mini_tests PRIVATE minitrain GTest::gmock GTest::gtest_main
-  nlohmann_json::nlohmann_json PkgConfig::hdf5 PkgConfig::turbojpeg PNG::PNG ZLIB::ZLIB ${LEVELDB_LIBRARY})
+  nlohmann_json::nlohmann_json PkgConfig::hdf5 PkgConfig::lmdb PkgConfig::images PkgConfig::turbojpeg PNG::PNG ZLIB::ZLIB ${LEVELDB_LIBRARY})
 target_compile_options(mini_tests PRIVATE ${mini_warning_flags} -O0)
 target_compile_definitions(mini_tests PRIVATE MINI_CPU_ARCH="${MINI_CPU_ARCH}")
 add_dependencies(mini_tests ${mini_tools} ${plugins})

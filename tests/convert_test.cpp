@@ -48,7 +48,7 @@ std::string refusal(const std::string& arguments) {
 
 std::vector<float> labels_in(const std::string& database) {
   std::vector<float> labels;
-  for (const auto& entry : records_in(database)) labels.push_back(entry.second.label);
+  for (const auto& entry : records_in(database)) labels.push_back(entry.second.label.value());
   return labels;
 }
 
@@ -178,14 +178,14 @@ TEST_F(Convert, ABadImageIsNamedAndLeavesNothingOrIsSkipped) {
   write_class("photos/a", 3, 1);
   write_file("photos/a/z.gif", "GIF89a");
   EXPECT_EQ(refusal("folders photos set --val-share 0"),
-            "error[record-invalid]: the image is GIF, neither a JPEG nor a PNG\n"
+            "error[record-invalid]: the GIF cannot be decoded whole: the file ends early\n"
             "  file     photos/a/z.gif\n"
             "  record   \"a/z.gif\" in photos\n"
-            "  help     convert it to one of the two\n"
+            "  help     replace the image, or remove it from the dataset\n"
             "           --skip-bad leaves out such records\n");
   EXPECT_EQ(shell("ls").out, "photos\n");
   const Outcome outcome = shell("mini_data folders photos set --val-share 0 --skip-bad");
-  EXPECT_THAT(outcome.err, HasSubstr("Skipped a/z.gif: the image is GIF"));
+  EXPECT_THAT(outcome.err, HasSubstr("Skipped a/z.gif: the GIF cannot be decoded whole"));
   EXPECT_THAT(outcome.out, HasSubstr("Skipped 1 bad record"));
   EXPECT_EQ(records_in("set/train_lmdb").size(), 3);
 }
@@ -226,11 +226,12 @@ TEST_F(Convert, AMisspeltVerbIsNamed) {
 }
 
 TEST_F(Convert, ProgressShowsOnATerminalAndNotInAPipe) {
-  write_class("photos/a", 2, 1);
+  write_class("photos/a", 1, 1);
+  write_class("photos/a/more", 1, 2);
   EXPECT_EQ(shell("mini_data folders photos piped").err, "");
   if (!has_terminals()) GTEST_SKIP() << "no pseudo-terminal can be opened";
   EXPECT_THAT(shell("script -qec 'mini_data folders photos shown' /dev/null </dev/null").out,
-              StartsWith("\rConverting: 0 of 2\x1b[K"));
+              StartsWith("\rLooking through: 0 of 2\x1b[K\r\x1b[K\rConverting: 0 of 2\x1b[K"));
 }
 
 TEST_F(Convert, AListHasNumbersOrNames) {

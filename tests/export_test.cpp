@@ -66,19 +66,24 @@ TEST_F(Export, MakesADeployNetFromATrainingNet) {
                 .status,
             0);
   EXPECT_EQ(log_of("--out deploy.prototxt"),
-            "Input data [5, 1, 8, 8]: take the values as the dataset has them; subtract (7); "
+            "Input data [5, 1, 8, 8]: take the pixels as grey, 0 to 255; resize to height 8 and "
+            "width 8, bilinearly; subtract (7); "
             "multiply by 0.00390625\n"
             "Output prob [5, 4]\n"
             "Wrote deploy.prototxt and deploy.caffemodel\n");
   EXPECT_EQ(deployed_types(), "Input Convolution ReLU Dropout InnerProduct Softmax\n");
 
+  // Weights as Caffe writes them, with no recipe.
   std::filesystem::remove_all("test_lmdb");
+  const std::string weights = read_file("net.caffemodel", "weights");
+  write_file("net.caffemodel", weights.substr(0, weights.rfind("\xb2\xc3\x0d")));
   EXPECT_EQ(refusal_of("--out net.onnx"),
             "error[file-missing]: the dataset test_lmdb does not exist\n"
             "  layer    test (Data), test_lmdb\n"
-            "  help     only the shape of data is needed: give it as --shape data=N,C,H,W\n");
+            "  help     only the shape of data is needed: mini_export takes it as --shape "
+            "data=N,C,H,W\n");
   EXPECT_EQ(log_of("--out deploy.prototxt --shape data=1,1,8,8 --raw-inputs --outputs conv"),
-            "Input data [1, 1, 8, 8]: take the values as the dataset has them\n"
+            "Input data [1, 1, 8, 8]: take the pixels as grey, 0 to 255\n"
             "Output conv [1, 4, 6, 6]\n"
             "Wrote deploy.prototxt and deploy.caffemodel\n");
   EXPECT_EQ(deployed_types(), "Input Bias Power Convolution ReLU Dropout\n");
@@ -163,8 +168,9 @@ TEST_F(Export, RefusesBadFlags) {
             "error[usage]: the name net.pb does not tell which format to write\n"
             "  help     end it with .onnx or .prototxt\n");
   EXPECT_EQ(refusal_of("--out ./net.prototxt"),
-            "error[usage]: the export would overwrite net.prototxt, which it is made from\n"
-            "  help     give --out another name\n");
+            "error[usage]: the command would overwrite ./net.prototxt, which is one of its inputs\n"
+            "  file     ./net.prototxt\n"
+            "  help     give the output another name\n");
   for (const char* shape : {"x", "x=", "x=1,0", "x=1,,2", "x=2.5", "x=99999999999999999999"}) {
     EXPECT_EQ(refusal_of(cat("--out a.onnx --shape ", shape)),
               cat("error[usage]: --shape cannot be \"", shape,
@@ -189,11 +195,8 @@ TEST_F(Export, RefusesWeightsThatAreMissingOrNotFinite) {
   const std::string net = read_file("net.prototxt", "net");
   write_file("net.prototxt", net + kNormalise);
   EXPECT_EQ(refusal_of("--out net.onnx"),
-            "error[weights-mismatch]: the weights hold nothing for layer bn\n"
+            "error[weights-mismatch]: the weights hold nothing for layers bn, scale\n"
             "  layer    bn (BatchNorm), net.prototxt:3\n"
-            "  help     give the weights that were trained with this net\n"
-            "error[weights-mismatch]: the weights hold nothing for layer scale\n"
-            "  layer    scale (Scale), net.prototxt:4\n"
             "  help     give the weights that were trained with this net\n");
 
   write_file("net.prototxt", net);

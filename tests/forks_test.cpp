@@ -111,7 +111,7 @@ TEST(Unsupported, EachTypeIsRefusedOnceByNameEvenBehindAnother) {
             "custom layer (docs/custom-layers.md)\n"
             "error[unknown-layer]: minitrain does not run the PriorBox layer of SSD\n"
             "  layer    p1 (PriorBox), net.prototxt:2\n"
-            "  because  the net has 3 layers of this type\n"
+            "  because  the same holds for layers p2, p3\n"
             "  help     remove SSD's box layers, and decode the location and confidence blobs that "
             "mini_run writes\n"
             "error[unknown-layer]: minitrain does not run the Filter layer of Caffe\n"
@@ -134,7 +134,8 @@ TEST_F(ForkFiles, Hdf5SnapshotsAreRefusedWithTheWayOut) {
   write_job("max_iter: 1");
   write_hdf5("run.h5", {{"iter", {{1}, {3}}}});
   const Settings settings{.device = DeviceChoice::cpu};
-  const char* help = "this is an HDF5 file: have Caffe save it with snapshot_format: BINARYPROTO";
+  const char* help =
+      "HDF5Data reads datasets; have Caffe save weights with snapshot_format: BINARYPROTO";
   EXPECT_EQ(error_from([&] { train(settings, "run.h5"); }).help, help);
   EXPECT_EQ(error_from([&] { train(settings, "", {"run.h5"}); }).help, help);
 }

@@ -39,7 +39,8 @@ TEST(Plan, FusesValidatesConvertsAndGates) {
                 "loss forward (validate)", "loss forward (convert)", "loss forward",
                 "loss forward (validate)", "loss forward (set_loss)", "loss backward (fill)",
                 "loss backward", "conv1+relu1 backward (convert)", "conv1+relu1 backward bias",
-                "conv1+relu1 backward weights", "end_pass", "check_gradients", "gate", "update"}));
+                "conv1+relu1 backward weights", "set_rate", "end_pass", "check_update", "gate",
+                "update"}));
 }
 
 TEST(Plan, DoesNotFuseAwayAValueThatIsAskedFor) {

@@ -268,6 +268,52 @@ TEST_P(SeveralRanks, TheLauncherPassesOnAStopAndReportsALostRank) {
               HasSubstr("error[rank-mismatch]: a rank was lost, and the job has ended\n"));
 }
 
+// As a scheduler does. The log's prefix holds the process id of rank 0, whose parent is mpirun.
+TEST_P(SeveralRanks, SurviveASuspensionAndASigtermToAllOfTheirProcesses) {
+  write_job("max_iter: 100000000 display: 20 snapshot_after_train: false");
+  Process job(on_ranks(2) + " --rank-timeout 8");
+  ASSERT_TRUE(job.await("Iteration 20, lr")) << job.output();
+  const std::string all =
+      cat("m=$(awk '/^PPid/ { print $2 }' /proc/", split(split(job.output(), '\n').back(), ' ')[2],
+          "/status); all=\"$m $(cat /proc/$m/task/*/children)\"; ");
+  ASSERT_EQ(shell(all + "kill -STOP $all; sleep 9; kill -CONT $all; kill -TERM $all").status, 0);
+  EXPECT_EQ(job.finish(), 0) << job.output();
+  EXPECT_EQ(shell("ls run_iter_* | wc -l").out, "2\n");
+}
+
+TEST_P(SeveralRanks, SaveWhenTheirLogIsClosed) {
+  write_job("max_iter: 100000000 display: 20");
+  shell("timeout 100 " + on_ranks(2) + " 2>&1 | grep -q 'Iteration 20, lr'");
+  EXPECT_EQ(shell("ls run_iter_* | wc -l").out, "2\n");
+}
+
+TEST_P(SeveralRanks, RefuseALauncherThatMpiDoesNotSpeakTo) {
+  write_job("max_iter: 1");
+  EXPECT_EQ(
+      shell(environment() + "PMI_SIZE=3 PMI_RANK=0 " + program()).error(),
+      "error[rank-mismatch]: the launcher started 3 ranks, and MPI has joined 1\n"
+      "  help     use the mpirun of the MPI that minitrain was built with, or srun --mpi=pmix\n");
+}
+
+// The replay that traces the NaN is larger than the plan, and so moves the arena under the graph.
+TEST_P(OneRank, GoesOnAfterASkippedNanAsAPlainRunDoes) {
+  write_job("max_iter: 9");
+  write_lmdb("train_lmdb", 40, [](int i) {
+    Record record = banded_image(i);
+    record.floats = true;
+    if (i == 13) record.values.values[5] = NAN;
+    return record;
+  });
+  std::vector<std::string> ends;
+  for (const bool collective : {false, true}) {
+    Ranks one(collective);
+    Solver solver({.solver = "solver.prototxt", .settings = settings()}, nullptr, one);
+    solve(solver, {.max_skips = 1});
+    ends.push_back(take_snapshot("run_iter_9"));
+  }
+  EXPECT_TRUE(ends[0] == ends[1]);
+}
+
 // On a GPU this is NCCL, captured in the graph.
 TEST_P(OneRank, OnThePathOfSeveralGivesThePlainRunsBits) {
   write_job("max_iter: 9 iter_size: 2 test_iter: 2 test_interval: 4", kBatchNorm);

@@ -195,11 +195,13 @@ TEST_F(RunFiles, MetricsKeepNamesAsText) {
 }
 
 TEST_F(RunFiles, MetricsThatCannotBeWrittenDoNotStopTheRun) {
-  write_job("max_iter: 2 display: 1");
+  write_job("max_iter: 1");
+  train({.device = DeviceChoice::cpu});
+  write_solver("max_iter: 2 display: 1");
   const Outcome outcome =
-      shell("mkdir run_metrics.csv; mini_train --solver solver.prototxt --device cpu");
+      shell("touch run_events; mini_train --solver solver.prototxt --device cpu --snapshot auto");
   EXPECT_EQ(outcome.status, 0);
-  EXPECT_THAT(outcome.err, HasSubstr("] No more metrics are kept: cannot write run_metrics.csv"));
+  EXPECT_THAT(outcome.err, HasSubstr("] No more metrics are kept: cannot write run_events/"));
 }
 
 TEST_F(RunFiles, ATerminalGetsOneLineInPlaceOfCaffes) {

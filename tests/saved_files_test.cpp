@@ -172,8 +172,10 @@ TEST(SavedImages, EveryFormOfPngGivesTheSamePixels) {
            {{PNG_COLOR_TYPE_RGB_ALPHA, 16}, {65535, 65535, 65535, 0, 43690, 43690, 43690, 1}},
        }) {
     const std::string file = png_in(form, 1, 2, samples);
-    EXPECT_EQ(decode_image(file, Colour::colour).storage, (Bytes{255, 255, 255, 170, 170, 170}));
-    EXPECT_EQ(decode_image(file, Colour::grey).storage, (Bytes{255, 170}));
+    const Planes colour = Planes::of(decode_image(file, Colour::colour));
+    const Planes grey = Planes::of(decode_image(file, Colour::grey));
+    for (int i = 0; i < 6; ++i) EXPECT_EQ(colour[i], i % 2 == 0 ? 255 : 170);
+    EXPECT_EQ(std::pair(grey[0], grey[1]), std::pair(255.0F, 170.0F));
   }
 }
 
@@ -220,12 +222,10 @@ TEST(SavedImages, ADamagedJpegDoesNotSpoilTheNext) {
 }
 
 TEST(SavedImages, AnotherFormatIsNamed) {
-  for (const auto& [start, format] : {std::pair{"BM6"s, "BMP"},
-                                      {"II*\0"s, "TIFF"},
-                                      {"RIFF1234WEBP"s, "WebP"},
-                                      {"1234ftypheic"s, "HEIC"}}) {
+  for (const auto& [start, format] :
+       {std::pair{"1234ftypavif"s, "an AVIF"}, {"1234ftypheic"s, "a HEIC"}}) {
     EXPECT_EQ(error_from([&file = start] { decode_image(file, Colour::colour); }).message,
-              cat("the image is ", format, ", neither a JPEG nor a PNG"));
+              cat("the image is ", format, ", which is not read"));
   }
 }
 

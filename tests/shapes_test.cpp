@@ -124,15 +124,6 @@ TEST_F(Sources, MasksThatAreNotTheImagesAreRefused) {
       std::tuple(
           "record031",
           "the record's labels in masks have the shape [1, 4, 5], and should have [1, 4, 4]"));
-  EXPECT_THAT(
-      net_from(
-          "layer { name: 'a' type: 'Data' top: 'a' data_param { source: 'images' batch_size: 2 "
-          "shuffle: true } }\n"
-          "layer { name: 'b' type: 'Data' top: 'b' data_param { source: 'masks' batch_size: 2 } }")
-          .warnings,
-      testing::ElementsAre(
-          "net.prototxt:2: with shuffle, layers a and b read their records in different orders; "
-          "for images and their labels use one Data layer with label_source"));
 }
 
 // A small FCN on 100 sizes, with images and masks in a layer each as Caffe has them. A pixel's
@@ -231,7 +222,7 @@ TEST_P(ChangingShapes, ARecordThatTheNetDoesNotFitIsNamed) {
       "  help     resize or remove the record, or set crop_size\n";
   EXPECT_EQ(error_text([] { train(settings()); }),
             text + "  state    no update used this batch; saved run_iter_3.solverstate\n");
-  const DataScan scan = scan_data(Job({.solver = "solver.prototxt"}).nets[0], 1);
+  const DataScan scan = scan_data({&Job({.solver = "solver.prototxt"}).nets[0]}, 1);
   ASSERT_EQ(scan.problems.size(), 1);
   EXPECT_EQ(scan.problems[0].text(), text);
 }
@@ -240,7 +231,7 @@ TEST_F(Sources, AScanFollowsChangingShapes) {
   write_segmentation("max_iter: 1", [](int i, Record&, Record& mask) {
     if (i == 40) mask.values.values[0] = 7;
   });
-  const DataScan scan = scan_data(Job({.solver = "solver.prototxt"}).nets[0], 1);
+  const DataScan scan = scan_data({&Job({.solver = "solver.prototxt"}).nets[0]}, 1);
   ASSERT_EQ(scan.problems.size(), 1);
   EXPECT_EQ(std::tuple(scan.problems[0].code, scan.problems[0].record),
             std::tuple(Code::label_out_of_range, "record040"));

@@ -1,6 +1,7 @@
 #include "core/train/snapshots.h"
 
 #include <gmock/gmock.h>
+#include <sys/resource.h>
 
 #include <csignal>
 #include <filesystem>
@@ -112,9 +113,9 @@ TEST_F(SnapshotFiles, VersionOneStillOpensAndALaterOneIsRefused) {
   const std::string caffes = whole.substr(0, whole.rfind(ours));
   write_file("run_iter_2.solverstate", caffes + ours + "\x09\x08\x01\x10\x2a\x22\x03SGD");
   EXPECT_EQ(Job({.solver = "solver.prototxt", .snapshot = "auto"}).progress.seed, 42);
-  write_file("run_iter_2.solverstate", caffes + ours + "\x02\x08\x03");
+  write_file("run_iter_2.solverstate", caffes + ours + "\x02\x08\x04");
   EXPECT_EQ(error_from([] { train(kCpu, "auto"); }).message,
-            "the state has version 3, and this minitrain reads up to 2");
+            "the state has version 4, and this minitrain reads up to 3");
 }
 
 TEST_F(SnapshotFiles, AutoTakesTheNewestWholeOneOrStartsAfresh) {
@@ -141,10 +142,10 @@ TEST_F(SnapshotFiles, OnlyTheLastFewOfThisRunAreKept) {
                 .status,
             0);
   train(kCpu);
-  EXPECT_EQ(shell("LC_ALL=C ls run* | xargs").out,
-            "run2_iter_1.solverstate run_iter_1.solverstate.bak run_iter_10.caffemodel "
-            "run_iter_10.solverstate run_iter_50.solverstate run_iter_8.caffemodel "
-            "run_iter_8.solverstate\n");
+  EXPECT_EQ(shell("LC_ALL=C ls -d run* run*/* | xargs").out,
+            "run2_iter_1.solverstate run_earlier_1 run_earlier_1/run_iter_50.solverstate "
+            "run_iter_1.solverstate.bak run_iter_10.caffemodel run_iter_10.solverstate "
+            "run_iter_8.caffemodel run_iter_8.solverstate\n");
 }
 
 TEST_F(SnapshotFiles, TheBestWeightsOutlastWorseOnesAndAResume) {
@@ -152,11 +153,11 @@ TEST_F(SnapshotFiles, TheBestWeightsOutlastWorseOnesAndAResume) {
       "snapshot: 10 test_whole_set: true test_interval: 10 keep_best: 'loss' ";
   write_job(lines + "max_iter: 20");
   train(kCpu);
-  const BestScore best = read_best_score("run_best.caffemodel").value();
+  const BestScore best = WeightsNotes::read("run_best.caffemodel").best.value();
   EXPECT_EQ(std::tuple(best.output, best.iteration), std::tuple("loss", 20));
   write_solver(lines + "max_iter: 40 weight_decay: 5");
   train(kCpu, "auto");
-  EXPECT_EQ(read_best_score("run_best.caffemodel").value().value, best.value);
+  EXPECT_EQ(WeightsNotes::read("run_best.caffemodel").best.value().value, best.value);
   EXPECT_EQ(weights_in("run_best.caffemodel"), weights_in("run_iter_20.caffemodel"));
 
   write_solver("max_iter: 1 test_iter: 1 test_interval: 1 keep_best: 'acuracy'");
@@ -169,17 +170,23 @@ TEST_F(SnapshotFiles, TheBestWeightsOutlastWorseOnesAndAResume) {
 TEST_F(SnapshotFiles, AFullDiskLeavesTheLastSnapshotWhole) {
   write_job("max_iter: 2");
   train(kCpu);
-  write_solver("max_iter: 4");
+  write_solver("max_iter: 100000000 display: 1");
   Process run(
-      "sh -c 'ulimit -f 2; exec mini_train --solver solver.prototxt --snapshot auto --device cpu'");
+      "sh -c 'echo $$ >pid; exec mini_train --solver solver.prototxt --snapshot auto --device cpu "
+      "--no-metrics'");
+  ASSERT_TRUE(run.await("Iteration 3, lr"));
+  const rlimit small{1024, 1024};
+  ASSERT_EQ(prlimit(std::stoi(read_file("pid", "process id")), RLIMIT_FSIZE, &small, nullptr), 0);
+  run.signal(SIGUSR1);
+  ASSERT_TRUE(
+      run.await("File too large; it will be tried again, and no other folder takes it either"));
+  ASSERT_TRUE(run.await(", lr = "));
+  run.signal(SIGTERM);
   EXPECT_EQ(run.finish(), 4);
-  EXPECT_THAT(
-      run.output(),
-      testing::EndsWith("error[io-error]: cannot write run_iter_4.caffemodel: File too large\n"
-                        "  file     run_iter_4.caffemodel\n"
-                        "  help     free some space, or write to another disk\n"
-                        "  state    the last whole snapshot is run_iter_2.solverstate\n"));
-  EXPECT_EQ(shell("ls run_* | xargs").out, "run_iter_2.caffemodel run_iter_2.solverstate\n");
+  EXPECT_THAT(run.output(),
+              testing::EndsWith("  state    the last whole snapshot is run_iter_2.solverstate\n"));
+  EXPECT_EQ(shell("ls -d run_* *rescue* | xargs").out,
+            "run_iter_2.caffemodel run_iter_2.solverstate\n");
   EXPECT_EQ(newest_iteration(), 2);
 }
 

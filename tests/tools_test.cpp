@@ -189,11 +189,12 @@ TEST_F(Commands, AFailedWriteLeavesTheLastSnapshotWhole) {
                 .status,
             0);
   const Outcome outcome = shell(
-      "(ulimit -f 2; mini_train --solver solver.prototxt --device cpu 2>&1; echo $?) | tail -n 4");
+      "(ulimit -f 2; mini_train --solver solver.prototxt --device cpu 2>&1; echo $?) | tail -n 5");
   EXPECT_EQ(outcome.out,
-            "error[io-error]: cannot write run_iter_1.caffemodel: File too large\n"
-            "  file     run_iter_1.caffemodel\n"
-            "  help     free some space, or write to another disk\n4\n");
+            "error[io-error]: cannot write run_iter_N: File too large\n"
+            "  file     run_iter_N\n"
+            "  because  a snapshot takes 5.1 KiB\n"
+            "  help     raise the limit on a file's size, which ulimit -f shows\n4\n");
   EXPECT_EQ(shell("for f in run_*; do cmp $f kept/$f || exit 1; done").status, 0);
 }
 

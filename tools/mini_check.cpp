@@ -47,14 +47,10 @@ void check_nets(const std::vector<const Net*>& nets, const std::vector<PlanReque
     const Session session(settings);
     require_memory(planned, session.device().free_bytes(), session.device().name());
   }
-  std::vector<Report> problems;
-  for (size_t i = 0; i < nets.size() && wishes.scan_data; ++i) {
-    const DataScan scan =
-        scan_data(*nets[i], requests[i].update ? requests[i].update->iter_size : 1);
-    print(scan.lines);
-    problems.insert(problems.end(), scan.problems.begin(), scan.problems.end());
-  }
-  throw_if_any(problems);
+  if (!wishes.scan_data) return;
+  const DataScan scan = scan_data(nets, requests[0].update ? requests[0].update->iter_size : 1);
+  print(scan.lines);
+  throw_if_any(scan.problems);
 }
 
 void check_machine(Settings settings) {

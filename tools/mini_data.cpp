@@ -53,6 +53,8 @@ class Converters {
     npy.text("source", from_.path, "FILE", "The records", true);
     add_output(npy, convert_npy);
     npy.text("--labels", from_.labels, "FILE", "A class, a vector or a mask for each");
+    npy.choice("--labels-are", from_.labels_are, {"classes", "targets"},
+               "Whole numbers may be either. Default: classes, if they are few enough");
     npy.choice("--layout", from_.layout, {"nchw", "nhwc"}, "Default: what the shape suggests");
     npy.flag("--bgr", from_.bgr, "Turn RGB into BGR, the order of decoded images");
     add_classes(npy);
@@ -69,7 +71,7 @@ class Converters {
       usage_error("both --val and --val-share are given", "give one of the two");
     if (to_.val_share == 1) usage_error("--val-share 1 leaves nothing to train on", "give less");
     if (jpeg_ > 100) usage_error(cat("--jpeg cannot be ", *jpeg_), "give a quality from 1 to 100");
-    to_.jpeg_quality = static_cast<int>(jpeg_.value_or(0));
+    from_.decoding.jpeg_quality = static_cast<int>(jpeg_.value_or(0));
     to_.seed = seed_.value_or(0);
     read_size();
     for (const auto& [verb, convert] : verbs_) {

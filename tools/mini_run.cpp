@@ -7,8 +7,9 @@
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/base/users_files.h"
 #include "core/data/npy.h"
-#include "core/train/classify.h"
+#include "core/export/classify.h"
 #include "tools/common/net_flags.h"
 
 namespace mini {
@@ -50,40 +51,41 @@ void write_arrays(const std::string& folder, const Arrays& arrays) {
           "rename one of the two");
     }
   }
-  for (const auto& [file, name] : names)
-    write_npy(std::filesystem::path(folder) / (file + ".npy"), arrays.at(name));
+  const auto path_of = [&](const std::string& file) {
+    return std::filesystem::path(folder) / (file + ".npy");
+  };
+  for (const auto& entry : names) require_no_input(path_of(entry.first));
+  for (const auto& [file, name] : names) {
+    make_way(path_of(file), is_our_npy);
+    write_npy(path_of(file), arrays.at(name));
+  }
 }
 
-struct Images {
-  Words files;
+struct Images : ImageRequest {
   std::optional<int64_t> top;
-  std::string class_file;
-  Preparation preparation;
 
   void add_to(CommandLine& line) {
-    line.texts("images", files, "FILE",
-               "JPEG or PNG files to classify, in place of --input and --out");
+    line.texts("images", files, "FILE", "Images to classify, in place of --input and --out");
     line.group("For images");
     line.integer("--top", top, 1, "Classes to print for each. Default: 5");
     line.text("--classes", class_file, "FILE",
-              "A name on each line. Default: classes.txt beside the dataset");
-    line.text("--mean", preparation.mean, "FILE|B,G,R", "For a deploy net: subtract this mean");
-    line.real("--scale", preparation.scale, -1e9, 1e9, "For a deploy net: then multiply by this");
+              "A name on each line. Default: those in the weights");
+    line.text("--mean", mean, "FILE|B,G,R", "For a deploy net: subtract this mean");
+    line.real("--scale", scale, -1e9, 1e9, "For a deploy net: then multiply by this");
   }
 
-  bool has_options() const {
-    return top || preparation.scale || !(class_file + preparation.mean).empty();
-  }
+  bool has_options() const { return top || scale || !(class_file + mean).empty(); }
 
-  void print_classes(Model& model) const {
-    model.loading().require_complete("give the weights that were trained with this net");
-    const auto [names, rows] = classify(model, files, class_file, preparation);
+  void print_answers() const {
+    const auto [names, rows, regression] = classify(*this);
     for (size_t i = 0; i < files.size(); ++i) {
       const std::vector<float>& row = rows[i];
       std::vector<int> order(names.size());
       std::iota(order.begin(), order.end(), 0);
-      std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return row[a] > row[b]; });
-      order.resize(std::min(top.value_or(5), std::ssize(order)));
+      if (!regression || top) {
+        std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return row[a] > row[b]; });
+        order.resize(std::min(top.value_or(5), std::ssize(order)));
+      }
       fmt::print("{}\n", files[i]);
       for (const int c : order) fmt::print("  {:.4f}  {}\n", row[c], names[c]);
     }
@@ -111,7 +113,7 @@ int run(const Words& words) {
   NetFlags flags;
   line.text("--model", prototxt, "FILE", "The net's prototxt", true);
   line.comma_list("--weights", weights, "A,B",
-                  "Its .caffemodel files; without them the fillers apply");
+                  "Its .caffemodel files; without them, arrays go through the fillers' weights");
   line.texts("--input", input_flags, "BLOB=FILE.npy",
              "Fill a top of an Input layer, and reshape the net to it");
   line.text("--out", folder, "DIR", "Where to write; it is created");
@@ -130,7 +132,12 @@ int run(const Words& words) {
         input_flags.size() + gradient_flags.size() + blobs.size() > 0 || flags.trace())
       usage_error(cat(images.files[0], " is taken for an image, and other flags ask for arrays"),
                   "give either image files, or --out");
-    images.print_classes(*flags.model(prototxt, weights, {}, false));
+    images.model = prototxt;
+    images.weights = weights;
+    images.state = flags.state();
+    images.settings = flags.settings();
+    images.settings.tune = false;
+    images.print_answers();
     return 0;
   }
   if (folder.empty())
@@ -146,7 +153,8 @@ int run(const Words& words) {
   std::map<std::string, Shape> shapes;
   for (const auto& [name, array] : inputs) shapes[name] = array.shape;
   const std::unique_ptr<Trace> trace = flags.trace();
-  const std::unique_ptr<Model> model = flags.model(prototxt, weights, shapes, false);
+  const std::unique_ptr<Model> model =
+      flags.model(prototxt, weights, {.input_shapes = shapes}, false);
   const Net& net = model->net();
   try {
     require_inputs(net, inputs);
@@ -156,17 +164,24 @@ int run(const Words& words) {
   }
   if (!weights.empty() && !model->loading().unfilled.empty())
     log_warning(model->loading().describe()[1]);
+  if (net.outputs.empty() && blobs.empty() && !backward && saved_weights.empty())
+    usage_error("the net has no output, since a Silence layer reads its results",
+                "name the blobs to write with --blobs");
   model->request.backward = model->request.keep_diffs = backward;
   model->request.commits_state = true;
   for (const std::string& blob : blobs) model->request.kept_values.push_back(net.value_named(blob));
   for (const auto& [blob, array] : gradients)
     model->request.given_diffs.push_back(given_gradient(net, blob, array.shape));
   require_writable(std::filesystem::path(folder) / "array");
+  if (!saved_weights.empty()) require_writable(saved_weights);
 
   Runner& runner = model->start();
   if (trace) trace->watch(runner);
   write_arrays(folder, model->evaluate(inputs, gradients));
-  if (!saved_weights.empty()) save_weights(saved_weights, model->keyed(), model->session());
+  if (!saved_weights.empty()) {
+    write_file(saved_weights, weights_file_bytes(saved_weights, model->keyed(), model->session(),
+                                                 {read_recipe(weights)->json()}));
+  }
   return 0;
 }
 

@@ -3,6 +3,8 @@
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/data/image_source.h"
+#include "core/train/class_names.h"
 #include "core/train/confusion.h"
 #include "core/train/summary.h"
 #include "tools/common/net_flags.h"
@@ -12,6 +14,20 @@ namespace {
 
 constexpr int64_t kCaffesBatches = 50;
 constexpr size_t kWidestMatrix = 24;
+
+// What the net and its dataset say themselves is honoured, and may be a slip.
+void compare_inputs(const Net& net, const Recipe& trained) {
+  for (const Node& node : net.nodes) {
+    const auto* images = dynamic_cast<const ImageSource*>(node.source.get());
+    const ImageRecipe* before = images != nullptr ? trained.input_for(node.spec.tops[0]) : nullptr;
+    if (before == nullptr || before->blob != node.spec.tops[0] || net.phase != Phase::test)
+      continue;
+    const std::string now = images->recipe(before->blob).steps();
+    if (now != before->steps())
+      log_warning(cat("Layer ", node.spec.name, " does not prepare images as in training. Here: ",
+                      now, ". In training: ", before->steps()));
+  }
+}
 
 int test(const Words& words) {
   CommandLine line("mini_test",
@@ -29,15 +45,15 @@ int test(const Words& words) {
   line.text("--model", prototxt, "FILE", "The net's prototxt, with data layers", true);
   line.comma_list("--weights", weights, "A,B", "Its .caffemodel files", true);
   line.integer("--iterations", iterations, 1, "Batches to read. Default: each record once");
-  line.text("--classes", class_file, "FILE",
-            "A name on each line. Default: classes.txt beside the dataset");
+  line.text("--classes", class_file, "FILE", "A name on each line. Default: those in the weights");
   line.text("--confusion", matrix_file, "FILE", "Write the confusion matrix as CSV");
   flags.add_to(line, "TEST");
   flags.add_trace_to(line);
   if (!line.parse(words)) return 0;
 
   const std::unique_ptr<Trace> trace = flags.trace();
-  const std::unique_ptr<Model> model = flags.model(prototxt, weights);
+  const std::shared_ptr<const Recipe> trained = read_recipe(weights);
+  const std::unique_ptr<Model> model = flags.model(prototxt, weights, {.trained = trained});
   const Net& net = model->net();
   model->loading().require_complete(
       "an untrained layer would make the score meaningless: give the weights that were trained "
@@ -48,9 +64,12 @@ int test(const Words& words) {
     usage_error("the net has no Accuracy or SoftmaxWithLoss layer to take classes from",
                 "remove --classes and --confusion");
   if (!matrix_file.empty()) require_writable(matrix_file);
+  const Recipe outputs = recipe_of_outputs(model->prototxt(), flags.state(), *trained);
+  for (const std::string& text : match_classes(net, outputs.classes)) log_warning(text);
+  compare_inputs(net, *trained);
   Words names;
   if (judge != nullptr) {
-    names = class_names(net, judge->bottoms[0].seen[1], class_file);
+    names = class_names(outputs, judge->bottoms[0].seen[1], class_file);
     model->request.kept_values = {judge->bottoms[0].id, judge->bottoms[1].id};
   }
 
@@ -76,6 +95,7 @@ int test(const Words& words) {
   for (const std::string& text :
        output_lines(net, *mean_outputs(runner, net, 0, size, count_classes)))
     log_info(text);
+  require_written(stderr, "standard error");  // the means are results too
   if (judge == nullptr) return 0;
   fmt::print("{}", confusion.by_class(names));
   if (names.size() <= kWidestMatrix) fmt::print("\n{}", confusion.matrix(names));

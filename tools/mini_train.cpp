@@ -97,7 +97,8 @@ void train_on(Ranks& ranks, const Wishes& wishes) {
   Solver solver(request, trace.get(), ranks);
   let_signal_mean(SIGINT, request_for(wishes.on_interrupt));
   let_signal_mean(SIGHUP, request_for(wishes.on_hangup));
-  let_signal_mean(SIGTERM, Request::terminate);
+  let_signal_mean(SIGTERM, Request::stop);
+  let_signal_mean(SIGXCPU, Request::stop);
   solve(solver, {.poll = take_request,
                  .max_skips = wishes.on_fault == "skip" ? wishes.max_skips.value_or(10) : 0,
                  .progress_line = wishes.progress_line(),

@@ -21,6 +21,7 @@ Network& Network::operator=(Network&&) noexcept = default;
 Network::~Network() = default;
 
 Arrays Network::forward(const Arrays& inputs) {
+  const auto on_device = model_->session().device().enter();
   Runner& runner = model_->runner();
   const int64_t batch = runner.batch();
   try {
@@ -44,6 +45,7 @@ Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
 
 float Trainer::step(std::vector<Arrays> batches) {
+  const auto on_device = solver_->session().device().enter();
   const Net& net = solver_->job().nets[0];
   const int64_t needed = solver_->job().spec.rule.iter_size;
   if (std::ssize(batches) != needed && !(batches.empty() && net.inputs().empty())) {
@@ -63,8 +65,18 @@ float Trainer::step(std::vector<Arrays> batches) {
   return solver_->smoothed_loss();
 }
 
-void Trainer::skip() { solver_->recover(true); }
+void Trainer::skip() {
+  const auto on_device = solver_->session().device().enter();
+  solver_->recover(true);
+}
+
 int64_t Trainer::iteration() const { return solver_->iteration(); }
-std::string Trainer::save() { return solver_->snapshot(); }
+
+std::string Trainer::save() {
+  const auto on_device = solver_->session().device().enter();
+  solver_->snapshot();
+  solver_->settle_files();
+  return solver_->last_snapshot();
+}
 
 }  // namespace mini

@@ -1,36 +1,25 @@
 #include "core/base/files.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <filesystem>
 #include <system_error>
 
+#include "core/base/descriptor.h"
 #include "core/base/encoding.h"
 #include "core/base/error.h"
 #include "core/base/limits.h"
 #include "core/base/text.h"
+#include "core/base/users_files.h"
 
 namespace mini {
 namespace {
 
 namespace fs = std::filesystem;
-
-class Descriptor {
- public:
-  Descriptor(const std::string& path, int flags)
-      : fd_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() {
-    if (fd_ >= 0) close(fd_);
-  }
-  operator int() const { return fd_; }
-
- private:
-  int fd_;
-};
 
 std::string reason(int number) { return std::generic_category().message(number); }
 
@@ -40,11 +29,14 @@ fs::path folder_of(const std::string& path) {
 }
 
 [[noreturn]] void fail_write(const std::string& path, int number) {
-  const bool full = number == ENOSPC || number == EDQUOT || number == EFBIG;
+  const bool full = number == ENOSPC || number == EDQUOT;
   throw Error({.code = Code::io_error,
                .message = cat("cannot write ", path, ": ", reason(number)),
-               .help = full ? "free some space, or write to another disk"
-                            : "choose a folder that you may write to",
+               .help = number == EFBIG ? "raise the limit on a file's size, which ulimit -f shows"
+                       : full          ? "free some space, or write to another disk"
+                       : number == ENAMETOOLONG || number == EISDIR
+                           ? "choose another name"
+                           : "choose a folder that you may write to",
                .where = {path}});
 }
 
@@ -59,13 +51,11 @@ void create_folder_of(const std::string& path) {
 
 std::string temporary_name(const std::string& path) { return cat(path, ".part", getpid()); }
 
-bool write_all(int fd, std::string_view content) {
-  while (!content.empty()) {
-    const ssize_t done = write(fd, content.data(), content.size());
-    if (done < 0 && errno != EINTR) return false;
-    if (done > 0) content.remove_prefix(static_cast<size_t>(done));
-  }
-  return true;
+// A pipe, or /dev/stdout wherever it leads: renaming would replace it.
+bool is_stream(const std::string& path) {
+  std::error_code ignored;
+  return fs::is_other(path, ignored) || path.starts_with("/dev/std") ||
+         path.starts_with("/dev/fd/");
 }
 
 // macOS stores an accented letter as the letter and a combining mark, which looks the same.
@@ -77,7 +67,8 @@ bool has_combining_marks(std::string_view name) {
 
 void require_exists(const std::string& path, std::string_view what) {
   std::error_code error;
-  if (fs::exists(path, error)) return;
+  if (fs::exists(path, error)) return note_input(path);
+
   std::vector<std::string> siblings;
   constexpr size_t kMostSiblings = 10000;
   for (fs::directory_iterator it(folder_of(path), error), end;
@@ -115,6 +106,7 @@ std::string read_file(const std::string& path, std::string_view what) {
                  .where = {path}});
   };
   if (file < 0) fail(errno);
+  note_input(path);
   std::error_code unknown;
   const uintmax_t size = fs::file_size(path, unknown);
   const size_t most = unknown ? kLargestStream : kLargestFile;
@@ -154,22 +146,11 @@ void refuse_file(const std::string& path, const std::string& message, const std:
   throw Error({.code = Code::file_corrupt, .message = message, .help = help, .where = {path}});
 }
 
-std::string advice_for_foreign_file(std::string_view content, const std::string& otherwise) {
-  if (content.empty()) return "the file is empty: copy or download it again";
-  if (content.starts_with("version https://git-lfs")) {
-    return "this is a Git LFS pointer, not the file itself: run `git lfs pull`";
-  }
-  if (content.starts_with("<!DOCTYPE") || content.starts_with("<!doctype") ||
-      content.starts_with("<html")) {
-    return "this is a web page: download the raw file instead";
-  }
-  if (content.starts_with("\x89HDF")) {
-    return "this is an HDF5 file: have Caffe save it with snapshot_format: BINARYPROTO";
-  }
-  if (content.starts_with("\x1f\x8b") || content.starts_with("PK\x03\x04")) {
-    return "this is a compressed archive: unpack it first";
-  }
-  return otherwise;
+std::string start_of_file(const std::string& path, size_t bytes) {
+  const Descriptor file(path, O_RDONLY | O_NONBLOCK);
+  std::string start(bytes, '\0');
+  start.resize(std::max<ssize_t>(pread(file, start.data(), bytes, 0), 0));
+  return start;
 }
 
 std::string resolve_path(const std::string& path, const std::string& anchor) {
@@ -179,8 +160,11 @@ std::string resolve_path(const std::string& path, const std::string& anchor) {
   return fs::exists(beside, error) ? beside.string() : path;
 }
 
-void require_writable_place(const std::string& path) {
+void require_writable_place(const std::string& path, int64_t largest, int64_t total) {
+  require_no_input(path);
+  if (is_stream(path)) return;
   std::error_code ignored;
+  if (fs::is_directory(path, ignored)) fail_write(path, EISDIR);
   fs::path existing = folder_of(path);
   while (!fs::exists(existing, ignored) && existing != folder_of(existing))
     existing = folder_of(existing);
@@ -192,29 +176,41 @@ void require_writable_place(const std::string& path) {
          .where = {existing.string()}});
   }
   if (access(existing.c_str(), W_OK | X_OK) != 0) fail_write(path, errno);
+  struct rlimit limit = {};
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && static_cast<rlim_t>(largest) > limit.rlim_cur)
+    fail_write(path, EFBIG);
+  struct statvfs disk = {};
+  if (statvfs(existing.c_str(), &disk) != 0 || disk.f_blocks == 0) return;  // it does not tell
+  if (fs::path(temporary_name(path)).filename().string().size() > disk.f_namemax)
+    fail_write(path, ENAMETOOLONG);
+  if (static_cast<uint64_t>(total) >
+      (geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize)
+    fail_write(path, ENOSPC);
 }
 
 void require_writable(const std::string& path) {
+  require_writable_place(path);
+  if (is_stream(path)) return;
   create_folder_of(path);
   const std::string probe = temporary_name(path);
   const Descriptor file(probe, O_WRONLY | O_CREAT | O_TRUNC);
-  const bool written = file >= 0 && write_all(file, "probe");
+  const bool written = file >= 0 && file.write_all("probe");
   const int number = errno;
   unlink(probe.c_str());
   if (!written) fail_write(path, number);
 }
 
 void write_file(const std::string& path, std::string_view content) {
-  std::error_code ignored;
-  if (fs::is_other(path, ignored)) {  // /dev/stdout or a pipe: renaming would replace it
-    const Descriptor stream(path, O_WRONLY);
-    if (stream < 0 || !write_all(stream, content)) fail_write(path, errno);
+  require_no_input(path);
+  if (is_stream(path)) {
+    const Descriptor stream(path, O_WRONLY | O_APPEND);
+    if (stream < 0 || !stream.write_all(content)) fail_write(path, errno);
     return;
   }
   create_folder_of(path);
   const std::string part = temporary_name(path);
   const Descriptor file(part, O_WRONLY | O_CREAT | O_TRUNC);
-  if (file < 0 || !write_all(file, content) || fsync(file) != 0 ||
+  if (file < 0 || !file.write_all(content) || fsync(file) != 0 ||
       rename(part.c_str(), path.c_str()) != 0) {
     const int number = errno;
     unlink(part.c_str());

@@ -1,6 +1,7 @@
 // Reading files as people save them, and writing files that are either whole or absent.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -19,14 +20,14 @@ std::string read_text(const std::string& path, std::string_view what);
 [[noreturn]] void refuse_file(const std::string& path, const std::string& message,
                               const std::string& help);
 
-// For a file that is not what it should be: what it is instead, if we can tell, and the fix.
-std::string advice_for_foreign_file(std::string_view content, const std::string& otherwise);
+std::string start_of_file(const std::string& path, size_t bytes);  // empty if it cannot be read
 
 // A relative path counts from the working directory and, failing that, from beside `anchor`.
 std::string resolve_path(const std::string& path, const std::string& anchor);
 
-// Throws io-error unless `path` could be made, folders and all. It changes nothing.
-void require_writable_place(const std::string& path);
+// Throws io-error unless `path` could be made, folders and all, with room for files of `total`
+// bytes of which one has `largest`. It changes nothing.
+void require_writable_place(const std::string& path, int64_t largest = 0, int64_t total = 0);
 
 // Creates the folder that `path` would be in and proves that a file can be written there.
 void require_writable(const std::string& path);

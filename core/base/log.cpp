@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <mutex>
+#include <set>
 #include <string>
 
 namespace mini {
@@ -41,6 +42,13 @@ void log_info(std::string_view line, const char* file, int number) {
 
 void log_warning(std::string_view line, const char* file, int number) {
   write(google::GLOG_WARNING, line, file, number);
+}
+
+void warn_once(const std::string& line, const char* file, int number) {
+  static std::mutex mutex;
+  static std::set<std::string> given;
+  const std::lock_guard lock(mutex);
+  if (given.insert(line).second) log_warning(line, file, number);
 }
 
 void show_status(std::string_view line) {

@@ -10,16 +10,20 @@
 namespace mini {
 namespace {
 
-size_t edit_distance(std::string_view a, std::string_view b) {
-  const auto fold = [](char c) { return std::tolower(static_cast<unsigned char>(c)); };
+// Letters that are added, dropped, replaced or swapped with a neighbour.
+size_t edit_distance(const std::string& a, const std::string& b) {
+  std::vector<size_t> older(b.size() + 1);
+  std::vector<size_t> above(b.size() + 1);
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
   for (size_t i = 0; i < a.size(); ++i) {
-    size_t diagonal = row[0]++;
+    older.swap(above);
+    above.swap(row);
+    row[0] = i + 1;
     for (size_t j = 0; j < b.size(); ++j) {
-      const size_t replace = diagonal + (fold(a[i]) == fold(b[j]) ? 0 : 1);
-      diagonal = row[j + 1];
-      row[j + 1] = std::min({replace, row[j] + 1, diagonal + 1});
+      row[j + 1] = std::min({above[j] + (a[i] == b[j] ? 0 : 1), row[j] + 1, above[j + 1] + 1});
+      if (i > 0 && j > 0 && a[i] == b[j - 1] && a[i - 1] == b[j])
+        row[j + 1] = std::min(row[j + 1], older[j - 1] + 1);
     }
   }
   return row.back();
@@ -39,6 +43,20 @@ std::vector<std::string> split(std::string_view text, char separator) {
     start = end + 1;
   }
   return pieces;
+}
+
+std::string abridged(std::vector<std::string> names) {
+  constexpr size_t kMostNamed = 12;
+  if (names.size() <= kMostNamed) return join(names);
+  const size_t more = names.size() - kMostNamed;
+  names.resize(kMostNamed);
+  return cat(join(names), " and ", more, " more");
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return lower;
 }
 
 std::string bracketed(const std::vector<int64_t>& numbers) {
@@ -64,10 +82,14 @@ std::string nearest(std::string_view word, const std::vector<std::string>& candi
   constexpr size_t kLongestName = 256;  // the distance is quadratic
   if (word.size() > kLongestName) return "";
   std::string best;
-  size_t least = word.size() / 3 + 2;
+  size_t least = word.size() < 7 ? 2 : word.size() < 14 ? 3 : 4;
+  // An accented letter is several bytes, in either of Unicode's forms.
+  least +=
+      std::ranges::count_if(word, [](char c) { return static_cast<unsigned char>(c) >= 0x80; });
   for (const std::string& candidate : candidates) {
-    if (candidate.size() > kLongestName) continue;
-    const size_t distance = edit_distance(word, candidate);
+    if (candidate.size() >= word.size() + least || word.size() >= candidate.size() + least)
+      continue;
+    const size_t distance = edit_distance(lower_case(word), lower_case(candidate));
     if (distance < least && distance < word.size()) {
       least = distance;
       best = candidate;

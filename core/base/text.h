@@ -19,9 +19,11 @@ std::string cat(const Parts&... parts) {
 
 std::string join(const std::vector<std::string>& words, std::string_view separator = ", ");
 std::vector<std::string> split(std::string_view text, char separator);  // drops empty pieces
-std::string bracketed(const std::vector<int64_t>& numbers);             // "[2, 3]"
-std::string counted(int64_t count, std::string_view noun);              // "1 top", "2 tops"
-std::string byte_size(double bytes);                                    // "1.5 MiB"
+std::string abridged(std::vector<std::string> names);                   // "a, b and 3 more"
+std::string lower_case(std::string_view text);
+std::string bracketed(const std::vector<int64_t>& numbers);  // "[2, 3]"
+std::string counted(int64_t count, std::string_view noun);   // "1 top", "2 tops"
+std::string byte_size(double bytes);                         // "1.5 MiB"
 std::string exact(float value);  // the shortest text that reads back as this value
 
 // The candidate that `word` is most likely a slip for, or "" if none is close.

@@ -17,7 +17,11 @@ std::string label_help(const Contract& contract, float value) {
   if (value < 0)
     return "labels count from 0: " +
            (contract.domain.ignores ? ignore : "correct the record, or " + ignore);
-  if (value == 255 && contract.domain.high < 255) return "255 often marks void pixels: " + ignore;
+  if (value == 255 && contract.domain.high < 255)
+    return cat("255 often marks void pixels: ", ignore,
+               contract.domain.high == 2
+                   ? "; if it is the foreground, mini_data pairs stores such masks as 0 and 1"
+                   : "");
   const std::string widen =
       contract.origin ? cat("set ", contract.origin->option, " to ", whole_text(value + 1.0))
                       : cat("give the scores ", whole_text(value + 1.0), " classes");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "core/base/limits.h"
 #include "core/base/text.h"
 #include "core/data/source.h"
 #include "core/exec/runner.h"
@@ -61,12 +62,16 @@ struct Demand {
   Contract contract;
 };
 
+// By layer: the highest of its labels or indices that are too high, and the advice for that one.
+using Highest = std::map<std::string, std::pair<float, std::string>>;
+
 // Scans what one data layer gives: its tops, and what follows from them alone through layers that
 // have no weights. That part of the net is run; the contracts are then tested on the host.
 class Scanner {
  public:
-  Scanner(const Net& net, const Node& data, int64_t iter_size)
-      : net_(net),
+  Scanner(const Net& net, const Node& data, int64_t iter_size, Highest& highest)
+      : highest_(highest),
+        net_(net),
         data_(data),
         iter_size_(iter_size),
         source_(std::make_shared<Forgiving>(data.source)) {
@@ -176,6 +181,7 @@ class Scanner {
       for (const Demand& demand : demands) {
         const float* bad =
             std::find_if_not(first, last, [&](float x) { return demand.contract.domain.holds(x); });
+        if (bad != last) note_highest(demand, first, last);
         if (bad == last || problem) continue;
         problem = demand.contract.broken_by(*bad);
         problem->blob = net_.values[id].name;
@@ -184,6 +190,18 @@ class Scanner {
       }
     }
     return problem;
+  }
+
+  void note_highest(const Demand& demand, const float* first, const float* last) {
+    const Contract& contract = demand.contract;
+    for (; contract.domain.whole && first != last; ++first) {
+      const bool is_void = *first == 255 && contract.kind == Contract::Kind::labels;
+      if (*first < contract.domain.high || *first > kLargestLabel ||
+          contract.domain.holds(*first) || is_void)
+        continue;
+      auto& [highest, advice] = highest_[demand.node->spec.name];
+      if (*first > highest) advice = contract.broken_by(highest = std::floor(*first)).help;
+    }
   }
 
   static void count_labels(std::map<float, int64_t>& counts, const float* first,
@@ -217,6 +235,7 @@ class Scanner {
     return cat(counted(std::ssize(counts), "label"), " (", join(parts), ')');
   }
 
+  Highest& highest_;
   const Net& net_;
   const Node& data_;
   int64_t iter_size_;
@@ -229,10 +248,21 @@ class Scanner {
 
 }  // namespace
 
-DataScan scan_data(const Net& net, int64_t iter_size) {
+DataScan scan_data(const std::vector<const Net*>& nets, int64_t iter_size) {
   DataScan scan;
-  for (const Node& node : net.nodes) {
-    if (node.source) Scanner(net, node, iter_size).run(scan);
+  Highest highest;
+  for (const Net* net : nets) {
+    for (const Node& node : net->nodes) {
+      if (node.source) Scanner(*net, node, iter_size, highest).run(scan);
+    }
+  }
+  for (Report& problem : scan.problems) {
+    const auto most = highest.find(problem.layer);
+    const bool too_high =
+        (problem.code == Code::label_out_of_range || problem.code == Code::index_out_of_range) &&
+        problem.value > 0;
+    if (too_high && most != highest.end() && problem.value <= most->second.first)
+      problem.help = most->second.second;
   }
   return scan;
 }

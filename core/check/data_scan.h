@@ -10,6 +10,6 @@ struct DataScan {
   std::vector<Report> problems;    // one for each bad record, up to a limit
 };
 
-DataScan scan_data(const Net& net, int64_t iter_size);
+DataScan scan_data(const std::vector<const Net*>& nets, int64_t iter_size);
 
 }  // namespace mini

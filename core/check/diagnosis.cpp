@@ -38,7 +38,12 @@ Report Diagnosis::non_finite(int step, int buffer, int64_t position, float value
   Report report = non_finite_report(value);
   report.message = cat(content.str(), " holds ", exact(value));
   point_at(report, buffer, position, batch);
-  if (content.kind == Content::Kind::param) {
+  if (held.key.ends_with("/pending")) {
+    report.message = cat("this batch would make the stored ", content.name, ' ', exact(value));
+    report.help =
+        "the layer's input is too large: look for a fill value such as 1e20 in the data, "
+        "or lower base_lr if the loss was growing";
+  } else if (content.kind == Content::Kind::param) {
     report.help =
         "the weights are damaged: start from an earlier snapshot, with a lower base_lr if it was "
         "diverging";
@@ -62,6 +67,37 @@ std::pair<int, int64_t> Diagnosis::locate(const BadValue& bad) const {
     position -= span;
   }
   fail_check("a bad value lies in an argument", __FILE__, __LINE__);
+}
+
+bool Diagnosis::blames_update(const BadValue& bad) const {
+  return plan_.steps[bad.step()].name == "check_update" &&
+         !plan_.buffers[locate(bad).first].content.is_diff();
+}
+
+// After the gradients come lists of as many weights and histories, and at last the clock.
+Report Diagnosis::explain_update(const BadValue& bad) const {
+  const auto [buffer, position] = locate(bad);
+  Report report = non_finite_report(bad.value());
+  report.pass = name_of(Pass::update);
+  if (buffer == plan_.clock.buffer) {
+    report.message = "the learning rate is " + exact(bad.value());
+    report.help = "check the solver's gamma and power: a gamma above 1 makes the rate grow";
+    return report;
+  }
+  const Step& step = plan_.steps[bad.step()];
+  const auto& constants = std::any_cast<const UpdateConstants&>(step.constants);
+  size_t place = 0;
+  while (step.arguments[place].operand.buffer != buffer) ++place;
+  const Content& content = plan_.buffers[buffer].content;
+  point_at(report, buffer, position, 0);
+  blame_owner(
+      report,
+      plan_.buffers[step.arguments[place % constants.lr_mults.size()].operand.buffer].content);
+  report.message = cat("the update would make ", content.name, ' ', exact(bad.value()));
+  report.help = "lower base_lr or weight_decay, or set clip_gradients";
+  if (constants.rule.optimizer.divides() && constants.rule.optimizer.delta == 0)
+    report.help = "with delta: 0, a gradient of zero is divided by zero: remove delta";
+  return report;
 }
 
 Report Diagnosis::explain(const Miss& miss) const {
@@ -94,6 +130,7 @@ Report Diagnosis::explain(const Miss& miss) const {
 Report Diagnosis::explain(const FaultRecord& record, int64_t batch) const {
   const BadValue& bad = record.bad;
   if (record.miss.step() < bad.step()) return explain(record.miss);
+  if (blames_update(bad)) return explain_update(bad);
   const auto [buffer, position] = locate(bad);
   Report report = plan_.steps[bad.step()].contract->broken_by(bad.value());
   if (report.code == Code::non_finite)

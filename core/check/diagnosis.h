@@ -21,11 +21,15 @@ class Diagnosis {
   // The earlier of a record's two faults.
   Report explain(const FaultRecord& record, int64_t batch) const;
 
+  // The gradients were finite, and what the update would make of them is not.
+  bool blames_update(const BadValue& bad) const;
+
   // The buffer, and the position in it, of a bad value.
   std::pair<int, int64_t> locate(const BadValue& bad) const;
 
  private:
   Report explain(const Miss& miss) const;
+  Report explain_update(const BadValue& bad) const;
   void blame_owner(Report& report, const Content& content) const;
 
   const Net& net_;

@@ -6,12 +6,36 @@ namespace mini {
 
 std::string Version::str() const { return cat(major, '.', minor); }
 
-std::string describe(const Versions& versions) {
-  std::vector<std::string> parts = {
-      versions.driver.major == 0 ? "no driver" : "driver for CUDA " + versions.driver.str()};
-  for (const Versions::Library& library : versions.libraries)
+std::string describe(const std::vector<Versions::Library>& libraries) {
+  std::vector<std::string> parts;
+  for (const Versions::Library& library : libraries)
     parts.push_back(library.name + ' ' + library.loaded.str());
   return join(parts);
+}
+
+std::string describe(const Versions& versions) {
+  return cat(versions.driver.major == 0 ? "no driver" : "driver for CUDA " + versions.driver.str(),
+             ", ", describe(versions.libraries));
+}
+
+std::string advice_for_card(int status) {
+  switch (status) {
+    case 46:
+      return "another process holds this GPU in exclusive mode: wait, or choose another with --gpu";
+    case 214: return "the GPU's memory is failing: use another card, and see nvidia-smi -q -d ECC";
+    case 220:
+      return "a link between the GPUs is failing: see nvidia-smi nvlink -e, and use another host";
+    case 702:
+      return "this GPU drives a display, which limits a kernel's time: use another, or a smaller "
+             "batch_size";
+    case 805:
+    case 806:
+    case 807:
+    case 808:
+    case 809:
+    case 810: return "the MPS server that shares this GPU refused or ended the job: see its log";
+    default: return "";
+  }
 }
 
 std::vector<std::string> judge(const Versions& versions) {
@@ -56,7 +80,10 @@ Report arch_mismatch(const std::string& plugin, const std::string& architectures
   return {.code = Code::arch_mismatch,
           .message = cat(plugin.empty() ? "minitrain" : "the plugin", " was built for ",
                          join(built), ", and the ", card, " is sm_", capability),
-          .help = cat("build it again with -DCMAKE_CUDA_ARCHITECTURES=", capability),
+          .help = cat("build it again with -DCMAKE_CUDA_ARCHITECTURES=", capability,
+                      capability < 75   ? ", and with CUDA 12: 13 starts at sm_75"
+                      : capability > 90 ? ", and with CUDA 12.8 or later"
+                                        : ""),
           .where = {plugin}};
 }
 

@@ -26,6 +26,10 @@ struct Versions {
 };
 
 std::string describe(const Versions& versions);
+std::string describe(const std::vector<Versions::Library>& libraries);
+
+// The fix for one of CUDA's error numbers that tells of the card and not of a kernel, else "".
+std::string advice_for_card(int status);
 
 // Throws no-device or version-mismatch; returns warnings.
 std::vector<std::string> judge(const Versions& versions);

@@ -4,26 +4,61 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 
 #include "core/base/files.h"
+#include "core/base/foreign_files.h"
 #include "core/base/limits.h"
+#include "core/base/problems.h"
 #include "core/base/text.h"
 #include "core/config/schema.h"
 
 namespace mini {
 namespace {
 
-class FirstError : public protobuf::io::ErrorCollector {
- public:
-  void AddError(int at_line, int /*column*/, const std::string& text) override {
-    if (!message.empty()) return;
-    line = at_line + 1;
-    message = text;
-  }
+using Position = std::pair<int, int>;  // a line from 1, and a column
 
-  int line = 0;
+struct Complaint {
+  Position at;
   std::string message;
 };
+
+// The parser passes over a field that it does not know, and stops at any other fault.
+class Complaints : public protobuf::io::ErrorCollector {
+ public:
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+  void RecordError(int line, int column, absl::string_view text) override {
+    stop(line, column, std::string(text));
+  }
+  void RecordWarning(int line, int column, absl::string_view text) override {
+    pass(line, column, std::string(text));
+  }
+#else
+  void AddError(int line, int column, const std::string& text) override {
+    stop(line, column, text);
+  }
+  void AddWarning(int line, int column, const std::string& text) override {
+    pass(line, column, text);
+  }
+#endif
+
+  std::vector<Complaint> all;
+  bool stopped = false;
+
+ private:
+  void stop(int line, int column, const std::string& text) {
+    if (!std::exchange(stopped, true)) all.push_back({{line + 1, column}, text});
+  }
+  void pass(int line, int column, const std::string& text) {
+    if (!stopped && text.find("has no field named") != std::string::npos)
+      all.push_back({{line + 1, column}, text});
+  }
+};
+
+LayerTypeCheck& layer_type_check() {
+  static LayerTypeCheck check;
+  return check;
+}
 
 // The nth piece of text in double quotes.
 std::string quoted(const std::string& message, size_t n) {
@@ -79,8 +114,6 @@ void explain_unknown_field(const Schema& schema, Prototxt kind, Report& report) 
                          : "this looks like a solver: give the net that it names";
   } else if (name == "LayerParameter" && field == "layer") {
     report.help = "the layer above is not closed: add a } before this line";
-  } else if (name == "LayerParameter" && field.ends_with("_param")) {
-    report.help += " A custom layer's options are known once --plugin has loaded it";
   }
 }
 
@@ -98,30 +131,38 @@ std::vector<std::string> enum_values(const Schema& schema, const std::string& fi
 }
 
 // Puts protobuf's complaint in the user's terms.
-Report explain(const FirstError& error, const Document& document, Prototxt kind,
+Report explain(const Complaint& error, const Document& document, Prototxt kind,
                const std::string& text) {
   Report report{.code = Code::config_syntax,
                 .message = error.message,
                 .help = "check this line and the braces above it",
-                .where = {document.file, error.line}};
+                .where = {document.file, error.at.first}};
   const auto says = [&](const char* words) {
     return error.message.find(words) != std::string::npos;
   };
-  const std::string line = line_of(text, error.line);
+  const std::string line = line_of(text, error.at.first);
   const auto shows = [&](const char* mark) { return line.find(mark) != std::string::npos; };
-  if (const std::string advice = advice_for_foreign_file(text, ""); !advice.empty()) {
+  const bool binary = text.find('\0') != std::string::npos;
+  if (const std::string advice = advice_for_foreign_file(text, ""); !advice.empty() && !binary) {
     return {.code = Code::file_corrupt,
             .message = "this is not a prototxt",
             .help = advice,
             .where = {document.file}};
   }
+  if (binary) {
+    report.message = "this is a binary file, not a prototxt";
+    report.help = advice_for_foreign_file(start_of_file(document.file, 4096),
+                                          "give the text file; weights go with --weights");
+    return report;
+  }
   if (text.starts_with("{\\rtf")) {
     report.message = "this is rich text, not a prototxt";
     report.help = "save it as plain text";
-  } else if (is_title(line) && error.line == first_line_of(text)) {
+  } else if (is_title(line) && error.at.first == first_line_of(text)) {
     report.message = cat("the file starts with the title \"", line.substr(0, 80), '"');
     report.help = "put a # before it";
-  } else if (says("has no field named")) {
+  } else if (says("has no field named") &&
+             !(std::isdigit(quoted(error.message, 1)[0]) != 0 && has_decimal_comma(line))) {
     explain_unknown_field(*document.schema, kind, report);
   } else if (says("Unknown enumeration value")) {
     const std::string field = quoted(error.message, 1);
@@ -137,9 +178,6 @@ Report explain(const FirstError& error, const Document& document, Prototxt kind,
     report.message =
         "this line has a non-breaking space, as text copied from a web page often does";
     report.help = "retype its spaces";
-  } else if (text.find('\0') != std::string::npos) {
-    report.message = "this is a binary file, not a prototxt";
-    report.help = "give the text file; weights go with --weights";
   } else if (shows("\u200b") || shows("\ufeff")) {
     report.message =
         "this line has an invisible character, a zero-width space or a byte order mark";
@@ -147,7 +185,8 @@ Report explain(const FirstError& error, const Document& document, Prototxt kind,
   } else if (says("escape sequence")) {
     report.message = "this line has a backslash, which starts an escape in a prototxt";
     report.help = "write a path with forward slashes";
-  } else if ((says("Expected identifier") || says("octal")) && has_decimal_comma(line)) {
+  } else if ((says("has no field named") || says("Expected identifier") || says("octal")) &&
+             has_decimal_comma(line)) {
     report.message = "this line has a number with a decimal comma";
     report.help = "write it with a point";
   } else if (error.message.ends_with("got: ")) {
@@ -155,6 +194,38 @@ Report explain(const FirstError& error, const Document& document, Prototxt kind,
     report.help = "add the missing }";
   }
   return report;
+}
+
+// A layer of an unknown type brings options of its own. Those are no fault, and it is the type
+// that must be reported: by the net if the file parses otherwise, and else here.
+void judge(Complaints& complaints, const Options& root, Prototxt kind, const std::string& text) {
+  const Document& document = *root.block().document;
+  std::vector<Report> unknown;
+  std::map<Position, bool> is_unknown;  // by where each layer starts
+  const std::vector<Options> layers =
+      kind == Prototxt::net ? root.children("layer") : std::vector<Options>();
+  for (int i = 0; i < std::ssize(layers); ++i) {
+    const auto at =
+        document.lines.GetLocation(document.root->GetDescriptor()->FindFieldByName("layer"), i);
+    std::optional<Report> report =
+        layers[i].has("type") ? layer_type_check()(layers[i].text("type")) : std::nullopt;
+    if (at.line >= 0) is_unknown[{at.line + 1, at.column}] = report.has_value();
+    if (!report) continue;
+    report->layer = layers[i].text("name");
+    report->layer_type = layers[i].text("type");
+    report->where = layers[i].where("type");
+    unknown.push_back(*report);
+  }
+  for (const Complaint& complaint : complaints.all) {
+    const auto next = is_unknown.upper_bound(complaint.at);
+    const bool passed_over = !complaints.stopped || &complaint != &complaints.all.back();
+    if (passed_over && next != is_unknown.begin() && std::prev(next)->second &&
+        quoted(complaint.message, 0) != "mini.pb.NetParameter" &&
+        quoted(complaint.message, 1) != "layer")
+      continue;
+    unknown.push_back(explain(complaint, document, kind, text));
+    throw_if_any(unknown);
+  }
 }
 
 [[noreturn]] void refuse_size(const Location& where, const std::string& message,
@@ -224,18 +295,22 @@ Options parse_prototxt(Prototxt kind, const std::string& text, const std::string
       kind == Prototxt::net ? "mini.pb.NetParameter" : "mini.pb.SolverParameter");
   document->root.reset(document->schema->factory.GetPrototype(type)->New());
 
-  FirstError error;
+  Complaints complaints;
   protobuf::TextFormat::Parser parser;
-  parser.RecordErrorsTo(&error);
+  parser.RecordErrorsTo(&complaints);
+  parser.AllowUnknownField(true);
   parser.WriteLocationsTo(&document->lines);
   parser.SetRecursionLimit(kDeepestNesting);
   parser.AllowPartialMessage(true);  // a layer says better what it lacks
-  if (!parser.ParseFromString(text, document->root.get()) || !error.message.empty()) {
-    throw Error(explain(error, *document, kind, text));
-  }
-  return Options(std::make_shared<Options::Block>(
+  const bool parsed = parser.ParseFromString(text, document->root.get());
+  Options root(std::make_shared<Options::Block>(
       Options::Block{document, document->root.get(), &document->lines}));
+  if (!complaints.all.empty()) judge(complaints, root, kind, text);
+  MINI_CHECK(parsed);
+  return root;
 }
+
+void set_layer_type_check(LayerTypeCheck check) { layer_type_check() = std::move(check); }
 
 Options read_prototxt(Prototxt kind, const std::string& path) {
   std::error_code unknown;

@@ -1,6 +1,8 @@
 // Parsing nets and solvers in protobuf's text form.
 #pragma once
 
+#include <functional>
+
 #include "core/config/options.h"
 
 namespace mini {
@@ -13,5 +15,9 @@ Options parse_prototxt(Prototxt kind, const std::string& text, const std::string
 // Lets `block { ... }` stand in a layer, with these fields. If the schema has such a block
 // already, the fields join it. Applies to files parsed from now on.
 void declare_options(const std::string& block, const std::vector<Field>& fields);
+
+// Says what is wrong with a layer's type, if it does not exist.
+using LayerTypeCheck = std::function<std::optional<Report>(const std::string& type)>;
+void set_layer_type_check(LayerTypeCheck check);
 
 }  // namespace mini

@@ -38,11 +38,15 @@ class Rows {
   const Shape& shape() const { return shape_; }
   const NpyView& view() const { return view_; }
 
-  bool holds_class_numbers() const {
+  // Null unless all are whole numbers that a record can hold.
+  std::optional<std::pair<double, double>> range_of_whole_numbers() const {
+    std::pair<double, double> range(INFINITY, -INFINITY);
     for (int64_t i = 0, count = view_.shape().count(); i < count; ++i) {
-      if (!is_class_number(view_[i])) return false;
+      const double value = view_.exactly(i);
+      if (!is_class_number(value)) return std::nullopt;
+      range = {std::min(range.first, value), std::max(range.second, value)};
     }
-    return true;
+    return range;
   }
 
   Planes read(int64_t row) const {
@@ -81,6 +85,23 @@ class Rows {
   bool channels_last_ = false;
 };
 
+// Classes count from 0, with -1 for none, and are not many more than their records. Prices are not.
+bool are_classes(const Rows& labels, const DataOrigin& from, Summary& notes) {
+  if (from.labels_are == "targets" || labels.shape()[0] != 1) return false;
+  const auto range = labels.range_of_whole_numbers();
+  if (from.labels_are == "classes" && !range)
+    labels.refuse(Code::index_not_integer,
+                  "class numbers are integers up to 2^24: leave out --labels-are");
+  if (!range || !from.labels_are.empty() || !from.classes.empty()) return range.has_value();
+  constexpr int64_t kUsualClasses = 1000;
+  const auto most = static_cast<double>(std::max(kUsualClasses, labels.view().shape().count()));
+  const bool classes = range->first >= -1 && range->second < most;
+  notes.push_back(cat("The labels are whole numbers from ", static_cast<int64_t>(range->first),
+                      " to ", static_cast<int64_t>(range->second), ", and are taken for ",
+                      classes ? "classes" : "regression targets", "; --labels-are says otherwise"));
+  return classes;
+}
+
 }  // namespace
 
 Summary convert_npy(const DataOrigin& from, const Destination& to) {
@@ -95,7 +116,8 @@ Summary convert_npy(const DataOrigin& from, const Destination& to) {
   }
   Examples examples{
       .source = from.path, .size = records.size(), .classes = read_classes(from.classes)};
-  if (labels && labels->holds_class_numbers()) {
+  examples.provenance.decoding.rgb = records.shape()[0] == 3 && !from.bgr;
+  if (labels && are_classes(*labels, from, examples.notes)) {
     examples.masks = labels->shape()[0] == 1 && labels->shape().count() > 1;
     if (labels->shape().count() == 1) examples.label = [&](int64_t i) { return labels->view()[i]; };
   }

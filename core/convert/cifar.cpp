@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/files.h"
+#include "core/base/foreign_files.h"
 #include "core/base/text.h"
 #include "core/convert/dataset.h"
 #include "core/convert/mapped_file.h"
@@ -95,7 +96,10 @@ Summary convert_cifar(const DataOrigin& from, const Destination& to) {
     return files[file_of(i)].bytes().substr((i - starts[file_of(i)]) * stride, stride);
   };
 
-  Examples examples{.source = from.path, .size = starts.back(), .val_source = from.path};
+  Examples examples{.source = from.path,
+                    .size = starts.back(),
+                    .val_source = from.path,
+                    .provenance = {{.rgb = !from.bgr}}};
   if (!to.val_share) {
     examples.held_out = std::ssize(files.back().bytes()) / stride;
     examples.notes.push_back("The validation set is " + edition.files.back());

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/data/decoding.h"
 #include "core/tensor/shape.h"
 
 namespace mini {
@@ -18,14 +19,6 @@ struct Destination {
   uint64_t seed = 0;
   bool keep_order = false;
   bool skip_bad = false;
-  int jpeg_quality = 0;  // 0 stores images decoded
-};
-
-struct Decoding {
-  int64_t height = 0;  // with `width`, the size that every image is stretched to
-  int64_t width = 0;
-  int64_t short_side = 0;  // or the shorter side, with the proportions kept
-  bool grey = false;
 };
 
 // Each converter reads the fields that concern it.
@@ -37,8 +30,9 @@ struct DataOrigin {
   std::string root;     // of a table's paths
   std::vector<std::string> columns;
   std::string mask_suffix;
-  std::string layout;  // "nchw", "nhwc", or empty to tell from the shape
-  bool bgr = false;    // reverse the channels of an array or of CIFAR
+  std::string layout;      // "nchw", "nhwc", or empty to tell from the shape
+  std::string labels_are;  // "classes", "targets", or empty to tell from the values
+  bool bgr = false;        // reverse the channels of an array or of CIFAR
   bool coarse = false;
   Decoding decoding;
 };

@@ -4,21 +4,21 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <tuple>
+#include <unordered_map>
 
-#include "core/base/encoding.h"
 #include "core/base/error.h"
 #include "core/base/files.h"
 #include "core/base/limits.h"
 #include "core/base/log.h"
-#include "core/base/random.h"
 #include "core/base/text.h"
 #include "core/convert/in_order.h"
 #include "core/convert/mean.h"
 #include "core/convert/progress.h"
+#include "core/convert/split.h"
 #include "core/data/blob_file.h"
 #include "core/data/database.h"
-#include "core/data/list_file.h"
 #include "core/data/staged_folder.h"
 
 namespace mini {
@@ -26,64 +26,75 @@ namespace {
 
 using Order = std::vector<int64_t>;
 
-struct Split {
-  Order train;
-  Order val;
-};
+// What has to be known of all the examples before the first is written.
+struct Survey {
+  std::vector<int64_t> originals;  // for each, the first that is the same image
+  bool black_and_white = false;    // the masks hold 0 and white, and nothing else
 
-// Each class gives its share, and keeps at least one example for training. A hash of the names
-// decides which, so a dataset that has grown keeps most examples on their side.
-Split split_by_share(const Examples& examples, double share, const Random& random) {
-  std::vector<std::tuple<float, uint64_t, int64_t>> draws(examples.size);
-  for (int64_t i = 0; i < examples.size; ++i)
-    draws[i] = {examples.label ? examples.label(i) : 0, random.fork(examples.name(i)).key, i};
-  std::sort(draws.begin(), draws.end());
-  const auto share_of = [&](int64_t count) {
-    return static_cast<int64_t>(std::ceil(share * static_cast<double>(count) - 1e-6));
+  static Survey of(const Examples& examples, const Destination& to) {
+    Survey survey{std::vector<int64_t>(examples.size)};
+    std::iota(survey.originals.begin(), survey.originals.end(), 0);
+    const bool splits = examples.held_out > 0 || to.val_share != 0;
+    if (!splits && !examples.masks) return survey;
+    std::unordered_map<size_t, int64_t> firsts;
+    Glimpse all;
+    RecordCounter progress("Looking through", examples.size);
+    in_order(
+        examples.size, [&](int64_t i) { return Glimpse::of(examples.read(i)); },
+        [&](int64_t i, const auto& get) {
+          progress.show(i);
+          try {
+            const Glimpse one = get();
+            if (one.image && splits)
+              survey.originals[i] = firsts.try_emplace(*one.image, i).first->second;
+            all.white |= one.white;
+            all.grey |= one.grey;
+          } catch (const Error&) {  // it is reported in its turn
+          }
+        });
+    survey.black_and_white =
+        examples.masks && all.white && !all.grey && examples.classes.size() <= 2;
+    return survey;
+  }
+
+ private:
+  struct Glimpse {
+    std::optional<size_t> image;  // a hash. Rows of a table may well be equal, and have none
+    bool white = false;
+    bool grey = false;
+
+    static Glimpse of(const Example& example) {
+      Glimpse glimpse;
+      const auto& [shape, bytes, floats, label] = example.record;
+      const std::string_view content =
+          bytes.empty()
+              ? std::string_view(reinterpret_cast<const char*>(floats.data()), 4 * floats.size())
+              : std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+      if (shape.count(1) > 1) glimpse.image = std::hash<std::string_view>()(content) + shape[2];
+      for (int64_t i = 0, count = example.labels ? example.labels->shape.count() : 0; i < count;
+           ++i) {
+        const float value = (*example.labels)[i];
+        const bool white = value == UINT8_MAX || value == UINT16_MAX;
+        glimpse.white |= white;
+        glimpse.grey |= !white && value != 0;
+      }
+      return glimpse;
+    }
   };
-  Split split;
-  for (int64_t first = 0, end = 0; first < examples.size; first = end) {
-    while (end < examples.size && std::get<0>(draws[end]) == std::get<0>(draws[first])) ++end;
-    const int64_t quota =
-        std::min({share_of(end) - std::ssize(split.val), share_of(end - first), end - first - 1});
-    for (int64_t k = first; k < end; ++k)
-      (k - first < quota ? split.val : split.train).push_back(std::get<2>(draws[k]));
-  }
-  if (share > 0 && split.val.empty()) {
-    throw Error({.code = Code::usage,
-                 .message = cat("nothing is left for validation: ", examples.source,
-                                " has no two records of one class"),
-                 .help = "add records, or give --val-share 0"});
-  }
-  return split;
-}
-
-// The Data layer reads in order unless it is asked to shuffle, and Caffe's always does.
-Split split_and_shuffle(const Examples& examples, const Destination& to) {
-  constexpr double kUsualShare = 0.1;
-  const Random random{to.seed};
-  Split split;
-  if (examples.held_out == 0) {
-    split = split_by_share(examples, to.val_share.value_or(kUsualShare), random.fork("split"));
-  } else {
-    for (int64_t i = 0; i < examples.size; ++i)
-      (i < examples.size - examples.held_out ? split.train : split.val).push_back(i);
-  }
-  const Random places = random.fork("order");
-  for (Order* order : {&split.train, &split.val}) {
-    std::sort(order->begin(), order->end(), [&](int64_t a, int64_t b) {
-      return to.keep_order ? a < b : places.bits(a) < places.bits(b);
-    });
-  }
-  return split;
-}
+};
 
 class DatasetWriter {
  public:
   DatasetWriter(const Examples& examples, const Destination& to, std::string folder)
-      : examples_(examples), to_(to), folder_(std::move(folder)) {}
+      : examples_(examples),
+        to_(to),
+        folder_(std::move(folder)),
+        survey_(Survey::of(examples, to)) {}
 
-  Summary write(const Split& split) {
+  Summary write() {
+    const Split split = split_and_shuffle(examples_, survey_.originals, to_, lines_);
+    if (survey_.black_and_white)
+      lines_.push_back("The masks are black and white: 0 is class 0, and 255 is class 1");
     write_part("train", split.train);
     if (!split.val.empty()) write_part("val", split.val);
     progress_.clear();
@@ -111,13 +122,19 @@ class DatasetWriter {
     int64_t records = 0;
     Shape shape;
     bool one_shape = true;
+    bool floats = false;
   };
 
   Encoded encode(int64_t i) const {
     Encoded encoded{examples_.read(i)};
     if (examples_.label) encoded.example.record.label = examples_.label(i);
     const Planes& record = encoded.example.record;
-    encoded.record = to_.jpeg_quality > 0 ? record.jpeg_datum(to_.jpeg_quality) : record.datum();
+    const int quality = examples_.provenance.decoding.jpeg_quality;
+    encoded.record = quality > 0 ? record.jpeg_datum(quality) : record.datum();
+    if (survey_.black_and_white) {
+      for (uint8_t& value : encoded.example.labels->bytes) value = value != 0 ? 1 : 0;
+      for (float& value : encoded.example.labels->floats) value = value != 0 ? 1 : 0;
+    }
     if (encoded.example.labels) encoded.labels = encoded.example.labels->datum();
     return encoded;
   }
@@ -133,6 +150,7 @@ class DatasetWriter {
         out.shape = planes.shape;
       }
       out.one_shape &= planes.shape == out.shape;
+      out.floats |= planes.bytes.empty();
       out.writer->append(key, std::move(datum));
     };
     in_order(
@@ -160,7 +178,10 @@ class DatasetWriter {
     }
     for (int which = 0; which < 2 && outputs[which].writer; ++which) {
       Output& out = outputs[which];
-      out.writer->finish();
+      Provenance provenance = which == 0 ? examples_.provenance : Provenance{};
+      provenance.floats = out.floats;
+      provenance.one_size = out.one_shape;
+      out.writer->finish(&provenance);
       report(names[which], cat(counted(out.records, "record"), " of ",
                                out.one_shape ? cat("shape ", out.shape) : "several shapes"));
     }
@@ -181,7 +202,7 @@ class DatasetWriter {
 
   void note_labels(const Example& example) {
     constexpr float kVoid = 255;  // marks the pixels of a mask that belong to no class
-    if (examples_.label) highest_ = std::max(highest_, example.record.label);
+    if (examples_.label) highest_ = std::max(highest_, *example.record.label);
     if (!example.labels || !examples_.masks) return;
     for (int64_t i = 0, count = example.labels->shape.count(); i < count; ++i) {
       const float label = (*example.labels)[i];
@@ -193,6 +214,12 @@ class DatasetWriter {
     const int64_t count = examples_.classes.empty() ? static_cast<int64_t>(highest_) + 1
                                                     : std::ssize(examples_.classes);
     if (count == 0) return;
+    if (highest_ >= static_cast<float>(count)) {
+      throw Error({.code = Code::label_out_of_range,
+                   .message = cat("label ", highest_, " is outside [0, ", count, ')'),
+                   .help = cat("labels count from 0, and --classes has ", counted(count, "name")),
+                   .source = examples_.source});
+    }
     std::string text;
     for (int64_t k = 0; k < count; ++k) {
       std::string name = examples_.classes.empty() ? std::to_string(k) : examples_.classes[k];
@@ -217,6 +244,7 @@ class DatasetWriter {
   const Examples& examples_;
   const Destination& to_;
   std::string folder_;
+  Survey survey_;
   RecordCounter progress_{"Converting", examples_.size};
   Summary lines_ = examples_.notes;
   Mean mean_;
@@ -228,12 +256,10 @@ class DatasetWriter {
 }  // namespace
 
 Summary write_dataset(const Examples& examples, const Destination& to) {
-  const Split split = split_and_shuffle(examples, to);
   StagedFolder folder(to.folder, {"classes.txt", "mean.binaryproto", "val_labels_lmdb", "val_lmdb",
                                   "train_labels_lmdb", "train_lmdb"});
   Summary lines;
-  folder.fill(
-      [&](const std::string& part) { lines = DatasetWriter(examples, to, part).write(split); });
+  folder.fill([&](const std::string& part) { lines = DatasetWriter(examples, to, part).write(); });
   return lines;
 }
 
@@ -241,14 +267,6 @@ std::string record_key(int64_t number, std::string_view name) {
   constexpr size_t kLongestName = 490;
   if (name.size() > kLongestName) name.remove_prefix(name.size() - kLongestName);
   return fmt::format("{:010}{}{}", number, name.empty() ? "" : "_", name);
-}
-
-std::vector<std::string> read_classes(const std::string& path) {
-  std::vector<std::string> names;
-  if (path.empty()) return names;
-  for (const ListLine& line : read_list(path, "list of classes"))
-    names.push_back(from_windows_1252(line.text));
-  return names;
 }
 
 bool is_class_number(double label) {

@@ -5,6 +5,7 @@
 
 #include "core/convert/converters.h"
 #include "core/convert/planes.h"
+#include "core/data/classes.h"
 
 namespace mini {
 
@@ -23,6 +24,7 @@ struct Examples {
   std::function<Example(int64_t)> read;  // called from several threads
   std::vector<std::string> classes;      // by default the labels' numbers
   bool masks = false;                    // the labels are class numbers, one for each pixel
+  Provenance provenance;
   Summary notes;
 };
 
@@ -31,9 +33,6 @@ Summary write_dataset(const Examples& examples, const Destination& to);
 
 // Keys sort by `number`, and end in as much of the name as LMDB allows.
 std::string record_key(int64_t number, std::string_view name = "");
-
-// Line k names class k. No path gives no names.
-std::vector<std::string> read_classes(const std::string& path);
 
 bool is_class_number(double label);  // a whole number that a record and a float can hold
 

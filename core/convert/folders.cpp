@@ -7,7 +7,6 @@
 #include "core/base/text.h"
 #include "core/convert/dataset.h"
 #include "core/convert/image_files.h"
-#include "core/data/table_layout.h"
 
 namespace mini {
 namespace {
@@ -16,7 +15,8 @@ namespace fs = std::filesystem;
 
 struct Found {
   std::string path;  // from the source
-  float label;
+  std::string folder;
+  float label = 0;
 };
 
 // Folders named train and val would otherwise become two classes.
@@ -48,43 +48,51 @@ void require_classes(const std::string& source, const std::vector<std::string>& 
 
 Summary convert_folders(const DataOrigin& from, const Destination& to) {
   ImageFinder finder;
-  Examples examples{.source = from.path, .classes = finder.folders_in(from.path)};
-  require_classes(from.path, examples.classes);
-  std::map<std::string, float> labels;
-  for (const std::string& name : examples.classes) labels.emplace(name, labels.size());
-
+  Examples examples{
+      .source = from.path, .val_source = from.val, .provenance = {from.decoding, true}};
   std::vector<Found> files;
-  const auto add_classes = [&](const fs::path& source, const std::vector<std::string>& names) {
+  std::map<std::string, int64_t> uses;
+  for (const std::string& source : {from.path, from.val}) {
+    if (source.empty()) continue;
+    examples.held_out = 0;
+    const std::vector<std::string> names = finder.folders_in(source);
+    require_classes(source, names);
     for (const std::string& name : names) {
-      const std::string folder = source / name;
-      if (!labels.contains(name)) {
-        refuse_file(folder, cat("the class ", name, " is in ", from.val, " and not in ", from.path),
-                    suggest(name, examples.classes, "give both the same folders"));
-      }
+      const std::string folder = fs::path(source) / name;
       const std::vector<std::string> images = finder.images_in(folder);
       if (images.empty())
         refuse_file(folder, folder + " holds no image", "add some, or remove the folder");
-      for (const std::string& image : images)
-        files.push_back({cat(name, '/', image), labels[name]});
+      uses[name] += std::ssize(images);
+      examples.held_out += std::ssize(images);
+      for (const std::string& image : images) files.push_back({cat(name, '/', image), name});
     }
-  };
-  add_classes(from.path, examples.classes);
-  const int64_t training = std::ssize(files);
-  if (!from.val.empty()) {
-    const std::vector<std::string> names = finder.folders_in(from.val);
-    require_classes(from.val, names);
-    add_classes(from.val, names);
+  }
+  if (from.val.empty()) examples.held_out = 0;
+  const int64_t training = std::ssize(files) - examples.held_out;
+
+  examples.notes = finder.notes();
+  const std::map<std::string, std::string> spellings = usual_spellings(uses, examples.notes);
+  std::map<std::string, float> labels;
+  for (int64_t i = 0; i < training; ++i) labels[spellings.at(files[i].folder)];
+  for (const auto& entry : labels) examples.classes.push_back(entry.first);
+  sort_class_names(examples.classes);
+  for (size_t k = 0; k < labels.size(); ++k) labels[examples.classes[k]] = static_cast<float>(k);
+  for (Found& file : files) {
+    const auto label = labels.find(spellings.at(file.folder));
+    if (label == labels.end()) {
+      refuse_file(fs::path(from.val) / file.folder,
+                  cat("the class ", file.folder, " is in ", from.val, " and not in ", from.path),
+                  suggest(file.folder, examples.classes, "give both the same folders"));
+    }
+    file.label = label->second;
   }
 
   examples.size = std::ssize(files);
-  examples.held_out = examples.size - training;
-  examples.val_source = from.val;
-  examples.notes = finder.notes();
   examples.name = [&](int64_t i) { return files[i].path; };
   examples.label = [&](int64_t i) { return files[i].label; };
   examples.read = [&](int64_t i) {
     const fs::path path = fs::path(i < training ? from.path : from.val) / files[i].path;
-    return Example{at_wanted_size(read_image(path, from.decoding), from.decoding)};
+    return Example{Planes::of(from.decoding.resized(from.decoding.read(path)))};
   };
   return write_dataset(examples, to);
 }

@@ -132,10 +132,11 @@ Converted convert_idx(const std::string& images_path, const std::string& labels_
   RecordCounter progress("Converting", records);
   for (int64_t i = 0; i < records; ++i) {
     progress.show(i);
-    Planes record{.shape = shape, .label = labels ? labels->next_floats()[0] : 0};
-    if (!is_class_number(record.label)) {
+    Planes record{.shape = shape};
+    if (labels) record.label = labels->next_floats()[0];
+    if (labels && !is_class_number(*record.label)) {
       throw Error({.code = Code::index_not_integer,
-                   .message = cat("label ", exact(record.label),
+                   .message = cat("label ", exact(*record.label),
                                   " is not an integer that a record can hold"),
                    .help = "give class numbers as labels",
                    .source = labels_path,

@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <tuple>
 
 #include "core/base/error.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/data/codecs.h"
-#include "core/data/table_layout.h"
 
 namespace mini {
 namespace {
@@ -28,13 +26,8 @@ bool is_litter(const std::string& name) {
 bool is_image(const fs::directory_entry& entry) {
   std::error_code ignored;
   if (entry.is_other(ignored)) return false;  // opening a pipe would wait for ever
-  if (is_one_of(entry.path().extension(), {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff",
-                                           ".webp", ".heic", ".avif", ".ppm", ".pgm"})) {
-    return true;
-  }
-  std::string start(4, '\0');
-  std::ifstream(entry.path(), std::ios::binary).read(start.data(), std::ssize(start));
-  return is_jpeg(start) || is_png(start);
+  return has_image_extension(entry.path().string()) ||
+         image_format(start_of_file(entry.path(), 32)) != ImageFormat::none;
 }
 
 template <class Visit>
@@ -101,28 +94,6 @@ Summary ImageFinder::notes() const {
               example_)};
 }
 
-Image read_image(const std::string& path, const Decoding& decoding) {
-  try {
-    return decode_image(read_file(path, "image"), decoding.grey ? Colour::grey : Colour::colour);
-  } catch (Error& error) {
-    error.code = Code::record_invalid;
-    error.where = {path};
-    throw;
-  }
-}
-
-Planes at_wanted_size(const Image& image, const Decoding& decoding) {
-  const int64_t shorter = std::min(image.height, image.width);
-  const auto wanted = [&](int64_t own, int64_t given) {
-    if (decoding.short_side > 0) return (own * decoding.short_side + shorter / 2) / shorter;
-    return given > 0 ? given : own;
-  };
-  const int64_t height = wanted(image.height, decoding.height);
-  const int64_t width = wanted(image.width, decoding.width);
-  if (height == image.height && width == image.width) return Planes::of(image);
-  return Planes::of(resize_image(image, height, width));
-}
-
 void sort_class_names(std::vector<std::string>& names) {
   const auto rank = [](std::string_view name) {
     const bool word = name.find_first_not_of("0123456789") != std::string_view::npos;
@@ -132,6 +103,27 @@ void sort_class_names(std::vector<std::string>& names) {
   };
   std::sort(names.begin(), names.end(),
             [&](const std::string& a, const std::string& b) { return rank(a) < rank(b); });
+}
+
+std::map<std::string, std::string> usual_spellings(const std::map<std::string, int64_t>& uses,
+                                                   Summary& notes) {
+  const auto key = [](const std::string& name) {
+    return name.size() > 1 ? lower_case(name) : name;
+  };
+  std::map<std::string, std::string> commonest;
+  for (const auto& [name, count] : uses) {
+    std::string& best = commonest.try_emplace(key(name), name).first->second;
+    if (count >= uses.at(best)) best = name;
+  }
+  std::map<std::string, std::string> spellings;
+  std::vector<std::string> merged;
+  for (const auto& [name, count] : uses) {
+    if ((spellings[name] = commonest[key(name)]) != name)
+      merged.push_back(cat(name, " as ", spellings[name]));
+  }
+  if (!merged.empty())
+    notes.push_back("Classes that differ only in letter case are one: " + abridged(merged));
+  return spellings;
 }
 
 }  // namespace mini

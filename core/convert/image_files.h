@@ -1,6 +1,8 @@
 // Finding the images in a folder, and reading one at the size that was asked for.
 #pragma once
 
+#include <map>
+
 #include "core/convert/converters.h"
 #include "core/convert/planes.h"
 
@@ -26,8 +28,10 @@ class ImageFinder {
   std::string example_;
 };
 
-Image read_image(const std::string& path, const Decoding& decoding);  // upright, at its own size
-Planes at_wanted_size(const Image& image, const Decoding& decoding);
+// For each name of a class, given with its count of uses, the commonest that differs from it only
+// in letter case. Single letters stay apart, since a and A are two classes of handwriting.
+std::map<std::string, std::string> usual_spellings(const std::map<std::string, int64_t>& uses,
+                                                   Summary& notes);
 
 // Numbers by their value, before other names by their bytes.
 void sort_class_names(std::vector<std::string>& names);

@@ -10,10 +10,12 @@
 #include "core/base/error.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/base/users_files.h"
 #include "core/convert/contact_sheet.h"
 #include "core/convert/dataset.h"
 #include "core/convert/in_order.h"
 #include "core/convert/progress.h"
+#include "core/data/codecs.h"
 #include "core/data/image_source.h"
 
 namespace mini {
@@ -52,9 +54,8 @@ struct Range {
 class Part {
  public:
   explicit Part(const std::string& path) : records_(read_datums(path, Colour::as_stored)) {
-    if (!path.ends_with("_lmdb")) return;
-    const std::string labels = path.substr(0, path.size() - 4) + "labels_lmdb";
-    if (is_there(labels)) labels_ = read_datums(labels, Colour::as_stored);
+    const std::string labels = labels_beside(path);
+    if (!labels.empty()) labels_ = read_datums(labels, Colour::as_stored);
     if (!labels_ || labels_->size() == size()) return;
     throw Error({.code = Code::shape_mismatch,
                  .message = cat(path, " has ", counted(size(), "record"), ", and ", labels, " has ",
@@ -64,6 +65,7 @@ class Part {
   }
 
   int64_t size() const { return records_->size(); }
+  bool is_rgb() const { return records_->provenance.decoding.rgb; }
 
   Example read(int64_t i) const {
     Example example{read(*records_, i)};
@@ -106,7 +108,7 @@ class Tally {
     ++shapes_[cat(record.shape, record.bytes.empty() ? " floats" : " bytes")];
     for (int64_t i = 0, count = record.shape.count(); i < count; ++i) values_.add(record[i]);
     if (!example.labels) {
-      ++counts_[static_cast<int64_t>(record.label)];
+      if (record.label) ++counts_[static_cast<int64_t>(*record.label)];
     } else if (is_mask(example)) {
       add_mask(*example.labels);
     } else {
@@ -204,7 +206,9 @@ std::string contact_sheet(const Part& part, std::vector<std::pair<float, int64_t
   ContactSheet sheet(std::ssize(chosen) * (masks ? 2 : 1));
   for (const auto& [label, i] : chosen) {
     const Example example = part.read(i);
-    sheet.add_image(example.record, rgb, example.labels ? "" : cat(static_cast<int64_t>(label)));
+    sheet.add_image(
+        example.record, rgb,
+        example.labels || !example.record.label ? "" : cat(static_cast<int64_t>(label)));
     if (masks) sheet.add_mask(*example.labels);
   }
   return sheet.png();
@@ -220,10 +224,10 @@ void inspect_dataset(const Inspection& request, const Print& print) {
   for (const char* name : {"val_lmdb", "test_lmdb"}) {
     if (is_folder && is_there(path / name)) paths.push_back(path / name);
   }
-  const fs::path beside = fs::path(paths[0]).replace_filename("classes.txt");
   const std::vector<std::string> classes =
-      read_classes(request.classes.empty() && is_there(beside) ? beside.string() : request.classes);
-  require_writable_place(request.sheet);
+      read_classes(request.classes.empty() ? classes_beside(paths[0]) : request.classes);
+  const std::string sheet_file = request.sheet.empty() ? "contact_sheet.png" : request.sheet;
+  require_writable_place(sheet_file);
 
   constexpr size_t kMostProblems = 20;
   std::vector<Report> problems;
@@ -242,7 +246,7 @@ void inspect_dataset(const Inspection& request, const Print& print) {
             const Example example = get();
             tally.add(example);
             if (i * ContactSheet::kTiles >= std::ssize(chosen) * part.size())
-              chosen.emplace_back(example.record.label, i);
+              chosen.emplace_back(example.record.label.value_or(0), i);
           } catch (const Error& error) {
             ++bad;
             if (problems.size() < kMostProblems) problems.push_back(error);
@@ -252,11 +256,13 @@ void inspect_dataset(const Inspection& request, const Print& print) {
     print(
         cat(database, ": ", counted(part.size(), "record"), bad > 0 ? cat(", ", bad, " bad") : ""));
     tally.print_to(print);
-    if (sheet.empty() && !chosen.empty()) sheet = contact_sheet(part, chosen, request.rgb);
+    if (sheet.empty() && !chosen.empty())
+      sheet = contact_sheet(part, chosen, request.rgb || part.is_rgb());
   }
   if (!sheet.empty()) {
-    write_file(request.sheet, sheet);
-    print("Contact sheet: " + request.sheet);
+    if (request.sheet.empty()) make_way(sheet_file, is_our_png);
+    write_file(sheet_file, sheet);
+    print("Contact sheet: " + sheet_file);
   }
   if (problems.empty()) return;
   Error error(problems[0]);

@@ -9,7 +9,7 @@ namespace mini {
 struct Inspection {
   std::string path;     // a database, or a folder that mini_data made
   std::string classes;  // by default the classes.txt beside the database
-  std::string sheet = "contact_sheet.png";
+  std::string sheet;    // by default contact_sheet.png
   bool rgb = false;
 };
 

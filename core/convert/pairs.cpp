@@ -89,7 +89,7 @@ Planes nearest_resized(const Mask& mask, int64_t height, int64_t width, bool flo
 
 Example read_pair(const std::string& image_path, const std::string& mask_path,
                   const Decoding& decoding, bool deep) {
-  const Image image = read_image(image_path, decoding);
+  Image image = decoding.read(image_path);
   const Mask mask = read_mask(mask_path);
   if (mask.height != image.height || mask.width != image.width) {
     const bool turned = mask.height == image.width && mask.width == image.height;
@@ -105,7 +105,7 @@ Example read_pair(const std::string& image_path, const std::string& mask_path,
            cat("the mask holds class ", highest, ", and the first mask has only 8 bits"),
            "save all masks with 16 bits");
   }
-  Example example{at_wanted_size(image, decoding)};
+  Example example{Planes::of(decoding.resized(std::move(image)))};
   example.labels = nearest_resized(mask, example.record.shape[1], example.record.shape[2], deep);
   return example;
 }
@@ -128,6 +128,7 @@ Summary convert_pairs(const DataOrigin& from, const Destination& to) {
   Examples examples{.source = from.path,
                     .classes = read_classes(from.classes),
                     .masks = true,
+                    .provenance = {from.decoding, true},
                     .notes = finder.notes()};
   match(images, masks, from.path, "mask", to.skip_bad, examples.notes);
   match(masks, images, from.labels, "image", to.skip_bad, examples.notes);

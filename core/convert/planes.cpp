@@ -9,18 +9,15 @@ namespace mini {
 
 Planes Planes::of(const Image& image) {
   Planes planes{.shape = image.shape(), .label = image.label};
-  const int64_t count = planes.shape.count();
-  if (image.floats) {
-    const auto* from = static_cast<const float*>(image.pixels);
-    planes.floats.assign(from, from + count);
-    return planes;
-  }
-  const auto* from = static_cast<const uint8_t*>(image.pixels);
-  planes.bytes.assign(from, from + count);
   const int64_t area = image.height * image.width;
-  for (int64_t c = 0; image.interleaved && c < image.channels; ++c) {
-    for (int64_t i = 0; i < area; ++i) planes.bytes[c * area + i] = from[i * image.channels + c];
-  }
+  const auto copy = [&](const auto* from, auto& to) {
+    to.assign(from, from + image.channels * area);
+    for (int64_t c = 0; image.interleaved && c < image.channels; ++c) {
+      for (int64_t i = 0; i < area; ++i) to[c * area + i] = from[i * image.channels + c];
+    }
+  };
+  image.floats ? copy(static_cast<const float*>(image.pixels), planes.floats)
+               : copy(static_cast<const uint8_t*>(image.pixels), planes.bytes);
   return planes;
 }
 
@@ -45,6 +42,7 @@ std::string Planes::datum() const {
 }
 
 std::string Planes::jpeg_datum(int quality) const {
+  if (bytes.empty()) refuse_image("the image has 16 bits, and a JPEG holds 8", "leave out --jpeg");
   Image image = blank_image(shape[0], shape[1], shape[2]);
   const int64_t area = image.height * image.width;
   for (int64_t c = 0; c < image.channels; ++c) {

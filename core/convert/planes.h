@@ -9,7 +9,7 @@ struct Planes {
   Shape shape;
   std::vector<uint8_t> bytes;
   std::vector<float> floats;  // if there are no bytes
-  float label = 0;
+  std::optional<float> label;
 
   static Planes of(const Image& image);
 

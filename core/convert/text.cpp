@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/files.h"
+#include "core/base/foreign_files.h"
 #include "core/base/text.h"
 #include "core/convert/dataset.h"
 #include "core/convert/progress.h"

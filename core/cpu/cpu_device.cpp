@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <cstring>
-#include <fstream>
 
+#include "core/base/allowance.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/cpu/dense.h"
@@ -63,15 +63,7 @@ class CpuDevice : public Device {
   std::string name() const override { return "the CPU"; }
 
   // Linux lets an allocation succeed and kills the process later, so ask before.
-  int64_t free_bytes() const override {
-    int64_t bytes = INT64_MAX;
-    std::ifstream info("/proc/meminfo");
-    for (std::string word; info >> word;) {
-      if (word == "MemAvailable:" && info >> bytes) bytes *= 1024;
-    }
-    int64_t limit = 0;
-    return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(bytes, limit) : bytes;
-  }
+  int64_t free_bytes() const override { return free_host_memory(); }
 
   Memory allocate_pinned(int64_t bytes) override { return allocate(bytes); }
   void copy(void* to, const void* from, int64_t bytes) override { std::memcpy(to, from, bytes); }

@@ -3,18 +3,23 @@
 #include <fcntl.h>
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/wire_format_lite.h>
 
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
 
+#include "core/base/checksum.h"
+#include "core/base/descriptor.h"
 #include "core/base/error.h"
 #include "core/base/files.h"
+#include "core/base/foreign_files.h"
 #include "core/base/limits.h"
 #include "core/base/text.h"
 #include "core/data/half.h"
 #include "proto/blob.pb.h"
+#include "proto/weights.pb.h"
 
 namespace mini {
 namespace {
@@ -139,14 +144,50 @@ void to_proto(const Array& array, pb::BlobProto& blob) {
   blob.mutable_data()->Add(array.values.begin(), array.values.end());
 }
 
-void read_message(const std::string& path, const std::string& what,
+Seal read_message(const std::string& path, const std::string& what,
                   google::protobuf::MessageLite& message) {
   const std::string content = read_counted(
       path, what, *dynamic_cast<const google::protobuf::Message&>(message).GetDescriptor());
-  if (!content.empty() && message.ParsePartialFromString(content)) return;
+  if (!content.empty() && message.ParsePartialFromString(content)) return seal_of(content);
+  refuse_if_foreign(path, content, what);
   refuse_file(path, cat(path, " is not a whole ", what),
-              advice_for_foreign_file(
-                  content, "it is cut short or of another format: copy or download it again"));
+              content.empty() ? "the file is empty: copy or download it again"
+                              : "it is cut short or of another format: copy or download it again");
+}
+
+void read_our_fields(const std::string& path, google::protobuf::MessageLite& message) {
+  using Wire = google::protobuf::internal::WireFormatLite;
+  constexpr int kOurFirstField = 27700;
+  const Descriptor file(path, O_RDONLY | O_NONBLOCK);
+  if (file < 0 || lseek(file, 0, SEEK_CUR) != 0) return;  // a pipe can be read only once
+  std::string ours;
+  {
+    io::FileInputStream bytes(file);
+    io::CodedInputStream in(&bytes);
+    io::StringOutputStream sink(&ours);
+    io::CodedOutputStream out(&sink);
+    int64_t entries = 0;
+    for (uint32_t tag = 0; ++entries <= kMostStoredEntries && (tag = in.ReadTag()) != 0;) {
+      const bool wanted = Wire::GetTagFieldNumber(tag) >= kOurFirstField;
+      if (!(wanted ? Wire::SkipField(&in, tag, &out) : Wire::SkipField(&in, tag))) break;
+    }
+  }
+  if (!message.ParsePartialFromString(ours)) message.Clear();
+}
+
+std::string seal_for(std::string_view bytes) {
+  pb::Seal seal;
+  seal.set_checksum(checksum_of(bytes));
+  return seal.SerializeAsString();
+}
+
+// Found without parsing, which damage could lead astray.
+Seal seal_of(std::string_view content) {
+  const size_t length = seal_for("").size();
+  if (content.size() < length) return Seal::absent;
+  const std::string_view found = content.substr(content.size() - length);
+  if (!found.starts_with(seal_for("").substr(0, length - sizeof(uint32_t)))) return Seal::absent;
+  return found == seal_for(content.substr(0, content.size() - length)) ? Seal::whole : Seal::broken;
 }
 
 std::string serialized(const std::string& path, const google::protobuf::MessageLite& message) {
@@ -166,6 +207,8 @@ void write_message(const std::string& path, const google::protobuf::MessageLite&
 Array read_blob_file(const std::string& path, const std::string& what) {
   pb::BlobProto blob;
   read_message(path, what, blob);
+  if (blob.data().empty() && blob.double_data().empty() && !blob.has_raw_data())
+    refuse_if_foreign(path, start_of_file(path, 4096), what);
   return from_proto(blob, path).array;
 }
 

@@ -26,9 +26,18 @@ struct StoredBlob {
 StoredBlob from_proto(const pb::BlobProto& blob, const std::string& file);  // throws file-corrupt
 void to_proto(const Array& array, pb::BlobProto& blob);
 
+// A checksum that ends a file, as a field that Caffe skips.
+enum class Seal : uint8_t { absent, whole, broken };
+std::string seal_for(std::string_view bytes);
+Seal seal_of(std::string_view content);
+
 // `what` is the file's role: "weights file".
-void read_message(const std::string& path, const std::string& what,
+Seal read_message(const std::string& path, const std::string& what,
                   google::protobuf::MessageLite& message);
+
+// Only the fields that we add to Caffe's, which is quick. Nothing, from a file that cannot be read.
+void read_our_fields(const std::string& path, google::protobuf::MessageLite& message);
+
 std::string serialized(const std::string& path, const google::protobuf::MessageLite& message);
 void write_message(const std::string& path, const google::protobuf::MessageLite& message);
 

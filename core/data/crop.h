@@ -22,6 +22,8 @@ struct Crop {
     float max_area = 0;
     float max_ratio = 0;  // of the longer side to the shorter
     float test_side = 0;  // as a share of the image's shorter side
+
+    bool operator==(const Resized&) const = default;
   };
 
   int64_t size = 0;  // 0 keeps the image's size
@@ -29,6 +31,8 @@ struct Crop {
   float pad_label = 0;
   std::optional<Resized> resized;
   bool random = false;  // otherwise central
+
+  bool operator==(const Crop&) const = default;
 
   // Uses draws 0 and 1, and streams forked from them.
   Window window(const Shape& image, Random draws) const;

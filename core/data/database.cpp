@@ -4,7 +4,9 @@
 
 #include "core/base/error.h"
 #include "core/base/files.h"
+#include "core/base/foreign_files.h"
 #include "core/base/text.h"
+#include "core/base/users_files.h"
 
 namespace mini {
 
@@ -13,15 +15,21 @@ std::unique_ptr<Database> open_database(const std::string& path) {
   require_exists(path, "dataset");
   std::error_code ignored;
   const bool leveldb = fs::exists(fs::path(path) / "CURRENT", ignored);
-  if (!leveldb && !fs::exists(fs::path(path) / "data.mdb", ignored)) {
-    throw Error(
-        {.code = Code::file_corrupt,
-         .message = cat(path, " is neither an LMDB nor a LevelDB"),
-         .help =
-             "name the folder that holds data.mdb (LMDB) or CURRENT (LevelDB); mini_data makes one",
-         .where = {path}});
+  constexpr size_t kMagicEnd = 20;  // an LMDB may also be one file, with no folder of its own
+  const std::string start = start_of_file(path, 4096);
+  const bool lone = start.substr(0, kMagicEnd).ends_with("\xde\xc0\xef\xbe");
+  if (!leveldb && !lone && !fs::exists(fs::path(path) / "data.mdb", ignored)) {
+    refuse_if_foreign(path, start, "database");
+    const bool above = fs::exists(fs::path(path) / "train_lmdb", ignored);
+    refuse_file(path, cat(path, " is neither an LMDB nor a LevelDB"),
+                above ? "name the train_lmdb or val_lmdb inside it"
+                      : "name the folder that holds data.mdb (LMDB) or CURRENT (LevelDB); "
+                        "mini_data makes one");
   }
-  std::unique_ptr<Database> database = leveldb ? open_leveldb(path) : open_lmdb(path);
+  for (const fs::directory_entry& entry : fs::directory_iterator(path, ignored))
+    note_input(entry.path());
+  std::unique_ptr<Database> database =
+      leveldb ? open_leveldb(path) : open_lmdb(path, lone ? path : path + "/data.mdb");
   if (database->size() == 0) {
     throw Error({.code = Code::file_corrupt,
                  .message = cat("the dataset ", path, " has no records"),

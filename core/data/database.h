@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/data/decoding.h"
+
 namespace mini {
 
 class Database {
@@ -20,7 +22,7 @@ class Database {
 // The folder's content tells which kind it is. Throws unless it holds a record.
 std::unique_ptr<Database> open_database(const std::string& path);
 
-std::unique_ptr<Database> open_lmdb(const std::string& path);
+std::unique_ptr<Database> open_lmdb(const std::string& path, const std::string& data_file);
 std::unique_ptr<Database> open_leveldb(const std::string& path);
 
 // Makes an LMDB beside `path`, and moves it there when it is whole.
@@ -32,7 +34,7 @@ class LmdbWriter {
   ~LmdbWriter();
 
   void append(std::string key, std::string value);  // in key order
-  void finish();
+  void finish(const Provenance* provenance = nullptr);
 
  private:
   struct State;

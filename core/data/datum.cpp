@@ -1,9 +1,13 @@
 #include "core/data/datum.h"
 
+#include <filesystem>
+
 #include "core/base/error.h"
+#include "core/base/foreign_files.h"
 #include "core/base/text.h"
 #include "core/data/database.h"
 #include "core/data/image_source.h"
+#include "core/data/narrowing.h"
 #include "proto/blob.pb.h"
 
 namespace mini {
@@ -15,10 +19,27 @@ namespace {
                .help = "remove the record, or make the dataset again"});
 }
 
+// SSD's AnnotatedDatum starts with a whole Datum, where a Datum starts with a number.
+[[noreturn]] void refuse_other_record(std::string_view value) {
+  if (value.starts_with('\x0a')) {
+    throw Error(
+        {.code = Code::record_invalid,
+         .message = "the record is not a Caffe Datum, but wraps one, as SSD's AnnotatedDatum does",
+         .help = "a Data layer reads plain Datums: make a dataset of them with mini_data"});
+  }
+  throw Error({.code = Code::record_invalid,
+               .message = "the record is not a Caffe Datum",
+               .help = value.empty() ? "remove the record, or make the dataset again"
+                                     : advice_for_foreign_file(
+                                           value, "remove the record, or make the dataset again")});
+}
+
 class DatumReader : public ImageReader {
  public:
   DatumReader(const std::string& path, Colour colour)
-      : path_(path), database_(open_database(path)), colour_(colour) {}
+      : path_(path), database_(open_database(path)), colour_(colour) {
+    provenance = Provenance::read(path);
+  }
 
   std::string name() const override { return path_; }
   int64_t size() const override { return database_->size(); }
@@ -30,10 +51,12 @@ class DatumReader : public ImageReader {
     const std::string_view value = database_->value(i, storage);
     if (value.size() > INT32_MAX ||
         !datum.ParseFromArray(value.data(), static_cast<int>(value.size()))) {
-      refuse("the record is not a Caffe Datum");
+      refuse_other_record(value);
     }
+    if (!datum.has_data() && datum.float_data().empty() && !datum.unknown_fields().empty())
+      refuse_other_record(value);
     Image image = datum.encoded() ? decode_image(datum.data(), colour_) : raw_image(datum);
-    image.label = static_cast<float>(datum.label());
+    if (datum.has_label()) image.label = narrowed(datum.label(), path_);
     return image;
   }
 
@@ -71,13 +94,21 @@ std::unique_ptr<ImageReader> read_datums(const std::string& database, Colour col
   return std::make_unique<DatumReader>(database, colour);
 }
 
+std::string labels_beside(std::string database) {
+  while (database.ends_with('/')) database.pop_back();
+  if (!database.ends_with("_lmdb")) return "";
+  database.insert(database.size() - 4, "labels_");
+  std::error_code ignored;
+  return std::filesystem::exists(database, ignored) ? database : "";
+}
+
 std::string to_datum(const Image& image) {
   MINI_CHECK(!image.interleaved);
   pb::Datum datum;
   datum.set_channels(static_cast<int32_t>(image.channels));
   datum.set_height(static_cast<int32_t>(image.height));
   datum.set_width(static_cast<int32_t>(image.width));
-  datum.set_label(static_cast<int32_t>(image.label));
+  if (image.label) datum.set_label(static_cast<int32_t>(*image.label));
   const int64_t count = image.shape().count();
   if (image.floats) {
     const auto* values = static_cast<const float*>(image.pixels);
@@ -88,10 +119,10 @@ std::string to_datum(const Image& image) {
   return datum.SerializeAsString();
 }
 
-std::string to_encoded_datum(std::string file, float label) {
+std::string to_encoded_datum(std::string file, std::optional<float> label) {
   pb::Datum datum;
   datum.set_data(std::move(file));
-  datum.set_label(static_cast<int32_t>(label));
+  if (label) datum.set_label(static_cast<int32_t>(*label));
   datum.set_encoded(true);
   return datum.SerializeAsString();
 }

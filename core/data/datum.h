@@ -8,6 +8,6 @@ namespace mini {
 
 // The bytes of a Datum that holds this image, which must be in C, H, W order.
 std::string to_datum(const Image& image);
-std::string to_encoded_datum(std::string file, float label);  // from a JPEG or a PNG
+std::string to_encoded_datum(std::string file, std::optional<float> label);  // from a JPEG or a PNG
 
 }  // namespace mini

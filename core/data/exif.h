@@ -5,9 +5,13 @@
 
 namespace mini {
 
-std::string_view exif_of_jpeg(std::string_view file);  // empty if it has none
+// Empty if it has none.
+std::string_view exif_of_jpeg(std::string_view file);
+std::string_view exif_of_webp(std::string_view file);
 
-// As a viewer shows it. A damaged block counts as none, as it does for viewers.
-Image upright(Image image, std::string_view exif);
+int orientation_in(
+    std::string_view exif);  // a damaged block counts as none, as it does for viewers
+
+Image upright(Image image, int turn);  // as a viewer shows it
 
 }  // namespace mini

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/base/allowance.h"
 #include "core/base/text.h"
 
 namespace mini {
@@ -22,7 +23,8 @@ std::optional<Report> try_record(const Source& source, int64_t position,
               .help = "remove or replace the record"};
   }
   report.source = source.name();
-  report.record = source.record_at(position);
+  if (exit_status(report.code) == 3)
+    report.record = source.record_at(position);  // not the file's fault
   return report;
 }
 
@@ -62,9 +64,8 @@ Feeder::Batch Feeder::acquire(int64_t batch) {
   if (threads_.empty()) {
     const int64_t bytes = std::ssize(slots_) * batch_size_ * source_->row_bytes();
     if (!ring_ && !source_->varies()) ring_ = device_.allocate_pinned(bytes);
-    const int count = source_->is_costly()                ? omp_get_num_procs()
-                      : device_.kind() == DeviceKind::gpu ? 2
-                                                          : 1;
+    const int enough = source_->is_costly() ? INT32_MAX : device_.kind() == DeviceKind::gpu ? 2 : 1;
+    const int count = std::min(enough, omp_get_max_threads());
     for (int i = 0; i < count; ++i) threads_.emplace_back([this] { work(); });
   }
   std::unique_lock lock(mutex_);
@@ -87,6 +88,7 @@ void Feeder::release_before(int64_t batch) {
 }
 
 void Feeder::work() {
+  use_given_cores();
   std::unique_lock lock(mutex_);
   for (;;) {
     room_.wait(

@@ -1,123 +1,120 @@
 #include "core/data/hdf5_source.h"
 
-#include <hdf5.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
 #include <mutex>
 
+#include "core/base/allowance.h"
+#include "core/base/descriptor.h"
 #include "core/base/error.h"
 #include "core/base/files.h"
 #include "core/base/limits.h"
 #include "core/base/text.h"
+#include "core/data/hdf5_file.h"
 #include "core/data/list_file.h"
 
 namespace mini {
 namespace {
 
-std::mutex library_mutex;  // HDF5 need not be built for threads
+constexpr int64_t kBlockBytes = 32 << 20;
 
-class Handle {
- public:
-  Handle(hid_t id, herr_t (*close)(hid_t)) : id_(id), close_(close) {}
-  Handle(const Handle&) = delete;
-  Handle& operator=(const Handle&) = delete;
-  ~Handle() {
-    if (id_ >= 0) close_(id_);
+// A file with no name: in memory if that has room to spare, else in the temporary folder.
+int scratch_file(int64_t bytes) {
+  if (bytes < free_host_memory() / 8) return memfd_create("hdf5", MFD_CLOEXEC);
+  std::error_code ignored;
+  std::string path = std::filesystem::temp_directory_path(ignored) / "minitrain-hdf5-XXXXXX";
+  const int file = mkostemp(path.data(), O_CLOEXEC);
+  unlink(path.c_str());
+  return file;
+}
+
+std::vector<std::string> files_in(const std::string& list) {
+  if (is_hdf5(list)) return {list};
+  std::vector<std::string> files;
+  for (const ListLine& line : read_list(list, "HDF5 list")) {
+    std::string name = unquoted(line.text);
+    std::error_code ignored;
+    if (!name.starts_with('#') || std::filesystem::exists(resolve_path(name, list), ignored))
+      files.push_back(std::move(name));
   }
-  operator hid_t() const { return id_; }
-
- private:
-  hid_t id_;
-  herr_t (*close_)(hid_t);
-};
-
-class OpenFile {
- public:
-  explicit OpenFile(const std::string& path) : path_(path), file_(open(path), H5Fclose) {
-    if (file_ < 0)
-      fail(Code::file_corrupt, cat(path, " is not a whole HDF5 file"), "copy or write it again");
-  }
-
-  Shape shape_of(const std::string& name) const {
-    const Handle dataset(H5Dopen2(file_, name.c_str(), H5P_DEFAULT), H5Dclose);
-    if (dataset < 0) {
-      fail(Code::unknown_blob, cat(path_, " has no dataset \"", name, '"'),
-           suggest(name, names(),
-                   "each top must be named as a dataset; this file has " + join(names())));
-    }
-    const H5T_class_t type = H5Tget_class(Handle(H5Dget_type(dataset), H5Tclose));
-    std::vector<hsize_t> dims(H5S_MAX_RANK);
-    const int rank =
-        H5Sget_simple_extent_dims(Handle(H5Dget_space(dataset), H5Sclose), dims.data(), nullptr);
-    if (rank < 1 || (type != H5T_FLOAT && type != H5T_INTEGER)) {
-      fail(Code::file_corrupt,
-           cat("the dataset ", name, " in ", path_, " is not an array of numbers"),
-           "store it as floats or integers, one row a record");
-    }
-    return Shape(std::vector<int64_t>(dims.begin(), dims.begin() + rank));
-  }
-
-  bool is_compressed(const std::string& name) const {
-    const Handle dataset(H5Dopen2(file_, name.c_str(), H5P_DEFAULT), H5Dclose);
-    return H5Pget_nfilters(Handle(H5Dget_create_plist(dataset), H5Pclose)) != 0;
-  }
-
-  std::vector<float> read(const std::string& name, int64_t first, int64_t rows) const {
-    const Shape shape = shape_of(name).with(0, rows);
-    const std::vector<hsize_t> count(shape.dims().begin(), shape.dims().end());
-    std::vector<hsize_t> start(count.size());
-    start[0] = first;
-    const Handle dataset(H5Dopen2(file_, name.c_str(), H5P_DEFAULT), H5Dclose);
-    const Handle in_file(H5Dget_space(dataset), H5Sclose);
-    const Handle in_memory(H5Screate_simple(shape.rank(), count.data(), nullptr), H5Sclose);
-    std::vector<float> values(shape.count());
-    if (H5Sselect_hyperslab(in_file, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr) <
-            0 ||
-        H5Dread(dataset, H5T_NATIVE_FLOAT, in_memory, in_file, H5P_DEFAULT, values.data()) < 0) {
-      fail(Code::record_invalid, cat("the dataset ", name, " in ", path_, " cannot be read"),
-           "write the file again, with gzip if it is compressed");
-    }
-    return values;
-  }
-
- private:
-  static hid_t open(const std::string& path) {
-    require_exists(path, "HDF5 file");
-    H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
-    return H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT);
-  }
-
-  std::vector<std::string> names() const {
-    std::vector<std::string> all;
-    const auto add = [](hid_t, const char* name, const H5L_info_t*, void* list) {
-      static_cast<std::vector<std::string>*>(list)->emplace_back(name);
-      return 0;
-    };
-    H5Literate(file_, H5_INDEX_NAME, H5_ITER_INC, nullptr, add, &all);
-    return all;
-  }
-
-  [[noreturn]] void fail(Code code, const std::string& message, const std::string& help) const {
-    throw Error({.code = code, .message = message, .help = help, .where = {path_}});
-  }
-
-  std::string path_;
-  Handle file_;
-};
+  return files;
+}
 
 }  // namespace
 
-// Two blocks of rows, since two threads may be on either side of a boundary.
-struct Hdf5Source::Cache {
-  struct Block {
-    int64_t file = -1;
-    int64_t first = 0;
-    std::vector<std::vector<float>> datasets;
-    std::unique_ptr<OpenFile> open;  // kept while rows are read singly
-  };
+// Rows of one file, in one of three forms, so that an epoch reads each byte of it once.
+class Hdf5Source::Block {
+ public:
+  Block(const Hdf5Source& source, int64_t number)
+      : file_number(number), source_(source), file_(source.files_[number]), open_(file_.path) {
+    span_ = round_up(ceil_div(kBlockBytes, source.row_bytes()), file_.chunk_rows);
+    // A leader may go from file to file with each row.
+    if (!source.is_shuffled() || (file_.rows <= span_ && !source.leader)) return;
+    file_.chunk_rows > 1 ? unpack() : void(span_ = 1);
+  }
 
-  std::array<Block, 2> blocks;  // the latest first
+  bool holds(int64_t row) const { return unpacked_ || span_ == 1 || first_ == row / span_ * span_; }
+
+  void copy(int64_t row, std::byte* to) {
+    if (unpacked_)
+      return MINI_CHECK(unpacked_->read_at(row * source_.row_bytes(), to, source_.row_bytes()));
+    if (const int64_t first = row / span_ * span_; first != first_) load(first);
+    for (size_t i = 0; i < datasets_.size(); ++i) {
+      const int64_t count = source_.shapes_[i].count();
+      std::memcpy(to, &datasets_[i][(row - first_) * count], 4 * count);
+      to += 4 * count;
+    }
+  }
+
+  const int64_t file_number;
+
+ private:
+  void load(int64_t first) {
+    first_ = -1;
+    datasets_.clear();
+    for (const std::string& name : source_.datasets_)
+      datasets_.push_back(open_.read(name, first, std::min(span_, file_.rows - first)));
+    file_.require_unchanged();
+    first_ = first;
+  }
+
+  // Shuffled rows come from all over the file, and each would cost whole chunks.
+  void unpack() {
+    auto plain = std::make_unique<Descriptor>(scratch_file(file_.rows * source_.row_bytes()));
+    std::string rows;
+    for (int64_t row = 0; row < file_.rows; ++row) {
+      rows.resize(rows.size() + source_.row_bytes());
+      copy(row, reinterpret_cast<std::byte*>(rows.data() + rows.size() - source_.row_bytes()));
+      if (std::ssize(rows) < kBlockBytes / 32 && row + 1 < file_.rows) continue;
+      if (!plain->write_all(rows)) {
+        throw Error(
+            {.code = Code::io_error,
+             .message = cat("there is no room to unpack ", file_.path, ", whose rows are shuffled"),
+             .help = "name a larger folder in TMPDIR, or write the file with one row in each chunk",
+             .where = {file_.path}});
+      }
+      rows.clear();
+    }
+    datasets_.clear();
+    unpacked_ = std::move(plain);
+  }
+
+  const Hdf5Source& source_;
+  const File& file_;
+  Hdf5File open_;
+  int64_t span_ = 1;  // rows that are read at once
+  int64_t first_ = -1;
+  std::vector<std::vector<float>> datasets_;
+  std::unique_ptr<Descriptor> unpacked_;
+};
+
+struct Hdf5Source::Cache {
+  // The latest first. Two, since two threads may be on either side of a boundary.
+  std::array<std::unique_ptr<Block>, 2> blocks;
+
   std::mutex epoch_mutex;
   int64_t epoch = -1;
   std::vector<int64_t> ends;  // of the files, in this epoch's order
@@ -129,13 +126,14 @@ Hdf5Source::Hdf5Source(std::string list, std::vector<std::string> datasets, bool
       datasets_(std::move(datasets)),
       order_{0, shuffle, random},
       cache_(std::make_unique<Cache>()) {
-  const std::lock_guard lock(library_mutex);
-  for (const ListLine& line : read_list(list_, "HDF5 list")) {
-    File& file =
-        files_.emplace_back(File{unquoted(line.text), resolve_path(unquoted(line.text), list_)});
-    const OpenFile open(file.path);
+  const std::lock_guard lock(hdf5_mutex());
+  for (const std::string& listed : files_in(list_)) {
+    File& file = files_.emplace_back(File{listed, resolve_path(listed, list_), rows_});
+    file.stamp = FileStamp::of(file.path);
+    const Hdf5File open(file.path);
+    int64_t widest = 0;  // that dataset's chunks decide the cost
     for (size_t i = 0; i < datasets_.size(); ++i) {
-      const Shape shape = open.shape_of(datasets_[i]);
+      const auto [shape, chunk_rows] = open.examine(datasets_[i]);
       if (shape.count(1) > kMostRecordValues) {
         throw Error({.code = Code::size_overflow,
                      .message = cat("a row of the dataset ", datasets_[i], " in ", file.path,
@@ -143,7 +141,8 @@ Hdf5Source::Hdf5Source(std::string list, std::vector<std::string> datasets, bool
                      .help = "the first axis counts the records: check the order of the axes",
                      .where = {file.path}});
       }
-      file.compressed |= open.is_compressed(datasets_[i]);
+      if (shape.count(1) > widest)
+        std::tie(widest, file.chunk_rows) = std::pair(shape.count(1), chunk_rows);
       if (i == 0) file.rows = shape[0];
       if (i == shapes_.size()) shapes_.push_back(shape.slice(1));
       const Shape expected = Shape{file.rows} + shapes_[i];
@@ -167,7 +166,7 @@ Hdf5Source::Hdf5Source(std::string list, std::vector<std::string> datasets, bool
 }
 
 Hdf5Source::~Hdf5Source() {
-  const std::lock_guard lock(library_mutex);
+  const std::lock_guard lock(hdf5_mutex());
   cache_.reset();
 }
 
@@ -177,7 +176,7 @@ int64_t Hdf5Source::row_bytes() const {
   return 4 * floats;
 }
 
-std::pair<int64_t, int64_t> Hdf5Source::locate(int64_t position) const {
+int64_t Hdf5Source::own_index(int64_t position) const {
   const std::lock_guard lock(cache_->epoch_mutex);
   const int64_t epoch = position / rows_;
   const int64_t count = std::ssize(files_);
@@ -192,7 +191,14 @@ std::pair<int64_t, int64_t> Hdf5Source::locate(int64_t position) const {
   const int64_t file = file_at(turn);
   const int64_t rows = files_[file].rows;
   const RecordOrder within{0, order_.shuffle, order_.random.fork(-1 - file)};
-  return {file, within.record(epoch * rows + position % rows_ - (ends[turn] - rows), rows)};
+  return files_[file].first +
+         within.record(epoch * rows + position % rows_ - (ends[turn] - rows), rows);
+}
+
+std::pair<int64_t, int64_t> Hdf5Source::locate(int64_t position) const {
+  const int64_t index = index_at(position);
+  const auto file = std::ranges::upper_bound(files_, index, {}, &File::first) - 1;
+  return {file - files_.begin(), index - file->first};
 }
 
 std::string Hdf5Source::record_at(int64_t position) const {
@@ -202,30 +208,19 @@ std::string Hdf5Source::record_at(int64_t position) const {
 
 void Hdf5Source::read(int64_t position, std::byte* row) const {
   const auto [file, at] = locate(position);
-  // Shuffled rows come from all over a file. Those of a large one are read singly, unless each
-  // would cost a whole compressed chunk: then the file is read whole, as Caffe always does.
-  int64_t span = ceil_div(32 << 20, row_bytes());
-  if (order_.shuffle && files_[file].rows > span)
-    span = files_[file].compressed ? files_[file].rows : 1;
-  const int64_t first = at / span * span;
-  const std::lock_guard lock(library_mutex);
-  Cache::Block& block = cache_->blocks[0];
-  if (block.file != file || (block.first != first && span > 1)) std::swap(block, cache_->blocks[1]);
-  if (block.file != file || block.first != first) {
-    std::unique_ptr<OpenFile> open = block.file == file ? std::move(block.open) : nullptr;
-    block = {};
-    if (!open) open = std::make_unique<OpenFile>(files_[file].path);
-    for (const std::string& name : datasets_) {
-      block.datasets.push_back(open->read(name, first, std::min(span, files_[file].rows - first)));
-    }
-    block.file = file;
-    block.first = first;
-    if (span == 1) block.open = std::move(open);
-  }
-  for (size_t i = 0; i < shapes_.size(); ++i) {
-    const int64_t count = shapes_[i].count();
-    std::memcpy(row, &block.datasets[i][(at - first) * count], 4 * count);
-    row += 4 * count;
+  const std::lock_guard lock(hdf5_mutex());
+  auto& [block, other] = cache_->blocks;
+  const auto holds = [file = file, at = at](const std::unique_ptr<Block>& some) {
+    return some && some->file_number == file && some->holds(at);
+  };
+  if (!holds(block)) block.swap(other);
+  try {
+    if (block && block->file_number != file) block.reset();
+    if (!block) block = std::make_unique<Block>(*this, file);
+    block->copy(at, row);
+  } catch (const Error&) {
+    files_[file].require_unchanged();
+    throw;
   }
 }
 

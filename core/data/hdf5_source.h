@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "core/data/file_stamp.h"
 #include "core/data/record_order.h"
 #include "core/data/source.h"
 #include "core/tensor/shape.h"
@@ -30,11 +31,18 @@ class Hdf5Source : public Source {
   struct File {
     std::string listed;
     std::string path;
+    int64_t first = 0;  // the rows of the files before it
     int64_t rows = 0;
-    bool compressed = false;
+    int64_t chunk_rows = 1;
+    FileStamp stamp;
+
+    void require_unchanged() const { stamp.require_same(FileStamp::of(path), path); }
   };
+  class Block;
   struct Cache;
 
+  int64_t own_index(int64_t position) const override;
+  bool shuffles() const override { return order_.shuffle; }
   std::pair<int64_t, int64_t> locate(int64_t position) const;  // the file, and the row in it
 
   std::string list_;

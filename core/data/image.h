@@ -1,6 +1,7 @@
 // One record's pixels, and decoding them from a file.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -14,20 +15,26 @@ struct Image {
   int64_t width = 0;
   bool interleaved = false;  // H, W, C as decoders give it; otherwise C, H, W as a Datum holds it
   bool floats = false;
-  float label = 0;
+  std::optional<float> label;
   const void* pixels = nullptr;  // in `storage`, or valid until this thread reads another record
   std::vector<uint8_t> storage;
 
   Shape shape() const { return {channels, height, width}; }
+
+  // Calls body(values), with a pointer to bytes or to floats.
+  template <class Body>
+  void visit(const Body& body) const {
+    floats ? body(static_cast<const float*>(pixels)) : body(static_cast<const uint8_t*>(pixels));
+  }
 };
 
 enum class Colour : uint8_t { as_stored, colour, grey };
 
-// JPEG or PNG, told by content. Colour is BGR, as in Caffe. Throws record-invalid unless
-// the file decodes whole.
+// Any format of docs/data.md, told by content. Colour is BGR, as in Caffe. Samples of 16 bits
+// become floats from 0 to 255. Throws record-invalid if pixels are lost.
 Image decode_image(std::string_view file, Colour colour);
 
-// Bilinear, with half-pixel centres and no smoothing. Takes a decoded image.
-Image resize_image(const Image& image, int64_t height, int64_t width);
+Image resize_image(const Image& image, int64_t height, int64_t width);  // bilinear, no smoothing
+Image with_channels_reversed(const Image& image);
 
 }  // namespace mini

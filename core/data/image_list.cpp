@@ -2,6 +2,7 @@
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/data/codecs.h"
 #include "core/data/image_source.h"
 #include "core/data/image_table.h"
 
@@ -12,7 +13,16 @@ class ListReader : public ImageReader {
  public:
   explicit ListReader(ImageList list)
       : list_(std::move(list)), table_(read_image_table({list_.path, list_.root_folder})) {
-    if (!table_.skipped.empty()) log_info(table_.skipped);
+    for (const std::string& note : table_.notes) log_info(note);
+    provenance = {.decoding = {list_.height, list_.width}, .from_files = true};
+    constexpr int64_t kMostLookedAt = 4096;
+    for (int64_t k = 0, count = std::min(kMostLookedAt, std::ssize(table_.rows));
+         k < count && !provenance.floats; ++k) {
+      const std::string file = table_.file(k * std::ssize(table_.rows) / count);
+      const std::string name = lower_case(file);
+      provenance.floats =
+          !name.ends_with(".jpg") && !name.ends_with(".jpeg") && may_have_16_bits(file);
+    }
   }
 
   std::string name() const override { return list_.path; }
@@ -21,14 +31,19 @@ class ListReader : public ImageReader {
 
   Image read(int64_t i) const override {
     try {
-      Image image = decode_image(read_file(table_.file(i), "image"), list_.colour);
-      if (list_.height > 0) image = resize_image(image, list_.height, list_.width);
+      Image image = provenance.decoding.resized(
+          decode_image(read_file(table_.file(i), "image"), list_.colour));
       image.label = table_.values[i];
       return image;
     } catch (Error& error) {
-      if (error.code == Code::file_missing && !list_.root_folder.empty() &&
-          !list_.root_folder.ends_with('/')) {
-        error.help = "root_folder is put before each path as it is: end it with a /";
+      if (error.code == Code::file_missing && !list_.root_folder.empty()) {
+        if (key(i).starts_with(list_.root_folder)) {
+          error.help =
+              "root_folder is put before each path, and this one has it already: remove "
+              "root_folder";
+        } else if (!list_.root_folder.ends_with('/')) {
+          error.help = "root_folder is put before each path as it is: end it with a /";
+        }
       }
       error.code = Code::record_invalid;
       error.where = {};

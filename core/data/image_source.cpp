@@ -1,6 +1,8 @@
 #include "core/data/image_source.h"
 
 #include <algorithm>
+#include <cmath>
+#include <span>
 
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -12,9 +14,12 @@ constexpr auto kHeaderBytes = static_cast<int64_t>(sizeof(ImageHeader));
 
 void require_storable(const Image& record, const ImageSource::Part& part) {
   if (!record.floats || part.floats) return;
-  throw Error({.code = Code::record_invalid,
-               .message = "the record holds floats, and the dataset's first holds bytes",
-               .help = "store every record in the same way"});
+  throw Error(
+      {.code = Code::record_invalid,
+       .message = "the record holds floats, and the dataset's first holds bytes",
+       .help = record.interleaved
+                   ? "it has 16 bits: put such an image first, or convert the images with mini_data"
+                   : "store every record in the same way"});
 }
 
 template <class Body>
@@ -53,7 +58,8 @@ void ImageSource::take_sizes_from_first_record() {
   const Crop& crop = sampling_.transform.crop;
   const Image first = images_->read(0);
   whole_ = first.shape();
-  pixels_ = {crop.size > 0 ? Shape{first.channels, crop.size, crop.size} : whole_, first.floats};
+  pixels_ = {crop.size > 0 ? Shape{first.channels, crop.size, crop.size} : whole_,
+             first.floats || images_->provenance.floats};
   decodes_ = first.interleaved || crop.resized;
   const int64_t largest = std::min(first.height, first.width) + 2 * crop.pad;
   if (crop.size > largest && (!crop.resized || !sampling_.transform.mean_file.empty())) {
@@ -64,6 +70,7 @@ void ImageSource::take_sizes_from_first_record() {
                  .expected_shape = pixels_.shape.dims(),
                  .actual_shape = whole_.dims()});
   }
+  label_of(first);
   if (!label_records_) return;
   const Image label = label_records_->read(0);
   masks_ = label.height * label.width > 1 && label.shape().slice(1) == whole_.slice(1);
@@ -102,14 +109,96 @@ std::shared_ptr<ImageSource> ImageSource::with_shapes(const std::vector<Shape>& 
   return copy;
 }
 
-std::shared_ptr<ImageSource> ImageSource::with_images(
-    std::shared_ptr<const ImageReader> images) const {
-  auto copy = std::make_shared<ImageSource>(*this);
-  copy->images_ = std::move(images);
-  copy->label_records_ = nullptr;
-  copy->sampling_.order = {};
-  copy->sampling_.transform.mirror = false;
-  return copy;
+float ImageSource::label_of(const Image& image) const {
+  if (image.label) {
+    const bool known = *image.label >= 0 && *image.label < static_cast<float>(renumbered_.size());
+    return known ? renumbered_[static_cast<size_t>(*image.label)] : *image.label;
+  }
+  if (!sampling_.needs_label) return 0;
+  throw Error({.code = Code::record_invalid,
+               .message = "the layer has a top for labels, and no label was written to this record",
+               .help = "give each record its label, name a label_source, or remove that top"});
+}
+
+bool ImageSource::follow_crops(ImageSource& images) {
+  Transform& own = sampling_.transform;
+  Transform& other = images.sampling_.transform;
+  sampling_.random = images.sampling_.random;
+  const bool same_size = whole_.slice(1) == images.whole_.slice(1);
+  const bool is_map = whole_[1] > 1 && whole_[1] * images.whole_[2] == whole_[2] * images.whole_[1];
+  if (!is_map && !same_size) return true;
+  own.mirror = other.mirror = own.mirror || other.mirror;
+  const auto moves = [](const Crop& crop) {
+    return crop.random && (crop.size > 0 || crop.pad > 0);
+  };
+  return (!moves(own.crop) && !moves(other.crop)) || (same_size && own.crop == other.crop);
+}
+
+// What a dataset does not say of itself is taken from a few records.
+ImageRecipe ImageSource::recipe(const std::string& blob) const {
+  const Provenance& known = images_->provenance;
+  ImageRecipe recipe{blob, pixels_.shape, known.decoding, sampling_.transform.for_testing(),
+                     pixels_.floats};
+  if (!recipe.transform.mean_file.empty())
+    recipe.transform.mean_image = std::make_shared<Array>(recipe.transform.mean_for(whole_));
+  recipe.decoding.grey = whole_[0] == 1;
+
+  constexpr int64_t kSample = 16;
+  const int64_t shorter = std::min(whole_[1], whole_[2]);
+  const int64_t sample = known.from_files && (known.one_size || known.decoding.resizes())
+                             ? 0
+                             : std::min(kSample, size());
+  bool one_size = true;
+  bool one_side = !known.from_files;
+  for (int64_t k = 0; k < sample; ++k) {
+    try {
+      const Image image = images_->read(k * size() / sample);
+      one_size &= image.shape() == whole_;
+      one_side &= std::min(image.height, image.width) == shorter;
+      if (!image.floats || image.interleaved || known.from_files) continue;
+      recipe.pixels &= std::ranges::all_of(
+          std::span(static_cast<const float*>(image.pixels), image.shape().count()),
+          [](float x) { return x >= 0 && x <= 255 && x == std::trunc(x); });
+    } catch (const Error&) {  // it is reported in its turn
+    }
+  }
+  const bool fixed =
+      !recipe.transform.mean_file.empty() || (recipe.transform.crop.size == 0 && !varies());
+  const bool free = known.decoding.short_side > 0 && recipe.transform.crop.size > 0;
+  one_size = known.one_size.value_or(one_size);
+  if (fixed || (one_size && !free)) {
+    recipe.decoding.height = whole_[1];
+    recipe.decoding.width = whole_[2];
+    recipe.decoding.short_side = 0;
+  } else if (one_side && !one_size) {
+    recipe.decoding.short_side = shorter;
+  }
+  return recipe;
+}
+
+Array ImageSource::values(int64_t position, bool scaled) const {
+  std::vector<ImageHeader> row(row_bytes() / kHeaderBytes);
+  read(position, reinterpret_cast<std::byte*>(row.data()));
+  const ImageHeader& header = row[0];
+  const Shape& shape = pixels_.shape;
+  const Shape& means = mean_->shape;
+  const int64_t area = shape.count(1);
+  Array array = Array::zeros(shape);
+  with_elements(pixels_, reinterpret_cast<std::byte*>(row.data() + 1), [&](const auto* pixels) {
+    for (int64_t i = 0, count = shape.count(); i < count; ++i) {
+      const int64_t c = i / area;
+      const int64_t y = i % area / shape[2];
+      const int64_t x = header.mirrored != 0 ? shape[2] - 1 - i % shape[2] : i % shape[2];
+      const int64_t pixel = y * shape[2] + x;
+      const float value = pixels[header.interleaved != 0 ? pixel * shape[0] + c : c * area + pixel];
+      const float mean =
+          mean_->values[means[1] * means[2] == 1
+                            ? c
+                            : (c * means[1] + header.top + y) * means[2] + header.left + x];
+      array.values[i] = scaled ? (value - mean) * sampling_.transform.scale : value;
+    }
+  });
+  return array;
 }
 
 int64_t ImageSource::row_bytes() const {
@@ -117,7 +206,7 @@ int64_t ImageSource::row_bytes() const {
 }
 
 std::string ImageSource::record_at(int64_t position) const {
-  return images_->key(sampling_.order.record(position, size()));
+  return images_->key(index_at(position));
 }
 
 void ImageSource::require_fit(const Image& image) const {
@@ -172,7 +261,7 @@ void ImageSource::write_row(const Image& image, int64_t position, std::byte* row
   const auto in_mean = [&](int64_t start, int axis) {
     return static_cast<int32_t>(crop.resized ? (whole[axis] - crop.size) / 2 : start + crop.pad);
   };
-  new (row) ImageHeader{.label = image.label,
+  new (row) ImageHeader{.label = label_of(image),
                         .top = in_mean(window.top, 1),
                         .left = in_mean(window.left, 2),
                         .mirrored = static_cast<uint8_t>(mirrored),
@@ -182,12 +271,8 @@ void ImageSource::write_row(const Image& image, int64_t position, std::byte* row
                 [&](auto* out) { copy_pixels(image, window, pixels_.shape, padding_, out); });
   if (!labels_) return;
   row += pixels_.bytes();
-  if (!label_records_) {
-    std::fill_n(row, labels_->bytes(), std::byte{});
-    return;
-  }
   // This read ends the life of the image's pixels.
-  const Image labels = read_labels(sampling_.order.record(position, size()), whole);
+  const Image labels = read_labels(index_at(position), whole);
   with_elements(*labels_, row, [&](auto* out) {
     copy_mask(labels, masks_ ? window : Window{0, 0, labels.height, labels.width}, labels_->shape,
               masks_ && mirrored, crop.pad_label, out);
@@ -195,13 +280,13 @@ void ImageSource::write_row(const Image& image, int64_t position, std::byte* row
 }
 
 void ImageSource::read(int64_t position, std::byte* row) const {
-  const Image image = images_->read(sampling_.order.record(position, size()));
+  const Image image = images_->read(index_at(position));
   require_fit(image);
   write_row(image, position, row);
 }
 
 ShapedRow ImageSource::read_shaped(int64_t position) const {
-  const Image image = images_->read(sampling_.order.record(position, size()));
+  const Image image = images_->read(index_at(position));
   require_fit(image);
   ShapedRow row{{image.shape()}};
   if (labels_)

@@ -4,10 +4,9 @@
 
 #include <memory>
 
-#include "core/data/image.h"
+#include "core/data/recipe.h"
 #include "core/data/record_order.h"
 #include "core/data/source.h"
-#include "core/data/transform.h"
 
 namespace mini {
 
@@ -18,9 +17,14 @@ class ImageReader {
   virtual int64_t size() const = 0;
   virtual std::string key(int64_t i) const = 0;
   virtual Image read(int64_t i) const = 0;  // safe from several threads
+
+  Provenance provenance;
 };
 
 std::unique_ptr<ImageReader> read_datums(const std::string& database, Colour colour);
+
+// Where mini_data puts the masks or vectors of a database, if that is there; else "".
+std::string labels_beside(std::string database);
 
 struct ImageList {
   std::string path;
@@ -30,6 +34,10 @@ struct ImageList {
   int64_t width = 0;
 };
 std::unique_ptr<ImageReader> read_listed_images(const ImageList& list);
+
+// Records that were made from files, at the size and in the order of channels that a model knows.
+// A size that was chosen for them stays.
+std::unique_ptr<ImageReader> as_trained(std::unique_ptr<ImageReader> images, Decoding trained);
 
 // Each row starts with this. Its pixels follow, and then the values from a label_source.
 struct alignas(16) ImageHeader {
@@ -45,6 +53,7 @@ struct Sampling {
   bool any_size = false;  // each record gives its own shape to the net
   RecordOrder order;
   Random random;
+  bool needs_label = false;  // the one that each record holds
 };
 
 class ImageSource : public Source {
@@ -64,10 +73,18 @@ class ImageSource : public Source {
   // The same dataset, with rows for records of these shapes.
   std::shared_ptr<ImageSource> with_shapes(const std::vector<Shape>& shapes) const;
 
-  // Other images, in their own order, treated as this dataset's are.
-  std::shared_ptr<ImageSource> with_images(std::shared_ptr<const ImageReader> images) const;
+  // From now on it is cropped and mirrored where `images` is, and so is a mask for those. False if
+  // the two differ so in size or crop that this cannot be.
+  bool follow_crops(ImageSource& images);
 
-  const Shape& whole_shape() const { return whole_; }  // of the first record
+  // Label k becomes labels[k].
+  void renumber(std::vector<float> labels) { renumbered_ = std::move(labels); }
+
+  ImageRecipe recipe(const std::string& blob) const;
+
+  // A row's pixels as the layer's kernel gives them to the net, or else before its arithmetic.
+  Array values(int64_t position, bool scaled) const;
+
   const Part& pixels() const { return pixels_; }
   const std::optional<Part>& labels() const { return labels_; }
   const Array& mean() const { return *mean_; }  // [C, 1, 1], or an image
@@ -80,10 +97,15 @@ class ImageSource : public Source {
   bool varies() const override { return sampling_.any_size; }
   ShapedRow read_shaped(int64_t position) const override;
   bool is_costly() const override { return decodes_ || Source::is_costly(); }
-  bool is_shuffled() const override { return sampling_.order.shuffle; }
 
  private:
+  int64_t own_index(int64_t position) const override {
+    return sampling_.order.record(position, size());
+  }
+  bool shuffles() const override { return sampling_.order.shuffle || sampling_.order.skip > 0; }
+
   void take_sizes_from_first_record();
+  float label_of(const Image& image) const;
   void prepare_mean();
   void require_fit(const Image& image) const;
   Image read_labels(int64_t record, const Shape& image) const;
@@ -99,6 +121,7 @@ class ImageSource : public Source {
   bool decodes_ = false;
   std::shared_ptr<const Array> mean_;
   std::vector<float> padding_;
+  std::vector<float> renumbered_;
 };
 
 }  // namespace mini

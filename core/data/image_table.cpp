@@ -5,7 +5,9 @@
 #include <map>
 
 #include "core/base/encoding.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/data/narrowing.h"
 
 namespace mini {
 namespace {
@@ -25,9 +27,11 @@ class RowParser {
       : layout_(layout), where_(path), table_(table) {}
 
   void add(const ListLine& line) {
-    const bool comment = line.text.starts_with('#') && !mentions_image(line.text);
     Fields row = layout_.split(line.text);
-    if (row.empty() || (comment && !number_in(row.back())) || row == layout_.header) return;
+    if (row.empty() ||
+        (line.text.starts_with('#') && !number_in(row.back()) && !mentions_image(line.text)) ||
+        row == layout_.header)
+      return;
     where_.line = line.number;
     require_fit(line.text, row);
     row.resize(layout_.width);
@@ -91,7 +95,7 @@ class RowParser {
                  : "write a plain number; mini_data list also takes the names of classes");
     }
     mark_.see(field, where_);
-    table_.values.push_back(static_cast<float>(*number));
+    table_.values.push_back(narrowed(*number, where_.file));
   }
 
   [[noreturn]] void refuse(const std::string& message, const std::string& help) const {
@@ -133,6 +137,39 @@ void find_folder(ImageTable& table, const std::string& path) {
   table.folder.clear();
 }
 
+// Whether the line, up to some separator, is the name of a file.
+bool starts_with_a_file(const std::string& line, const TableRequest& request) {
+  constexpr size_t kLongestPath = 4096;
+  for (size_t end = 0; (end = line.find_first_of(" \t,;|", end + 1)) < kLongestPath;) {
+    std::error_code ignored;
+    if (fs::is_regular_file(
+            resolve_path(request.root + unquoted(line.substr(0, end)), request.path), ignored))
+      return true;
+  }
+  return false;
+}
+
+// A row with a # before it, unless a file's name really starts with one.
+bool is_commented_out(const std::string& line, const TableRequest& request) {
+  if (!line.starts_with('#')) return false;
+  const bool row = mentions_image(line) || number_in(line.substr(line.find_last_of(" \t,;|") + 1));
+  return row && !starts_with_a_file(line, request);
+}
+
+// A table of numbers alone would be refused for whichever of its columns came first.
+void require_images(const std::vector<ListLine>& start, const TableRequest& request) {
+  const auto names_one = [&](const ListLine& line) {
+    return line.text.find('/') != std::string::npos || mentions_file(line.text) ||
+           starts_with_a_file(line.text, request);
+  };
+  if (request.labels != Labels::vector || std::ranges::any_of(start, names_one)) return;
+  throw Error(
+      {.code = Code::config_syntax,
+       .message = "the table has no column of image files",
+       .help = "add each row's image; for numbers alone, save them as arrays for mini_data npy",
+       .where = {request.path}});
+}
+
 }  // namespace
 
 std::string ImageTable::file(int64_t row) const {
@@ -141,12 +178,24 @@ std::string ImageTable::file(int64_t row) const {
 
 ImageTable read_image_table(const TableRequest& request) {
   ListFile file(request.path, request.labels == Labels::vector ? "table" : "image list");
+  int64_t comments = 0;
+  const auto next = [&] {
+    std::optional<ListLine> line = file.next();
+    for (; line && is_commented_out(line->text, request); ++comments) line = file.next();
+    return line;
+  };
+  const Error empty({.code = Code::file_corrupt,
+                     .message = request.path + " names no image",
+                     .help = "give a path and a label on each line",
+                     .where = {request.path}});
   std::vector<ListLine> start;
   while (start.size() < kLinesJudged) {
-    std::optional<ListLine> line = file.next();
+    std::optional<ListLine> line = next();
     if (!line) break;
     start.push_back(std::move(*line));
   }
+  if (start.empty()) throw Error(empty);
+  require_images(start, request);
   const TableLayout layout(start, request.labels, request.columns, request.path);
   ImageTable table{.width = std::ssize(layout.label_columns), .root = request.root};
   if (request.labels == Labels::vector && !layout.header.empty()) {
@@ -154,20 +203,19 @@ ImageTable read_image_table(const TableRequest& request) {
       table.names.push_back(from_windows_1252(layout.title(column)));
   }
   if (layout.first_row > 0) {
-    table.skipped = cat(request.path, ": the images start on line ", start[layout.first_row].number,
-                        ", below ", in_quotes(start[layout.first_row - 1].text));
+    table.notes.push_back(cat(request.path, ": the images start on line ",
+                              start[layout.first_row].number, ", below ",
+                              in_quotes(start[layout.first_row - 1].text)));
   }
 
   RowParser parser(layout, request.path, table);
   for (size_t i = layout.first_row; i < start.size(); ++i) parser.add(start[i]);
-  while (const std::optional<ListLine> line = file.next()) parser.add(*line);
+  while (const std::optional<ListLine> line = next()) parser.add(*line);
   parser.finish();
-  if (table.rows.empty()) {
-    throw Error({.code = Code::file_corrupt,
-                 .message = request.path + " names no image",
-                 .help = "give a path and a label on each line",
-                 .where = {request.path}});
-  }
+  if (table.rows.empty()) throw Error(empty);
+  if (comments > 0)
+    table.notes.push_back(
+        cat(request.path, ": left out ", counted(comments, "row"), " with a # in front"));
   find_folder(table, request.path);
   for (int64_t row = 0; row < std::ssize(table.rows); ++row) respell(table, row);
   return table;

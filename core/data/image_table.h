@@ -22,7 +22,7 @@ struct ImageTable {
   std::vector<float> values;  // `width` for each row; for words, places in `names`
   int64_t width = 1;
   std::vector<std::string> names;  // the words, or the titles of a vector's columns
-  std::string skipped;             // says which lines were taken for titles, if any were
+  std::vector<std::string> notes;  // of lines that were taken for titles or comments
 
   std::string root;
   std::string folder;  // the table's own, if the paths count from there

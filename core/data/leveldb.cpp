@@ -8,6 +8,7 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/data/database.h"
+#include "core/data/leveldb_env.h"
 
 namespace mini {
 namespace {
@@ -15,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // LevelDB locks and rewrites a folder even to read it. It is given a private one, with links to
-// the tables, which never change, and copies of the small files. So a dataset can be read-only, and
+// the tables and copies of the small files. So a dataset can be read-only, and
 // can feed the train and test nets at once.
 class Shadow {
  public:
@@ -59,7 +60,7 @@ class LevelDb : public Database {
     leveldb::Options options;
     options.paranoid_checks = true;
     leveldb::DB* db = nullptr;
-    check(leveldb::DB::Open(options, shadow_.folder.string(), &db));
+    check(open_for_reading(options, shadow_.folder.string(), &db));
     db_.reset(db);
     const std::unique_ptr<leveldb::Iterator> it(db_->NewIterator(reading()));
     for (it->SeekToFirst(); it->Valid(); it->Next()) keys_.push_back(it->key().ToString());

@@ -1,17 +1,20 @@
 #include <lmdb.h>
+#include <sys/wait.h>
 
-#include <filesystem>
+#include <csignal>
+#include <cstring>
+#include <fstream>
 #include <vector>
 
+#include "core/base/descriptor.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/data/database.h"
+#include "core/data/file_stamp.h"
 #include "core/data/staged_folder.h"
 
 namespace mini {
 namespace {
-
-namespace fs = std::filesystem;
 
 using Environment = std::unique_ptr<MDB_env, decltype(&mdb_env_close)>;
 using Transaction = std::unique_ptr<MDB_txn, decltype(&mdb_txn_abort)>;
@@ -22,57 +25,104 @@ Environment make_environment() {
   return {env, mdb_env_close};
 }
 
-std::string_view view_of(const MDB_val& value) {
-  return {static_cast<const char*>(value.mv_data), value.mv_size};
+// Where the file starts in memory, given an address in its mapping.
+const char* mapping_of(const void* inside) {
+  const auto address = reinterpret_cast<uintptr_t>(inside);
+  std::ifstream maps("/proc/self/maps");
+  uintptr_t start = 0;
+  uintptr_t end = 0;
+  char dash = 0;
+  for (std::string rest; std::getline(maps >> std::hex >> start >> dash >> end, rest);) {
+    if (start <= address && address < end)
+      return static_cast<const char*>(inside) - (address - start);
+  }
+  fail_check("/proc/self/maps lists the LMDB", __FILE__, __LINE__);
 }
 
-// One walk notes where each record lies in the mapped file. After that any thread can read any
-// record without a call into LMDB.
+// One walk notes where each record lies. Records are then read from the file and not from LMDB's
+// mapping of it, where a file that shrinks would be a SIGBUS.
 class Lmdb : public Database {
  public:
-  explicit Lmdb(std::string path) : path_(std::move(path)) {
-    std::error_code ignored;
-    const uintmax_t file_bytes = fs::file_size(fs::path(path_) / "data.mdb", ignored);
-    if (file_bytes == 0) fail("data.mdb is empty");
+  Lmdb(std::string path, const std::string& data_file)
+      : path_(std::move(path)), file_(data_file, O_RDONLY), stamp_(FileStamp::of(file_)) {
+    if (file_ < 0) fail(std::strerror(errno));
+    if (stamp_.bytes == 0) fail("data.mdb is empty");
+    const Environment env = make_environment();
     // Caffe's converters ask for a terabyte of address space; the file's own size will do.
-    check(mdb_env_set_mapsize(env_.get(), file_bytes));
-    check(mdb_env_open(env_.get(), path_.c_str(), MDB_RDONLY | MDB_NOLOCK | MDB_NOTLS, 0));
-
-    // Touching a mapped page that the file lacks would be a SIGBUS.
+    check(mdb_env_set_mapsize(env.get(), stamp_.bytes));
+    check(mdb_env_open(env.get(), data_file.c_str(), MDB_RDONLY | MDB_NOLOCK | MDB_NOSUBDIR, 0));
     MDB_envinfo info;
     MDB_stat stat;
-    check(mdb_env_info(env_.get(), &info));
-    check(mdb_env_stat(env_.get(), &stat));
-    const size_t needed = (info.me_last_pgno + 1) * stat.ms_psize;
-    if (file_bytes < needed) fail(cat("data.mdb has ", file_bytes, " bytes of ", needed));
-    constexpr size_t kSmallestRecord = 10;  // a damaged count must not become an allocation
-    records_.reserve(std::min<size_t>(stat.ms_entries, file_bytes / kSmallestRecord));
-    index();
+    check(mdb_env_info(env.get(), &info));
+    check(mdb_env_stat(env.get(), &stat));
+
+    // A sound file is short too, if its last pages were taken and freed in one transaction.
+    const auto needed = static_cast<int64_t>((info.me_last_pgno + 1) * stat.ms_psize);
+    const std::string shortfall = cat("data.mdb has ", stamp_.bytes, " bytes of ", needed);
+    if (stamp_.bytes < needed && !can_be_walked(env.get())) fail(shortfall);
+    const char* start = nullptr;
+    check(walk(env.get(), [&](const MDB_val& key, const MDB_val& value) {
+      if (start == nullptr) start = mapping_of(key.mv_data);
+      keys_.append(static_cast<const char*>(key.mv_data), key.mv_size);
+      const Record& record = records_.emplace_back(
+          Record{keys_.size(), static_cast<const char*>(value.mv_data) - start,
+                 static_cast<int64_t>(value.mv_size)});
+      if (record.offset + record.bytes > stamp_.bytes) fail(shortfall);
+    }));
   }
 
   int64_t size() const override { return std::ssize(records_); }
-  std::string key(int64_t i) const override { return std::string(view_of(records_[i].first)); }
-  std::string_view value(int64_t i, std::string& /*storage*/) const override {
-    return view_of(records_[i].second);
+
+  std::string key(int64_t i) const override {
+    const size_t first = i == 0 ? 0 : records_[i - 1].key_end;
+    return keys_.substr(first, records_[i].key_end - first);
+  }
+
+  std::string_view value(int64_t i, std::string& storage) const override {
+    storage.resize(records_[i].bytes);
+    const bool whole = file_.read_at(records_[i].offset, storage.data(), records_[i].bytes);
+    const int reason = errno;
+    stamp_.require_same(FileStamp::of(file_), path_);
+    if (!whole) fail(std::strerror(reason));
+    return storage;
   }
 
  private:
-  void index() {
+  struct Record {
+    size_t key_end;
+    int64_t offset;
+    int64_t bytes;
+  };
+
+  // Gives LMDB's status.
+  template <class Visit>
+  static int walk(MDB_env* env, const Visit& visit) {
     MDB_txn* txn = nullptr;
-    check(mdb_txn_begin(env_.get(), nullptr, MDB_RDONLY, &txn));
-    txn_.reset(txn);
+    if (const int status = mdb_txn_begin(env, nullptr, MDB_RDONLY, &txn)) return status;
+    const Transaction guard(txn, mdb_txn_abort);
     MDB_dbi table = 0;
-    check(mdb_dbi_open(txn, nullptr, 0, &table));
     MDB_cursor* cursor = nullptr;
-    check(mdb_cursor_open(txn, table, &cursor));
+    if (const int status = mdb_dbi_open(txn, nullptr, 0, &table)) return status;
+    if (const int status = mdb_cursor_open(txn, table, &cursor)) return status;
     const std::unique_ptr<MDB_cursor, decltype(&mdb_cursor_close)> closer(cursor, mdb_cursor_close);
     MDB_val key;
     MDB_val value;
-    for (int status = 0;
-         (status = mdb_cursor_get(cursor, &key, &value, MDB_NEXT)) != MDB_NOTFOUND;) {
-      check(status);
-      records_.emplace_back(key, value);
+    int status = 0;
+    while ((status = mdb_cursor_get(cursor, &key, &value, MDB_NEXT)) == 0) visit(key, value);
+    return status == MDB_NOTFOUND ? 0 : status;
+  }
+
+  // In a process of its own, since touching a page that the file lacks ends it.
+  static bool can_be_walked(MDB_env* env) {
+    const pid_t child = fork();
+    if (child == 0) {
+      for (const int number : {SIGBUS, SIGSEGV, SIGABRT})
+        std::signal(number, [](int) { _exit(1); });
+      close(STDERR_FILENO);
+      _exit(walk(env, [](const MDB_val&, const MDB_val&) {}) == 0 ? 0 : 1);
     }
+    int outcome = 1;
+    return child > 0 && waitpid(child, &outcome, 0) == child && outcome == 0;
   }
 
   void check(int status) const {
@@ -87,15 +137,16 @@ class Lmdb : public Database {
   }
 
   std::string path_;
-  Environment env_ = make_environment();
-  Transaction txn_{nullptr, mdb_txn_abort};
-  std::vector<std::pair<MDB_val, MDB_val>> records_;
+  Descriptor file_;
+  FileStamp stamp_;
+  std::string keys_;  // end to end
+  std::vector<Record> records_;
 };
 
 }  // namespace
 
-std::unique_ptr<Database> open_lmdb(const std::string& path) {
-  return std::make_unique<Lmdb>(path);
+std::unique_ptr<Database> open_lmdb(const std::string& path, const std::string& data_file) {
+  return std::make_unique<Lmdb>(path, data_file);
 }
 
 struct LmdbWriter::State {
@@ -159,7 +210,8 @@ void LmdbWriter::append(std::string key, std::string value) {
   if (state_->waiting_bytes >= State::kBytesPerCommit) state_->commit();
 }
 
-void LmdbWriter::finish() {
+void LmdbWriter::finish(const Provenance* provenance) {
+  if (provenance != nullptr) provenance->write(state_->folder.part());
   state_->commit();
   state_->check(mdb_env_sync(state_->env.get(), 1));
   state_->env.reset();

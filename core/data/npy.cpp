@@ -6,8 +6,10 @@
 
 #include "core/base/error.h"
 #include "core/base/files.h"
+#include "core/base/foreign_files.h"
 #include "core/base/text.h"
 #include "core/data/half.h"
+#include "core/data/narrowing.h"
 
 namespace mini {
 namespace {
@@ -25,13 +27,13 @@ std::string_view entry(std::string_view header, std::string_view key, char open,
 }
 
 template <class T>
-float number(const char* bytes) {
+double number(const char* bytes) {
   T value;
   std::memcpy(&value, bytes, sizeof(T));
-  return static_cast<float>(value);
+  return static_cast<double>(value);
 }
 
-float half(const char* bytes) { return from_half(static_cast<uint16_t>(number<uint16_t>(bytes))); }
+double half(const char* bytes) { return from_half(static_cast<uint16_t>(number<uint16_t>(bytes))); }
 
 Shape parse_shape(const std::string& path, std::string_view text) {
   constexpr size_t kLongestShape = 1000;
@@ -51,8 +53,9 @@ Shape parse_shape(const std::string& path, std::string_view text) {
 
 }  // namespace
 
-NpyView::NpyView(std::string_view file, const std::string& path) {
+NpyView::NpyView(std::string_view file, const std::string& path) : path_(path) {
   if (!file.starts_with(kMagic) || file.size() < 12) {
+    refuse_if_foreign(path, file, "NumPy array");
     refuse_file(path, cat(path, " is not a .npy file"),
                 advice_for_foreign_file(file, "write one array with numpy.save"));
   }
@@ -63,18 +66,18 @@ NpyView::NpyView(std::string_view file, const std::string& path) {
   const std::string_view header = file.substr(header_at, data_at - header_at);
   data_ = file.data() + data_at;
 
-  static const std::map<std::string, float (*)(const char*)> kReaders = {{"f2", half},
-                                                                         {"f4", number<float>},
-                                                                         {"f8", number<double>},
-                                                                         {"b1", number<uint8_t>},
-                                                                         {"u1", number<uint8_t>},
-                                                                         {"u2", number<uint16_t>},
-                                                                         {"u4", number<uint32_t>},
-                                                                         {"u8", number<uint64_t>},
-                                                                         {"i1", number<int8_t>},
-                                                                         {"i2", number<int16_t>},
-                                                                         {"i4", number<int32_t>},
-                                                                         {"i8", number<int64_t>}};
+  static const std::map<std::string, double (*)(const char*)> kReaders = {{"f2", half},
+                                                                          {"f4", number<float>},
+                                                                          {"f8", number<double>},
+                                                                          {"b1", number<uint8_t>},
+                                                                          {"u1", number<uint8_t>},
+                                                                          {"u2", number<uint16_t>},
+                                                                          {"u4", number<uint32_t>},
+                                                                          {"u8", number<uint64_t>},
+                                                                          {"i1", number<int8_t>},
+                                                                          {"i2", number<int16_t>},
+                                                                          {"i4", number<int32_t>},
+                                                                          {"i8", number<int64_t>}};
   constexpr size_t kMostShown = 40;
   type_ = entry(header, "'descr'", '\'', '\'').substr(0, kMostShown);
   const auto reader = kReaders.find(type_.empty() ? "" : type_.substr(1));
@@ -95,7 +98,9 @@ NpyView::NpyView(std::string_view file, const std::string& path) {
   fortran_ = entry(header, "'fortran_order'", ':', ',').find("True") != std::string_view::npos;
 }
 
-float NpyView::operator[](int64_t i) const {
+float NpyView::operator[](int64_t i) const { return narrowed(exactly(i), path_); }
+
+double NpyView::exactly(int64_t i) const {
   int64_t at = fortran_ ? 0 : i;
   for (int axis = shape_.rank() - 1; fortran_ && axis >= 0; i /= shape_[axis--])
     at = at * shape_[axis] + i % shape_[axis];
@@ -113,6 +118,13 @@ Array read_npy(const std::string& path) {
   Array array = Array::zeros(view.shape());
   for (int64_t i = 0; i < std::ssize(array.values); ++i) array.values[i] = view[i];
   return array;
+}
+
+// NumPy ends its header with a comma and a space before the brace.
+bool is_our_npy(const std::string& path) {
+  const std::string start = start_of_file(path, 1024);
+  const size_t brace = start.find('}', kMagic.size() + 4);
+  return start.starts_with(kMagic) && brace != std::string::npos && start[brace - 1] == ')';
 }
 
 void write_npy(const std::string& path, const Array& array) {

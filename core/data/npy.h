@@ -17,11 +17,13 @@ class NpyView {
   const Shape& shape() const { return shape_; }
   bool holds_bytes() const { return type_.ends_with("u1") || type_.ends_with("b1"); }
   float operator[](int64_t i) const;  // counted in C order
+  double exactly(int64_t i) const;
 
  private:
+  std::string path_;
   const char* data_ = nullptr;
   std::string type_;  // such as <f4
-  float (*number_)(const char*) = nullptr;
+  double (*number_)(const char*) = nullptr;
   Shape shape_;
   bool fortran_ = false;
 };
@@ -29,5 +31,6 @@ class NpyView {
 Array read_npy(const std::string& path);
 
 void write_npy(const std::string& path, const Array& array);  // float32, C order
+bool is_our_npy(const std::string& path);                     // write_npy() made it
 
 }  // namespace mini

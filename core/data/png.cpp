@@ -4,12 +4,17 @@
 #include <cstring>
 
 #include "core/base/error.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/data/codecs.h"
 #include "core/data/exif.h"
 
 namespace mini {
 namespace {
+
+// A text chunk, with its length and its CRC, that follows the header.
+constexpr size_t kAfterHeader = 33;
+constexpr std::string_view kOurChunk("\0\0\0\x12tEXtSoftware\0minitrain\x2b\x9b\x34\xf1", 30);
 
 // libpng's simplified API would apply gamma and blend alpha, which Caffe's reader does not.
 class PngDecoder {
@@ -26,24 +31,27 @@ class PngDecoder {
   PngDecoder& operator=(const PngDecoder&) = delete;
   ~PngDecoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
-  Image decode(Colour colour) {
-    Image image = read(colour != Colour::as_stored, [&](int type) {
+  Decoded decode() {
+    Decoded bytes = read([&] {
       png_set_expand(png_);
-      png_set_strip_16(png_);
       png_set_bgr(png_);
-      const bool keeps_alpha = colour == Colour::as_stored && type == PNG_COLOR_TYPE_RGB_ALPHA;
-      if (!keeps_alpha) png_set_strip_alpha(png_);
-      if (colour == Colour::colour) png_set_gray_to_rgb(png_);
     });
-    if (colour == Colour::grey && image.channels > 1) return to_grey(image);
-    return image;
+    if (png_get_bit_depth(png_, info_) == 8) return bytes;
+    const Image& from = bytes.image;
+    Image deep = blank_image(from.channels / 2, from.height, from.width, true);
+    for (size_t i = 0; i < from.storage.size() / 2; ++i) {
+      samples_of<float>(deep)[i] =
+          static_cast<float>(from.storage[2 * i] << 8 | from.storage[2 * i + 1]) / kLevelsOf16Bits;
+    }
+    return {std::move(deep), bytes.orientation};
   }
 
   Mask decode_mask() {
-    const Image image = read(true, [&](int /*type*/) {
+    Decoded stored = read([&] {
       png_set_packing(png_);
       png_set_strip_alpha(png_);
     });
+    const Image image = upright(std::move(stored.image), stored.orientation);
     const int64_t sample = png_get_bit_depth(png_, info_) / 8;
     Mask mask{image.height, image.width, sample > 1,
               std::vector<uint16_t>(image.height * image.width)};
@@ -61,7 +69,7 @@ class PngDecoder {
  private:
   // The result has a channel for each byte of a pixel. `choose` sets libpng's transforms.
   template <class Choose>
-  Image read(bool turned, const Choose& choose) {
+  Decoded read(const Choose& choose) {
     guarded([&] {
       png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
       png_read_info(png_, info_);
@@ -75,7 +83,7 @@ class PngDecoder {
       refuse_image("the PNG cannot be decoded whole: the file ends early");
     int passes = 1;
     guarded([&] {
-      choose(png_get_color_type(png_, info_));
+      choose();
       passes = png_set_interlace_handling(png_);
       png_read_update_info(png_, info_);
     });
@@ -87,8 +95,8 @@ class PngDecoder {
       for (int64_t y = 0; y < passes * height; ++y)
         png_read_row(png_, &image.storage[y % height * width * image.channels], nullptr);
     });
-    if (!turned || png_get_eXIf_1(png_, info_, &exif_size, &exif) == 0) return image;
-    return upright(std::move(image), {reinterpret_cast<const char*>(exif), exif_size});
+    png_get_eXIf_1(png_, info_, &exif_size, &exif);
+    return {std::move(image), orientation_in({reinterpret_cast<const char*>(exif), exif_size})};
   }
 
   // libpng reports by longjmp, so `calls` must hold nothing that has a destructor.
@@ -112,13 +120,14 @@ class PngDecoder {
 
 }  // namespace
 
-Image decode_png(std::string_view file, Colour colour) { return PngDecoder(file).decode(colour); }
+Decoded decode_png(std::string_view file) { return PngDecoder(file).decode(); }
 
 Mask decode_mask(std::string_view file) {
-  if (is_png(file)) return PngDecoder(file).decode_mask();
-  refuse_image(
-      is_jpeg(file) ? "the mask is a JPEG, which blurs class numbers" : "the mask is not a PNG",
-      "export the masks again as palette or grey PNGs");
+  if (image_format(file) == ImageFormat::png) return PngDecoder(file).decode_mask();
+  refuse_image(image_format(file) == ImageFormat::jpeg
+                   ? "the mask is a JPEG, which blurs class numbers"
+                   : "the mask is not a PNG",
+               "export the masks again as palette or grey PNGs");
 }
 
 std::string encode_png(const Image& image) {
@@ -131,7 +140,11 @@ std::string encode_png(const Image& image) {
   std::string file(size, '\0');
   MINI_CHECK(png_image_write_to_memory(&png, file.data(), &size, 0, image.pixels, 0, nullptr) != 0);
   file.resize(size);
-  return file;
+  return file.insert(kAfterHeader, kOurChunk);
+}
+
+bool is_our_png(const std::string& path) {
+  return start_of_file(path, kAfterHeader + kOurChunk.size()).ends_with(kOurChunk);
 }
 
 }  // namespace mini

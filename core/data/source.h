@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -35,9 +36,19 @@ class Source {
   virtual ShapedRow read_shaped(int64_t /*position*/) const { return {}; }
 
   virtual bool is_costly() const { return row_bytes() > (16 << 10); }  // worth all the cores
-  virtual bool is_shuffled() const { return false; }
 
-  int64_t prefetch = 4;  // batches
+  // The record at a position, counted in the dataset's stored order.
+  int64_t index_at(int64_t position) const {
+    return leader ? leader->index_at(position) : own_index(position);
+  }
+  bool is_shuffled() const { return leader || shuffles(); }
+
+  int64_t prefetch = 4;                  // batches
+  std::shared_ptr<const Source> leader;  // a shuffled source of this size, whose order it takes
+
+ private:
+  virtual int64_t own_index(int64_t position) const { return position % size(); }
+  virtual bool shuffles() const { return false; }
 };
 
 }  // namespace mini

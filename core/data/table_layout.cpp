@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "core/base/text.h"
+#include "core/data/codecs.h"
 
 namespace mini {
 namespace {
@@ -15,6 +16,14 @@ bool has_extension(std::string_view field) {
   if (dot == kNowhere || dot == 0 || field.size() - dot < 4 || field.size() - dot > 5) return false;
   return std::all_of(field.begin() + dot + 1, field.end(),
                      [](unsigned char c) { return std::isalpha(c) != 0; });
+}
+
+bool any_word(std::string_view line, bool (*test)(std::string_view)) {
+  for (size_t start = 0, end = 0; start < line.size(); start = end + 1) {
+    end = std::min(line.find_first_of(" \t,;|\"'?", start), line.size());
+    if (test(line.substr(start, end - start))) return true;
+  }
+  return false;
 }
 
 bool names_a_file(const Fields& row) { return std::any_of(row.begin(), row.end(), has_extension); }
@@ -52,17 +61,8 @@ Fields split_at_spaces(std::string line, Labels labels) {
 
 }  // namespace
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return lower;
-}
-
-bool mentions_image(std::string_view line) {
-  const std::string lower = lower_case(line);
-  return lower.find(".jpg") != kNowhere || lower.find(".jpeg") != kNowhere ||
-         lower.find(".png") != kNowhere;
-}
+bool mentions_image(std::string_view line) { return any_word(line, has_image_extension); }
+bool mentions_file(std::string_view line) { return any_word(line, has_extension); }
 
 TableLayout::TableLayout(const std::vector<ListLine>& start, Labels kind,
                          const std::vector<std::string>& wanted, const std::string& file)

@@ -38,7 +38,8 @@ struct TableLayout {
                       const Location& where);
 };
 
-bool mentions_image(std::string_view line);  // has .jpg, .jpeg or .png, in any case
-std::string lower_case(std::string_view text);
+// Some word in it has an image's extension, or any extension.
+bool mentions_image(std::string_view line);
+bool mentions_file(std::string_view line);
 
 }  // namespace mini

@@ -1,5 +1,9 @@
 #include "core/data/transform.h"
 
+#include <algorithm>
+#include <map>
+
+#include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/data/blob_file.h"
 
@@ -36,10 +40,38 @@ Crop read_crop(const Options& o, int64_t size, Phase phase) {
 
 }  // namespace
 
-Transform Transform::from(const LayerSpec& layer, const Options& own) {
+std::optional<Options> Transform::own_options(const LayerSpec& layer) {
+  static const std::map<std::string, std::string> kBlocks = {{"Data", "data_param"},
+                                                             {"ImageData", "image_data_param"},
+                                                             {"WindowData", "window_data_param"}};
+  if (!kBlocks.contains(layer.type)) return std::nullopt;
+  return layer.options.child(kBlocks.at(layer.type));
+}
+
+bool Transform::is_given(const LayerSpec& layer) {
+  const Options own = *own_options(layer);
+  return layer.options.has("transform_param") ||
+         std::ranges::any_of(std::array{"scale", "crop_size", "mirror", "mean_file"},
+                             [&](const char* field) { return own.has(field); });
+}
+
+Transform Transform::for_testing() const {
+  Transform test = *this;
+  test.crop.random = test.mirror = false;
+  return test;
+}
+
+Transform Transform::from(const LayerSpec& layer) {
   const Options o = layer.options.child("transform_param");
+  const Options own = *own_options(layer);
   const auto holder = [&](std::string_view field) {
-    return layer.legacy && own.has(field) ? own : o;
+    if (!own.has(field)) return o;
+    if (layer.legacy) return own;
+    if (o.has(field))
+      own.refuse(field, cat(field, " is given twice"), "keep the one in transform_param");
+    warn_once(cat(own.where(field).str(), ": ", field,
+                  " is applied, where Caffe would ignore it: move it into transform_param"));
+    return own;
   };
   Transform t{.scale = holder("scale").real("scale"),
               .crop = read_crop(o, holder("crop_size").integer("crop_size"), layer.phase),
@@ -59,6 +91,12 @@ Transform Transform::from(const LayerSpec& layer, const Options& own) {
   return t;
 }
 
+std::shared_ptr<const Array> Transform::read_mean_image() const {
+  auto mean = std::make_shared<Array>(read_blob_file(mean_file, "mean file"));
+  if (mean->shape.rank() == 4 && mean->shape[0] == 1) mean->shape = mean->shape.slice(1);
+  return mean;
+}
+
 Array Transform::mean_for(const Shape& image) const {
   if (mean_file.empty()) {
     Array mean{{image[0], 1, 1}, mean_values};
@@ -71,8 +109,7 @@ Array Transform::mean_for(const Shape& image) const {
                  .help = "give it once, or once for each channel",
                  .where = mean_line});
   }
-  Array mean = read_blob_file(mean_file, "mean file");
-  if (mean.shape.rank() == 4 && mean.shape[0] == 1) mean.shape = mean.shape.slice(1);
+  Array mean = *(mean_image ? mean_image : read_mean_image());
   if (mean.shape == image) return mean;
   throw Error({.code = Code::shape_mismatch,
                .message = cat("the mean in ", mean_file, " has the shape ", mean.shape,

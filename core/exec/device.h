@@ -42,9 +42,13 @@ class Device {
   Device& operator=(const Device&) = delete;
   virtual ~Device() = default;
 
+  // While the result lives, this thread's work goes to this device, whichever it used before.
+  virtual std::shared_ptr<void> enter() const { return nullptr; }
+
   virtual DeviceKind kind() const = 0;
   virtual std::string name() const = 0;
   virtual std::string versions() const { return ""; }
+  virtual std::string shared_versions() const { return ""; }  // those that ranks must have alike
   virtual bool has_tf32() const { return false; }
   virtual int64_t free_bytes() const = 0;
 

@@ -31,6 +31,7 @@ class Executor {
 
   // Does ahead of time the capture that run(end) would do.
   void prepare(int end);
+  void drop_graphs() { graphs_.clear(); }
 
   // For timing, and null where there can be no graph: the steps, each after what the observer
   // enqueues for it, or one step `repeats` times in a row.

@@ -68,6 +68,11 @@ void Runner::seek(int64_t batch) {
   batch_ = batch;
 }
 
+void Runner::capture_again() {
+  variants_.base()->executor.drop_graphs();
+  rehearse(true);
+}
+
 void Runner::rehearse(bool together) {
   if (const auto variant = supply_.short_variant(variants_)) rehearse(*variant, together);
   rehearse(*variants_.base(), together);
@@ -149,7 +154,8 @@ void Runner::run(bool update) {
     try {
       enqueue(update);
       return finish_batch();
-    } catch (const Error& error) {
+    } catch (const std::exception&) {
+      const Error error = current_error();
       if (is_fatal(error)) raise(error, batch_);
       hold(error);
     }
@@ -174,8 +180,10 @@ void Runner::drain() {
   const FaultRecord record = session_.fetch<PassState>(state_).first;
   if (!record.any()) raise(fault_of_another_rank(), batch);
   const Variant& variant = *(faulty_ ? faulty_ : recent_[batch % std::ssize(recent_)]);
-  const Report report = Diagnosis(*variant.net, variant.plan).explain(record, batch);
-  raise(report.code == Code::non_finite ? trace_non_finite({report}, batch) : report, batch);
+  const Diagnosis diagnosis(*variant.net, variant.plan);
+  const Report report = diagnosis.explain(record, batch);
+  const bool vague = report.code == Code::non_finite && !diagnosis.blames_update(record.bad);
+  raise(vague ? trace_non_finite({report}, batch) : report, batch);
 }
 
 void Runner::raise(Report report, int64_t batch) {
@@ -235,7 +243,9 @@ void reserve_memory(Session& session, const std::vector<const Runner*>& runners)
     nets.push_back({&runner->net(), &runner->plan()});
     arena = std::max(arena, runner->plan().arena_bytes);
   }
-  require_memory(nets, session.device().free_bytes(), session.device().name());
+  int64_t free = session.device().free_bytes();
+  if (session.device().kind() == DeviceKind::cpu) free /= session.ranks().neighbours();
+  require_memory(nets, free, session.device().name());
   if (!session.settings().separate_buffers) session.arena(arena);
 }
 

@@ -16,6 +16,10 @@ class Runner {
   // collectives is rehearsed alone and then, once no rank has failed, together.
   void rehearse(bool together = false);
 
+  // For every rank to call after a fault. Tracing it may have cost one rank its graph, and NCCL
+  // needs all to use graphs of one capture.
+  void capture_again();
+
   // Enqueues the next batch, and with `update` the update after it. It waits only if the host is
   // kBatchSlots ahead, so a fault may be thrown by a later call. With collectives, every rank
   // throws in the same call.

@@ -1,5 +1,6 @@
 #include "core/exec/session.h"
 
+#include "core/base/allowance.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/cpu/cpu_device.h"
@@ -40,7 +41,13 @@ Session::Session(const Settings& settings, Ranks& ranks)
       ranks_(ranks),
       device_(open_device(settings, ranks.local_rank())),
       workspace_(*device_) {
+  share_cores();
   const Precision asked = settings.precision.value_or(Precision::tf32);
+  if (asked == Precision::bf16 && device_->kind() == DeviceKind::gpu && !device_->has_tf32()) {
+    throw Error({.code = Code::arch_mismatch,
+                 .message = cat(device_->name(), " has no bf16, which came with sm_80"),
+                 .help = "use --precision fp32"});
+  }
   if (asked == Precision::tf32 && !device_->has_tf32()) {
     if (settings.precision) log_info(cat("Using fp32: ", device_->name(), " has no tf32"));
     settings_.precision = Precision::fp32;

@@ -6,8 +6,10 @@
 
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/base/users_files.h"
 #include "core/data/blob_file.h"
 #include "core/export/passes.h"
+#include "core/train/model_file.h"
 
 namespace mini {
 namespace {
@@ -130,7 +132,11 @@ void write_caffe(DeployNet& net, const std::string& prototxt, const std::string&
     entry.set_type(layer.proto.type());
     for (const Array& blob : layer.weights) to_proto(blob, *entry.add_blobs());
   }
-  write_message(caffemodel, stored);
+  const std::string weights =
+      WeightsNotes{.recipe = net.recipe.json(), .exported = true}.sealed_onto(
+          serialized(caffemodel, stored));
+  make_way(caffemodel, [](const std::string& path) { return WeightsNotes::read(path).exported; });
+  write_file(caffemodel, weights);
   write_file(prototxt, text);
 }
 

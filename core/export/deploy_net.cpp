@@ -5,6 +5,8 @@
 #include "core/base/text.h"
 #include "core/config/prototxt.h"
 #include "core/config/schema.h"
+#include "core/train/class_names.h"
+#include "core/train/model_file.h"
 
 namespace mini {
 namespace {
@@ -81,21 +83,27 @@ DeployLayer DeployLayer::derive(const std::string& name, const std::string& type
   return layer;
 }
 
-DeployNet DeployNet::from(const Options& prototxt, const NetState& state) {
-  DeployNet net{.name = prototxt.text("name"), .file = prototxt.where().file};
+DeployNet DeployNet::from(const Options& prototxt, const NetState& state,
+                          const std::vector<std::string>& weights) {
+  DeployNet net{prototxt.text("name"), prototxt.where().file, prototxt, read_recipe(weights)};
+  net.recipe = recipe_of_outputs(prototxt, state, *net.trained);
   for (const LayerSpec& spec : select_layers(prototxt, state))
     net.layers.push_back(layer_from(spec));
   return net;
 }
 
-Net DeployNet::build(const std::map<std::string, Shape>& input_shapes) const {
+Options DeployNet::prototxt() const {
   std::string text;
   int line = 1;
   for (const DeployLayer& layer : layers) {
     for (; line < layer.source.options.where().line; ++line) text += '\n';
     text += text_of(layer.proto, true);
   }
-  return Net::build(parse_prototxt(Prototxt::net, text, file), {.input_shapes = input_shapes});
+  return parse_prototxt(Prototxt::net, text, file);
+}
+
+Net DeployNet::build(const std::map<std::string, Shape>& input_shapes) const {
+  return Net::build(prototxt(), {.input_shapes = input_shapes});
 }
 
 std::vector<std::string> DeployNet::describe() const {
@@ -103,9 +111,9 @@ std::vector<std::string> DeployNet::describe() const {
   std::vector<std::string> lines;
   for (const int id : net.inputs()) {
     const Value& input = net.values[id];
-    const auto steps = preprocessing.find(input.name);
+    const auto images = std::ranges::find(recipe.inputs, input.name, &ImageRecipe::blob);
     lines.push_back(cat("Input ", input.name, ' ', input.shape,
-                        steps == preprocessing.end() ? "" : ": " + steps->second));
+                        images == recipe.inputs.end() ? "" : ": " + images->steps()));
   }
   for (const std::string& output : outputs)
     lines.push_back(cat("Output ", output, ' ', net.values[net.value_named(output)].shape));

@@ -1,6 +1,7 @@
 // A net that can be edited, with its weights. Private to this folder, since it includes protobuf.
 #pragma once
 
+#include "core/data/recipe.h"
 #include "core/graph/net.h"
 #include "core/tensor/array.h"
 #include "proto/net.pb.h"
@@ -20,14 +21,19 @@ struct DeployLayer {
 };
 
 struct DeployNet {
-  static DeployNet from(const Options& prototxt, const NetState& state);
+  static DeployNet from(const Options& prototxt, const NetState& state,
+                        const std::vector<std::string>& weights);
 
   std::string name;
   std::string file;
+  Options source;
+  std::shared_ptr<const Recipe> trained;  // what its weights say
   std::vector<DeployLayer> layers;
-  std::vector<std::string> outputs;                  // each is the last value of its name
-  std::map<std::string, std::string> preprocessing;  // by input
+  std::vector<std::string> outputs;  // each is the last value of its name
+  Recipe recipe;                     // with an input for each that takes images
   std::vector<std::string> warnings;
+
+  Options prototxt() const;  // with each layer on the line that it has in the user's file
 
   // Shapes, and who reads what. Its errors point into the user's file.
   Net build(const std::map<std::string, Shape>& input_shapes = {}) const;

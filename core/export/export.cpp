@@ -4,6 +4,7 @@
 
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/base/users_files.h"
 #include "core/config/prototxt.h"
 #include "core/export/passes.h"
 
@@ -21,35 +22,26 @@ std::vector<std::string> files_to_write(const ExportRequest& request) {
                .help = "end it with .onnx or .prototxt"});
 }
 
-// Folding cannot be undone, so the files that were read must survive.
-void require_new(const std::string& path, const ExportRequest& request) {
-  std::vector<std::string> read = request.weights;
-  read.push_back(request.model);
-  for (const std::string& source : read) {
-    std::error_code absent;
-    if (!fs::equivalent(path, source, absent)) continue;
-    throw Error({.code = Code::usage,
-                 .message = cat("the export would overwrite ", source, ", which it is made from"),
-                 .help = "give --out another name"});
-  }
-}
-
 }  // namespace
 
 ExportSummary export_net(const ExportRequest& request) {
   const std::vector<std::string> files = files_to_write(request);
-  for (const std::string& file : files) {
-    require_new(file, request);
-    require_writable_place(file);
-  }
-  DeployNet net = DeployNet::from(read_prototxt(Prototxt::net, request.model), request.state);
+  for (const std::string& file : files) require_writable_place(file);
+
+  DeployNet net =
+      DeployNet::from(read_prototxt(Prototxt::net, request.model), request.state, request.weights);
   keep_predictions(net, request.outputs);
   replace_data_layers(net, request.input_shapes, request.raw_inputs);
+  for (const std::string& file : request.weights) note_input(file);  // even if no layer needs it
   attach_weights(net, request.weights);
   respell_fork_layers(net);
   const int folded = fold_affine_layers(net);
 
   for (const std::string& file : files) require_writable(file);
+  for (const ImageRecipe& input : net.recipe.inputs) {
+    if (!input.transform.mean_file.empty() && !input.transform.mean_image)
+      require_exists(input.transform.mean_file, "mean file");
+  }
   files.size() == 1 ? write_onnx(net, files[0]) : write_caffe(net, files[0], files[1]);
   ExportSummary summary{net.describe(), net.warnings};
   if (folded > 0)

@@ -120,11 +120,16 @@ DeployLayer as_scale(const DeployLayer& layer, const Affine& affine, const Shape
   return scale;
 }
 
-void warn_of_statistics(DeployNet& net) {
+void choose_statistics(DeployNet& net) {
   std::vector<std::string> from_batch, never_gathered;
-  for (const DeployLayer& layer : net.layers) {
+  std::vector<std::string> stored;
+  for (DeployLayer& layer : net.layers) {
     if (layer.proto.type() != "BatchNorm") continue;
-    if (uses_batch_statistics(layer.proto)) {
+    if (uses_batch_statistics(layer.proto) && !layer.proto.has_phase() &&
+        layer.weights[2].values[0] != 0) {
+      layer.proto.mutable_batch_norm_param()->clear_use_global_stats();
+      stored.push_back(layer.proto.name());
+    } else if (uses_batch_statistics(layer.proto)) {
       from_batch.push_back(layer.proto.name());
     } else if (layer.weights[2].values[0] == 0) {
       never_gathered.push_back(layer.proto.name());
@@ -136,16 +141,17 @@ void warn_of_statistics(DeployNet& net) {
                                names.size() > 1 ? cat(" and ", names.size() - 1, " more") : "",
                                ": ", fact));
   };
-  warn(from_batch,
-       "each batch's own statistics are used, so nothing is folded; remove use_global_stats: false "
-       "to use the stored ones");
+  warn(stored,
+       "the stored statistics are used, despite use_global_stats: false, so that an answer does "
+       "not depend on its batch");
+  warn(from_batch, "each batch's own statistics are used, so nothing is folded");
   warn(never_gathered, "the weights hold no statistics, so mean and variance count as 0");
 }
 
 }  // namespace
 
 int fold_affine_layers(DeployNet& net) {
-  warn_of_statistics(net);
+  choose_statistics(net);
   const Net built = net.build();
   const std::vector<int> numbers = layer_numbers(built);
   std::vector<int> host = numbers;  // for each node, the layer that now computes its top

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "core/base/text.h"
-#include "core/data/blob_file.h"
+#include "core/data/image_source.h"
 #include "core/export/passes.h"
 #include "core/graph/registry.h"
 
@@ -24,77 +24,71 @@ bool is_source(const DeployLayer& layer) {
   return layer.proto.bottom().empty() && layer.proto.type() != "Parameter";
 }
 
-// What a layer's options say of its images, whether or not the dataset is at hand.
-struct Images {
-  int64_t batch = 0, channels = 0, crop = 0, resized_height = 0, resized_width = 0;
-  float scale = 1;
-  std::vector<float> mean_values;
-  std::string mean_file;
-};
-
-std::optional<Images> images_of(const LayerSpec& layer) {
-  static const std::map<std::string, std::string> kBlocks = {{"Data", "data_param"},
-                                                             {"ImageData", "image_data_param"},
-                                                             {"WindowData", "window_data_param"}};
-  if (!kBlocks.contains(layer.type)) return std::nullopt;
-  const Options own = layer.options.child(kBlocks.at(layer.type));
-  const Options transform = layer.options.child("transform_param");
-  const auto holder = [&](std::string_view field) {
-    return layer.legacy && own.has(field) ? own : transform;
-  };
-  Images images{.batch = own.integer("batch_size"),
-                .crop = holder("crop_size").integer("crop_size"),
-                .scale = holder("scale").real("scale"),
-                .mean_values = transform.reals("mean_value")};
-  if (holder("mean_file").has("mean_file"))
-    images.mean_file = holder("mean_file").path("mean_file");
-  if (layer.type == "ImageData") {
-    images.channels = own.flag("is_color") ? 3 : 1;
-    images.resized_height = own.integer("new_height");
-    images.resized_width = own.integer("new_width");
-  }
-  if (images.mean_values.size() > 1) images.channels = std::ssize(images.mean_values);
-  if (transform.flag("force_color") || layer.type == "WindowData") images.channels = 3;
-  if (transform.flag("force_gray")) images.channels = 1;
-  return images;
-}
-
 // Sets the layer up alone, which reads a dataset's first record.
-InputShapes shapes_from_data(const LayerSpec& spec, const InputShapes& given) {
+Node opened(LayerSpec spec, const InputShapes& given) {
   const LayerType& type = find_layer_type(spec.type);
+  spec.silenced_tops.insert(spec.tops.begin(), spec.tops.end());  // only their shapes are needed
   Node node{.spec = spec, .type = &type, .layer = type.make()};
   for (const std::string& top : spec.tops)
     node.given_shapes.push_back(given.contains(top) ? std::optional(given.at(top)) : std::nullopt);
   node.set_up();
-  InputShapes shapes;
-  for (size_t i = 0; i < spec.tops.size(); ++i) shapes[spec.tops[i]] = node.tops[i].shape;
-  return shapes;
+  return node;
 }
 
-std::optional<Shape> shape_from_options(const LayerSpec& spec, const std::string& top) {
-  const std::optional<Images> images = images_of(spec);
-  if (!images || top != spec.tops[0]) return std::nullopt;
-  const Shape shape{images->batch, images->channels,
-                    images->crop > 0 ? images->crop : images->resized_height,
-                    images->crop > 0 ? images->crop : images->resized_width};
-  return shape.count() > 0 ? std::optional(shape) : std::nullopt;
+// What a layer's options alone say of its images. `shape` is the input's, if that is given.
+std::optional<ImageRecipe> recipe_from_options(const LayerSpec& spec,
+                                               const std::optional<Shape>& shape) {
+  const Options own = *Transform::own_options(spec);
+  const Transform transform = Transform::from(spec);
+  int64_t channels = spec.type == "ImageData" ? (own.flag("is_color") ? 3 : 1) : 0;
+  if (transform.mean_values.size() > 1) channels = std::ssize(transform.mean_values);
+  if (transform.colour == Colour::colour || spec.type == "WindowData") channels = 3;
+  if (transform.colour == Colour::grey) channels = 1;
+  if (shape && shape->rank() == 4) channels = (*shape)[1];
+  ImageRecipe recipe = ImageRecipe::plain(spec.tops[0], {channels, 0, 0}).overlaid_with(spec);
+  if (channels == 0 || (!shape && !recipe.shape())) return std::nullopt;
+  return recipe;
 }
 
-Shape shape_of(const LayerSpec& spec, const std::string& top, const InputShapes& given) {
-  if (given.contains(top)) return given.at(top);
+struct Input {
+  Shape shape;
+  std::optional<ImageRecipe> recipe;
+};
+
+// The weights are asked first, so that no dataset need be at hand, and the options last.
+Input input_for(const LayerSpec& spec, size_t top, const InputShapes& given,
+                const Recipe& trained) {
+  const std::string& name = spec.tops[top];
+  const std::optional<Options> own = top == 0 ? Transform::own_options(spec) : std::nullopt;
+  std::optional<Shape> shape = given.contains(name) ? std::optional(given.at(name)) : std::nullopt;
+  const ImageRecipe* known = trained.input_for(name);
+  std::optional<ImageRecipe> recipe;
+  if (own && known != nullptr && known->blob == name) recipe = known->overlaid_with(spec);
   try {
-    return shapes_from_data(spec, given).at(top);
+    if (!recipe && (own || !shape)) {
+      const Node node = opened(spec, own ? InputShapes() : given);
+      if (!shape) shape = node.tops[top].shape;
+      const auto* images = dynamic_cast<const ImageSource*>(node.source.get());
+      if (own && images != nullptr) recipe = images->recipe(name);
+    }
   } catch (Error& error) {
     spec.blame(error);
     if (error.code != Code::file_missing && error.code != Code::unknown_layer) throw;
-    if (const std::optional<Shape> shape = shape_from_options(spec, top)) return *shape;
-    error.help = cat("only the shape of ", top, " is needed: give it as --shape ", top, "=N,C,H,W");
-    throw;
+    if (own) recipe = recipe_from_options(spec, shape);
+    error.help = cat("only the shape of ", name, " is needed: mini_export takes it as --shape ",
+                     name, "=N,C,H,W");
+    if (!recipe && !shape) throw;
   }
+  if (!shape) shape = Shape{own->integer("batch_size")} + recipe->shape().value_or(recipe->usual);
+  if (!own && known != nullptr && shape->rank() == 4 && (*shape)[1] == known->usual[0])
+    recipe = *known;
+  if (!recipe || shape->rank() != 4) return {*shape};
+  recipe->blob = name;
+  return {*shape, recipe->fitted_to(shape->slice(1))};
 }
 
 // [C] or, from a file, [C, H, W], cropped as the test phase crops an image.
-Array mean_for(const Images& images, const LayerSpec& spec, const Shape& input) {
+Array mean_for(const Transform& images, const LayerSpec& spec, const Shape& input) {
   const auto refuse = [&](const Shape& mean) {
     Report report{.code = Code::shape_mismatch,
                   .message = cat("a mean of shape ", mean, " does not fit the input ", input),
@@ -104,14 +98,13 @@ Array mean_for(const Images& images, const LayerSpec& spec, const Shape& input) 
   };
   Array mean = images.mean_file.empty()
                    ? Array{{std::ssize(images.mean_values)}, images.mean_values}
-                   : read_blob_file(images.mean_file, "mean file");
-  if (input.rank() != 4) refuse(mean.shape);
+                   : *(images.mean_image ? images.mean_image : images.read_mean_image());
   if (images.mean_file.empty()) {
     if (mean.values.size() == 1) mean = {{input[1]}, std::vector(input[1], mean.values[0])};
     if (mean.shape[0] != input[1]) refuse(mean.shape);
     return mean;
   }
-  const Shape whole = mean.shape.rank() == 4 ? mean.shape.slice(1) : mean.shape;
+  const Shape& whole = mean.shape;
   if (whole.rank() != 3 || whole[0] != input[1] || whole[1] < input[2] || whole[2] < input[3])
     refuse(whole);
   const int64_t top = (whole[1] - input[2]) / 2;
@@ -126,26 +119,6 @@ Array mean_for(const Images& images, const LayerSpec& spec, const Shape& input) 
   return cropped;
 }
 
-std::string callers_steps(const Images& images, const Shape& input, bool raw) {
-  std::vector<std::string> steps = {input.rank() == 4 && input[1] == 3
-                                        ? "take the values as the dataset has them (BGR, 0 to 255, "
-                                          "for images)"
-                                        : "take the values as the dataset has them"};
-  if (images.resized_height > 0)
-    steps.push_back(cat("resize to height ", images.resized_height, " and width ",
-                        images.resized_width, ", bilinearly"));
-  const bool mean_image = !images.mean_file.empty();
-  if (!raw && mean_image) steps.push_back("subtract the mean image in " + images.mean_file);
-  if (images.crop > 0) steps.push_back(cat("crop the central ", images.crop, " x ", images.crop));
-  if (!raw && !images.mean_values.empty()) {
-    std::vector<std::string> means;
-    for (const float mean : images.mean_values) means.push_back(exact(mean));
-    steps.push_back(cat("subtract (", join(means), ')'));
-  }
-  if (!raw && images.scale != 1) steps.push_back("multiply by " + exact(images.scale));
-  return join(steps, "; ");
-}
-
 class Inputs {
  public:
   Inputs(DeployNet& net, const InputShapes& given, bool raw) : net_(net), given_(given), raw_(raw) {
@@ -158,17 +131,18 @@ class Inputs {
   std::vector<DeployLayer> in_place_of(const DeployLayer& data) {
     const LayerSpec& spec = data.source;
     std::vector<DeployLayer> layers = {data.derive(spec.name, "Input", {}, {})};
-    for (const std::string& top : spec.tops) {
+    for (size_t i = 0; i < spec.tops.size(); ++i) {
+      const std::string& top = spec.tops[i];
       if (!needed_.contains(top)) continue;
-      const Shape shape = shape_of(spec, top, given_);
+      auto [shape, recipe] = input_for(spec, i, given_, *net_.trained);
       layers[0].proto.add_top(top);
       layers[0].proto.mutable_input_param()->add_shape()->mutable_dim()->Add(shape.dims().begin(),
                                                                              shape.dims().end());
       names.push_back(top);
-      const std::optional<Images> images = images_of(spec);
-      if (!images || top != spec.tops[0]) continue;
-      net_.preprocessing[top] = callers_steps(*images, shape, raw_);
-      if (raw_) add_arithmetic(*images, data, shape, layers);
+      if (!recipe) continue;
+      if (raw_ && !std::exchange(recipe->net_scales, true))
+        add_arithmetic(*recipe, data, shape, layers);
+      net_.recipe.inputs.push_back(std::move(*recipe));
     }
     return layers;
   }
@@ -176,14 +150,15 @@ class Inputs {
   std::vector<std::string> names;
 
  private:
-  void add_arithmetic(const Images& images, const DeployLayer& data, const Shape& shape,
+  void add_arithmetic(const ImageRecipe& recipe, const DeployLayer& data, const Shape& shape,
                       std::vector<DeployLayer>& layers) const {
-    const std::string& blob = data.source.tops[0];
+    const std::string& blob = recipe.blob;
+    const Transform& images = recipe.transform;
     const auto add = [&](const char* suffix, const char* type) -> DeployLayer& {
       return layers.emplace_back(
           data.derive(net_.unused_name(blob + suffix), type, {blob}, {blob}));
     };
-    if (!images.mean_file.empty() || !images.mean_values.empty()) {
+    if (images.has_mean()) {
       Array mean = mean_for(images, data.source, shape);
       for (float& value : mean.values) value = -value;
       DeployLayer& bias = add("_mean", "Bias");

@@ -12,6 +12,9 @@ void keep_predictions(DeployNet& net, const std::vector<std::string>& outputs);
 // Puts an Input layer in each data layer's place, and notes what the caller must now do.
 void replace_data_layers(DeployNet& net, const std::map<std::string, Shape>& shapes, bool raw);
 
+// Throws weights-mismatch if leaving a layer out would give its weights to another of its name.
+void require_own_turns(const DeployNet& net);
+
 // Gives each layer its own copy of its weights. Throws weights-mismatch if one has none.
 void attach_weights(DeployNet& net, const std::vector<std::string>& files);
 

@@ -133,13 +133,15 @@ void require_connected(const DeployNet& net) {
     for (int i = 0; i < std::ssize(spec.bottoms); ++i) {
       const std::string& blob = spec.bottoms[i];
       if (std::ranges::count(made, blob) > 0) continue;
-      Report report{.code = Code::unknown_blob,
-                    .message = cat("there is no blob \"", blob, '"'),
-                    .help = suggest(blob, made,
-                                    "the export takes the layers of the test phase: check their "
-                                    "include rules, and --stage and --level"),
-                    .where = spec.options.where("bottom", i),
-                    .blob = blob};
+      Report report{
+          .code = Code::unknown_blob,
+          .message = cat("there is no blob \"", blob, '"'),
+          .help = suggest(blob, made, "a blob is a top of an earlier layer in the test phase"),
+          .where = spec.options.where("bottom", i),
+          .blob = blob};
+      std::vector<LayerSpec> selected;
+      for (const DeployLayer& each : net.layers) selected.push_back(each.source);
+      explain_absent_blob(net.source, selected, report);
       spec.blame(report);
       throw Error(report);
     }
@@ -169,13 +171,23 @@ void prune(DeployNet& net) {
 
 void keep_predictions(DeployNet& net, const std::vector<std::string>& outputs) {
   require_connected(net);
+  std::set<std::string> silenced;
+  for (const DeployLayer& layer : net.layers) {
+    if (!layer.source.bottoms.empty())
+      silenced.insert(layer.source.silenced_tops.begin(), layer.source.silenced_tops.end());
+  }
   net = Predictions(net).take();
   if (!outputs.empty()) net.outputs = outputs;
   if (net.outputs.empty()) {
-    throw Error({.code = Code::config_invalid,
-                 .message = "the net computes nothing in the test phase",
-                 .help = "check its include rules, and --stage and --level",
-                 .where = {net.file}});
+    throw Error(
+        {.code = Code::config_invalid,
+         .message = "the net computes nothing in the test phase",
+         .help =
+             silenced.empty()
+                 ? "check its include rules, and --stage and --level"
+                 : cat("a Silence layer reads its results: remove it, or export with --outputs ",
+                       join({silenced.begin(), silenced.end()}, ",")),
+         .where = {net.file}});
   }
   for (const std::string& blob : net.outputs) require_made(net, blob);
   std::ranges::sort(net.outputs);

@@ -8,17 +8,6 @@
 namespace mini {
 namespace {
 
-// Layers of one name take their weights from a file in turn.
-void require_own_turn(const DeployLayer& layer) {
-  if (!layer.follows_namesake) return;
-  Report report{.code = Code::weights_mismatch,
-                .message = cat("an earlier layer is also named ", layer.proto.name(),
-                               ", and this one would get its weights once it is left out"),
-                .help = "add the earlier layer's top to --outputs"};
-  layer.source.blame(report);
-  throw Error(report);
-}
-
 void require_finite(const DeployLayer& layer, const Array& blob, int k) {
   const auto bad = std::ranges::find_if(blob.values, [](float x) { return !std::isfinite(x); });
   if (bad == blob.values.end()) return;
@@ -31,6 +20,22 @@ void require_finite(const DeployLayer& layer, const Array& blob, int k) {
 }
 
 }  // namespace
+
+// Layers of one name take their weights from a file in turn.
+void require_own_turns(const DeployNet& net) {
+  const Net built = net.build();
+  const std::vector<int> numbers = layer_numbers(built);
+  for (size_t i = 0; i < built.nodes.size(); ++i) {
+    const DeployLayer& layer = net.layers[numbers[i]];
+    if (!layer.follows_namesake || built.nodes[i].params.empty()) continue;
+    Report report{.code = Code::weights_mismatch,
+                  .message = cat("an earlier layer is also named ", layer.proto.name(),
+                                 ", and this one would get its weights once it is left out"),
+                  .help = "add the earlier layer's top to --outputs"};
+    layer.source.blame(report);
+    throw Error(report);
+  }
+}
 
 void attach_weights(DeployNet& net, const std::vector<std::string>& files) {
   const Net built = net.build();
@@ -49,12 +54,12 @@ void attach_weights(DeployNet& net, const std::vector<std::string>& files) {
                  .help = "add --weights FILE.caffemodel"});
   }
   loading.require_complete("give the weights that were trained with this net");
+  require_own_turns(net);
   for (size_t i = 0; i < built.nodes.size(); ++i) {
     DeployLayer& layer = net.layers[numbers[i]];
     if (!layer.weights.empty()) continue;
     layer.proto.clear_param();
     for (const PortSpec& port : built.nodes[i].params) {
-      require_own_turn(layer);
       Array blob{port.shape, parameters.loaded.at(keyed.keys[port.id]).values};
       require_finite(layer, blob, static_cast<int>(layer.weights.size()));
       layer.weights.push_back(std::move(blob));

@@ -4,7 +4,7 @@
 
 #include "core/base/limits.h"
 #include "core/base/text.h"
-#include "core/data/source.h"
+#include "core/graph/in_step.h"
 #include "core/graph/net.h"
 #include "core/graph/registry.h"
 
@@ -29,13 +29,16 @@ class NetBuilder {
       }
     } catch (Error& error) {
       spec.blame(error);
-      note_problem(error);
+      if (error.code != Code::unknown_layer || missing_types_.insert(spec.type).second) ++causes;
+      problems.push_back(error);
     }
     broken_.insert(spec.tops.begin(), spec.tops.end());
   }
 
   Net net;
   std::vector<Report> problems;
+  size_t causes = 0;  // a missing type counts once, so that fifty of one do not hide another
+  std::map<std::string, std::pair<Location, std::vector<std::string>>> unread;  // layers, by option
 
  private:
   static const LayerType& type_of(const LayerSpec& spec) {
@@ -47,20 +50,11 @@ class NetBuilder {
     }
   }
 
-  // A type that is missing is reported once, so that fifty of one do not hide another.
-  void note_problem(const Report& problem) {
-    const int uses = problem.code == Code::unknown_layer ? ++missing_uses_[problem.layer_type] : 1;
-    if (uses == 1) return problems.push_back(problem);
-    for (Report& first : problems) {
-      if (first.code == Code::unknown_layer && first.layer_type == problem.layer_type)
-        first.because = cat("the net has ", uses, " layers of this type");
-    }
-  }
-
   void note_unread(const LayerSpec& spec) {
     for (const Options::Unread& option : spec.options.unread()) {
-      net.warnings.push_back(
-          cat(option.where.str(), ": ", option.field, " has no effect on layer ", spec.name));
+      auto& [where, layers] = unread[option.field];
+      if (layers.empty()) where = option.where;
+      layers.push_back(spec.name);
     }
   }
 
@@ -198,7 +192,7 @@ class NetBuilder {
   std::set<std::string> broken_;
   std::map<std::string, int> shared_;
   std::map<std::string, int> name_uses_;
-  std::map<std::string, int> missing_uses_;
+  std::set<std::string> missing_types_;
 };
 
 // Weights and recurrent state outlast a batch, so they cannot follow its shape.
@@ -240,36 +234,30 @@ Net reshaped(const Net& model, const Shapes& shapes, const std::vector<LayerSpec
   return net;
 }
 
-// Two datasets of one size are most likely images and their labels.
-void warn_if_out_of_step(Net& net) {
-  std::map<int64_t, const Node*> by_size;
-  for (const Node& node : net.nodes) {
-    if (!node.source) continue;
-    const auto [first, fresh] = by_size.try_emplace(node.source->size(), &node);
-    const Node& other = *first->second;
-    if (fresh || (!node.source->is_shuffled() && !other.source->is_shuffled())) continue;
-    net.warnings.push_back(cat(node.spec.options.where().str(), ": with shuffle, layers ",
-                               other.spec.name, " and ", node.spec.name,
-                               " read their records in different orders; for images and their "
-                               "labels use one Data layer with label_source"));
-  }
-}
-
 }  // namespace
 
 Net Net::build(const Options& prototxt, const NetRequest& request) {
   NetBuilder builder(request);
-  const std::vector<LayerSpec> specs = select_layers(prototxt, request.state);
+  std::vector<LayerSpec> specs = select_layers(prototxt, request.state);
+  for (LayerSpec& spec : specs) spec.trained = request.trained;
   if (specs.empty()) {
     prototxt.refuse("", cat("the net has no layer in the ", name_of(request.state.phase), " phase"),
                     "check its include rules, and --phase, --stage and --level");
   }
   constexpr size_t kMostProblems = 50;  // each may search the whole net for a similar name
-  for (size_t i = 0; i < specs.size() && builder.problems.size() < kMostProblems; ++i)
-    builder.add(specs[i]);
+  for (size_t i = 0; i < specs.size() && builder.causes < kMostProblems; ++i) builder.add(specs[i]);
+  for (Report& problem : builder.problems) {
+    if (problem.code == Code::unknown_blob && !problem.blob.empty())
+      explain_absent_blob(prototxt, specs, problem);
+  }
   throw_if_any(builder.problems);
 
   Net net = std::move(builder.net);
+  for (const auto& [field, uses] : builder.unread) {
+    net.warnings.push_back(cat(uses.first.str(), ": ", field, " has no effect on ",
+                               uses.second.size() > 1 ? "layers " : "layer ",
+                               abridged(uses.second)));
+  }
   net.name = prototxt.text("name");
   net.phase = request.state.phase;
   net.force_backward = prototxt.flag("force_backward");
@@ -282,7 +270,7 @@ Net Net::build(const Options& prototxt, const NetRequest& request) {
   }
   std::stable_sort(net.outputs.begin(), net.outputs.end(),
                    [&](int a, int b) { return net.values[a].name < net.values[b].name; });
-  warn_if_out_of_step(net);
+  keep_in_step(net);
   net.reshape = [specs, request](const Net& self, const Shapes& shapes) {
     return reshaped(self, shapes, specs, request);
   };

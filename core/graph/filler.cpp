@@ -42,7 +42,8 @@ Filler gaussian(const Options& options, const Shape& shape) {
 
 Filler Filler::from(const Options& options, const Shape& shape) {
   const std::string type = options.text("type");
-  if (type == "constant") return constant(options.real("value"));
+  if (type == "constant")
+    return {.base = options.real("value"), .unset = !options.has("type") && !options.has("value")};
   if (type == "uniform") return uniform(options);
   if (type == "gaussian") return gaussian(options, shape);
   if (type == "msra") return {.kind = Kind::gaussian, .spread = std::sqrt(2 / fan(options, shape))};

@@ -11,10 +11,11 @@ struct Filler {
   enum class Kind : uint8_t { constant, uniform, gaussian, positive_unitball, bilinear };
 
   Kind kind = Kind::constant;
-  float base = 0;     // the constant, the least value or the mean
-  float spread = 0;   // the width or the standard deviation
-  float density = 1;  // the share of values that are kept
-  int64_t span = 1;   // the length of a row that sums to 1, or the side of a bilinear kernel
+  float base = 0;      // the constant, the least value or the mean
+  float spread = 0;    // the width or the standard deviation
+  float density = 1;   // the share of values that are kept
+  int64_t span = 1;    // the length of a row that sums to 1, or the side of a bilinear kernel
+  bool unset = false;  // the prototxt has none, and so these zeros are nobody's choice
 
   static Filler constant(float value) { return {.base = value}; }
   static Filler from(const Options& options, const Shape& shape);

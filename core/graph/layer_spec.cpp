@@ -150,6 +150,34 @@ Options legacy_input_layer(const Options& net) {
   return parse_prototxt(Prototxt::net, text + " } }", where.file).children("layer")[0];
 }
 
+std::vector<Options> makers_of(const Options& net, const std::string& blob) {
+  std::vector<Options> layers = net.children(net.has("layers") ? "layers" : "layer");
+  std::erase_if(layers, [&](const Options& layer) {
+    return std::ranges::count(layer.texts("top"), blob) == 0 ||
+           std::ranges::count(layer.texts("bottom"), blob) > 0;
+  });
+  return layers;
+}
+
+// As in Caffe, an `input` without a shape is no input, if a layer makes that blob.
+bool has_only_leftover_inputs(const Options& net) {
+  return std::ranges::none_of(
+      net.texts("input"), [&](const std::string& blob) { return makers_of(net, blob).empty(); });
+}
+
+void note_silenced_tops(std::vector<LayerSpec>& all) {
+  std::map<std::string, bool> only_silenced;
+  for (const LayerSpec& spec : all) {
+    for (const std::string& bottom : spec.bottoms)
+      only_silenced.try_emplace(bottom, true).first->second &= spec.type == "Silence";
+  }
+  for (LayerSpec& spec : all) {
+    for (const std::string& top : spec.tops) {
+      if (only_silenced[top]) spec.silenced_tops.insert(top);
+    }
+  }
+}
+
 }  // namespace
 
 const char* name_of(Phase phase) { return phase == Phase::train ? "train" : "test"; }
@@ -179,7 +207,7 @@ std::vector<LayerSpec> select_layers(const Options& net, const NetState& given) 
                "use one form throughout");
   }
   std::vector<LayerSpec> all;
-  if (net.has("input") || net.has("input_dim") || net.has("input_shape")) {
+  if (net.has("input_dim") || net.has("input_shape") || !has_only_leftover_inputs(net)) {
     add_if_selected(legacy_input_layer(net), false, state, all);
   }
   for (const Options& layer : net.children("layer")) add_if_selected(layer, false, state, all);
@@ -192,7 +220,39 @@ std::vector<LayerSpec> select_layers(const Options& net, const NetState& given) 
          .message = cat("the net has ", ports, " bottoms and tops, more than ", kMostNetPorts),
          .help = "use fewer layers"});
   }
+  note_silenced_tops(all);
   return all;
+}
+
+void explain_absent_blob(const Options& net, const std::vector<LayerSpec>& selected,
+                         Report& report) {
+  const auto makes = [&](const LayerSpec& spec) {
+    return std::ranges::count(spec.tops, report.blob) >
+           std::ranges::count(spec.bottoms, report.blob);
+  };
+  if (const auto later = std::ranges::find_if(selected, makes); later != selected.end()) {
+    report.because =
+        cat("layer ", later->name, " makes it only later (", later->options.where().str(), ')');
+    report.help = "layers run in the order of the file: move that one up";
+    return;
+  }
+  std::vector<std::string> names;
+  std::set<std::string> stages;
+  for (const Options& layer : makers_of(net, report.blob)) {
+    names.push_back(cat(layer.text("name"), " (", layer.where().str(), ')'));
+    for (const Options& rule : layer.children("include")) {
+      if (rule.has("phase") && !selected.empty() && phase_of(rule) != selected[0].phase) continue;
+      for (const std::string& stage : rule.texts("stage")) stages.insert(stage);
+    }
+  }
+  if (names.empty()) return;
+  report.because = cat("the rules of the layers that make it leave them out: ", abridged(names));
+  report.help =
+      stages.empty()
+          ? "make it in this phase and at this level too, or keep this layer to theirs with an "
+            "include rule"
+          : cat("name a stage with --stage, or in the solver's train_state or test_state: ",
+                join({stages.begin(), stages.end()}));
 }
 
 }  // namespace mini

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "core/graph/setup.h"
 
@@ -26,6 +27,8 @@ struct ParamSpec {
   std::optional<float> decay_mult;
 };
 
+struct Recipe;
+
 struct LayerSpec {
   std::string name;
   std::string type;
@@ -37,11 +40,20 @@ struct LayerSpec {
   Phase phase = Phase::test;
   bool legacy = false;  // from `layers { ... }`
   Options options;
+  std::set<std::string> silenced_tops;  // that nothing but Silence reads
+
+  // Set where trained weights are asked for answers: how they were fed, which may be empty.
+  std::shared_ptr<const Recipe> trained;
 
   // Names this layer in a report, unless the report has a layer or a place already.
   void blame(Report& report) const;
 };
 
 std::vector<LayerSpec> select_layers(const Options& net, const NetState& given);
+
+// If the net makes the blob that an unknown-blob report misses, but too late or in a layer that
+// takes no part, the report then says so.
+void explain_absent_blob(const Options& net, const std::vector<LayerSpec>& selected,
+                         Report& report);
 
 }  // namespace mini

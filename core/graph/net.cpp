@@ -18,18 +18,6 @@ void require_no_inputs(const Net& net, const std::string& help) {
   }
 }
 
-void throw_if_any(std::vector<Report> problems) {
-  if (problems.empty()) return;
-  std::set<std::string> seen = {problems[0].text()};
-  std::vector<Report> further;
-  for (const Report& problem : problems) {
-    if (seen.insert(problem.text()).second) further.push_back(problem);
-  }
-  Error error(problems[0]);
-  error.further = std::move(further);
-  throw std::move(error);
-}
-
 bool Net::varies() const {
   return std::any_of(nodes.begin(), nodes.end(),
                      [](const Node& node) { return node.source && node.source->varies(); });
@@ -56,16 +44,24 @@ std::vector<int> Net::inputs() const {
 }
 
 const Node* Net::source_of(int value) const {
-  const Shape& shape = values[value].shape;
-  if (shape.rank() == 0) return nullptr;
-  for (;;) {
-    const Value& at = values[value];
+  if (values[value].shape.rank() == 0) return nullptr;
+  const int64_t rows = values[value].shape[0];
+  const Node* found = nullptr;
+  std::set<int> seen = {value};
+  for (std::vector<int> open = {value}; !open.empty();) {
+    const Value& at = values[open.back()];
+    open.pop_back();
     const Node& node = nodes[at.producer];
-    if (at.shape.rank() == 0 || at.shape[0] != shape[0]) return nullptr;
-    if (node.source) return &node;
-    if (node.bottoms.empty()) return nullptr;
-    value = node.bottoms[0].id;
+    if (node.bottoms.empty() && !node.source && !node.is_input) continue;  // a constant
+    const bool mixed = rows > 1 && (node.mixes_rows || !node.type->plugin.empty());
+    if (mixed || at.shape.rank() == 0 || at.shape[0] != rows || node.is_input) return nullptr;
+    if (node.source && found != nullptr && found != &node) return nullptr;
+    if (node.source) found = &node;
+    for (const PortSpec& bottom : node.bottoms) {
+      if (seen.insert(bottom.id).second) open.push_back(bottom.id);
+    }
   }
+  return found;
 }
 
 }  // namespace mini

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "core/base/problems.h"
 #include "core/graph/node.h"
 
 namespace mini {
@@ -35,6 +36,7 @@ struct NetRequest {
   NetState state;
   uint64_t seed = 0;
   std::map<std::string, Shape> input_shapes;  // in place of those that Input layers give
+  std::shared_ptr<const Recipe> trained;      // see LayerSpec
 };
 
 using Shapes = std::map<int, Shape>;  // by value
@@ -60,14 +62,11 @@ struct Net {
   int value_named(const std::string& blob) const;  // throws unknown-blob
   std::vector<int> inputs() const;
 
-  // The data layer whose records are the rows of this value, or null.
+  // The data layer whose records are surely the rows of this value, or null.
   const Node* source_of(int value) const;
 };
 
 // Throws config-invalid if the net has an Input layer, for a caller who would not fill it.
 void require_no_inputs(const Net& net, const std::string& help);
-
-// Throws the first of the problems, if there is one, with the others attached.
-void throw_if_any(std::vector<Report> problems);
 
 }  // namespace mini

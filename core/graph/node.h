@@ -63,6 +63,11 @@ struct Node {
   bool is_loss = false;
   bool is_repeat = false;  // the layer before, applied to its next bottom
 
+  bool mixes_rows = false;        // row i of a top need not come from row i of the bottoms
+  bool flat_at_zero = false;      // no gradient passes it while its input is all zeros
+  bool adds_bottoms = false;      // so one that is all zeros does no harm
+  int64_t upsampling_groups = 0;  // of a Deconvolution
+
   // Data layers read `batch_size` records of a source. An Input's tops are filled by the caller,
   // who may also give their shapes.
   std::shared_ptr<const Source> source;

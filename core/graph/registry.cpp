@@ -26,6 +26,17 @@ Registry& registry() {
   return all;
 }
 
+std::optional<Report> check_layer_type(const std::string& name) {
+  try {
+    find_layer_type(name);
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error;
+  }
+}
+
+[[maybe_unused]] const bool kParserCanAsk = (set_layer_type_check(check_layer_type), true);
+
 }  // namespace
 
 void Layer::forward(Run& /*r*/) const {
@@ -63,11 +74,15 @@ const LayerType& find_layer_type(const std::string& name) {
   refuse_if_unsupported(name);
   std::vector<std::string> known;
   for (const auto& entry : layer_types()) known.push_back(entry.first);
-  throw Error({.code = Code::unknown_layer,
-               .message = name.empty() ? "the layer has no type"
-                                       : cat("there is no layer type \"", name, '"'),
-               .help = suggest(name, known,
-                               "docs/layers.md lists the types; load a custom one with --plugin")});
+  const std::string other = advice_for_foreign_type(name);
+  throw Error(
+      {.code = Code::unknown_layer,
+       .message =
+           name.empty() ? "the layer has no type" : cat("there is no layer type \"", name, '"'),
+       .help = other.empty()
+                   ? suggest(name, known,
+                             "docs/layers.md lists the types; load a custom one with --plugin")
+                   : other});
 }
 
 bool register_op(const std::string& name, Op op) { return registry().ops.emplace(name, op).second; }

@@ -56,6 +56,7 @@ int Port::axis(const Options& options, std::string_view field) const {
              rank() == 0 ? "give the layer a bottom with axes"
                          : cat("set ", field, " between ", -rank(), " and ", rank() - 1));
   }
+  node_->mixes_rows |= given == 0 || given == -rank();
   return static_cast<int>(given < 0 ? given + rank() : given);
 }
 

@@ -1,5 +1,6 @@
 #include "core/graph/unsupported.h"
 
+#include <algorithm>
 #include <map>
 
 #include "core/base/text.h"
@@ -45,6 +46,55 @@ void refuse_if_unsupported(const std::string& type) {
       {.code = Code::unknown_layer,
        .message = cat("minitrain does not run the ", type, " layer of ", found->second.owner),
        .help = found->second.instead});
+}
+
+std::string advice_for_foreign_type(const std::string& type) {
+  constexpr std::pair<const char*, const char*> kOurs[] = {
+      {"linear dense fullyconnected fc gemm", "InnerProduct"},
+      {"conv conv1d conv2d conv3d", "Convolution"},
+      {"convtranspose convtranspose1d convtranspose2d convtranspose3d conv2dtranspose deconv",
+       "Deconvolution"},
+      {"depthwiseconv2d separableconv2d", "Convolution with a group for each channel"},
+      {"pool maxpool maxpool2d maxpooling maxpooling2d", "Pooling"},
+      {"avgpool avgpool2d averagepool averagepooling averagepooling2d", "Pooling with pool: AVE"},
+      {"adaptiveavgpool2d globalaveragepool globalaveragepooling2d",
+       "Pooling with pool: AVE and global_pooling: true"},
+      {"batchnorm1d batchnorm2d batchnorm3d batchnormalization",
+       "BatchNorm, and then Scale with bias_term: true"},
+      {"instancenorm instancenorm2d instancenormalization layernorm layernormalization",
+       "MVN, and then Scale with bias_term: true"},
+      {"localresponsenorm", "LRN"},
+      {"leakyrelu", "ReLU with a negative_slope"},
+      {"silu", "Swish"},
+      {"softplus", "BNLL"},
+      {"abs", "AbsVal"},
+      {"clamp hardtanh", "Clip"},
+      {"dropout2d", "Dropout"},
+      {"embedding", "Embed"},
+      {"add sum mul multiply maximum", "Eltwise"},
+      {"cat concatenate", "Concat"},
+      {"view", "Reshape"},
+      {"transpose", "Permute"},
+      {"chunk", "Slice"},
+      {"identity", "Split"},
+      {"resize upsample upsampling upsampling2d interpolate",
+       "Interp, which is bilinear, or Deconvolution"},
+      {"crossentropy crossentropyloss sparsecategoricalcrossentropy categoricalcrossentropy "
+       "softmaxloss nllloss",
+       "SoftmaxWithLoss, on raw scores"},
+      {"bceloss bcewithlogitsloss binarycrossentropy", "SigmoidCrossEntropyLoss, on raw scores"},
+      {"mse mseloss meansquarederror l2loss", "EuclideanLoss"},
+      {"gelu selu celu mish gru hardswish hardsigmoid logsoftmax groupnorm l1loss", ""}};
+  std::string name = lower_case(type);
+  std::erase(name, '_');
+  if (name.starts_with("nn.")) name.erase(0, 3);
+  for (const auto& [theirs, ours] : kOurs) {
+    if (std::ranges::count(split(theirs, ' '), name) == 0) continue;
+    return *ours == 0
+               ? "minitrain has none like it: write it as a custom layer (docs/custom-layers.md)"
+               : cat("use ", ours);
+  }
+  return "";
 }
 
 void refuse_unsupported_options(const Options& layer) {

@@ -25,15 +25,36 @@ std::string printable(std::string name) {
   return Json::parse(Json(name).dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
+// The rows are in order, so those to take end at the first that is too late or was cut short. Gives
+// their bytes, with the header's.
+template <class Take>
+uintmax_t read_rows(const std::string& path, int64_t end, const Take& take) {
+  std::ifstream in(path);
+  std::string line;
+  if (!std::getline(in, line) || line + '\n' != kHeader) return 0;
+  uintmax_t bytes = kHeader.size();
+  for (; std::getline(in, line) && !in.eof(); bytes += line.size() + 1) {
+    const size_t phase = line.find(',') + 1;
+    const size_t before_name = line.find(',', phase);
+    const size_t after_name = line.rfind(',');
+    const int64_t at = std::strtoll(line.c_str(), nullptr, 10);
+    if (at >= end || before_name >= after_name) break;
+    take(at, line.substr(phase, before_name - phase),
+         from_csv_text(line.substr(before_name + 1, after_name - before_name - 1)),
+         std::strtod(&line[after_name + 1], nullptr));
+  }
+  return bytes;
+}
+
 }  // namespace
 
 Metrics::Metrics(std::string prefix, int64_t iteration, std::vector<std::string> scores)
     : prefix_(std::move(prefix)), scores_(std::move(scores)) {
   for (std::string& name : scores_) name = printable(name);
   attempt([&] {
-    take_over(iteration);
-    table_.open(prefix_ + "_metrics.csv", std::ios::app);
-    const std::string events = cat(prefix_, "_events/", events_file_name());
+    take_over();
+    table_.open(files(prefix_)[0], std::ios::app);
+    const std::string events = cat(files(prefix_)[2], '/', events_file_name());
     write_file(events, events_start(iteration));
     events_.open(events, std::ios::app | std::ios::binary);
   });
@@ -54,24 +75,20 @@ void Metrics::attempt(const std::function<void()>& work) {
   }
 }
 
-// The rows are in order, so those to keep end at the first that is too late or was cut short.
-void Metrics::take_over(int64_t iteration) {
-  const std::string path = prefix_ + "_metrics.csv";
-  std::ifstream in(path);
-  std::string line;
-  if (!std::getline(in, line) || line + '\n' != kHeader) return write_file(path, kHeader);
-  size_t kept = kHeader.size();
-  for (; std::getline(in, line) && !in.eof(); kept += line.size() + 1) {
-    const size_t before_name = line.find(',', line.find(',') + 1);
-    const size_t after_name = line.rfind(',');
-    const int64_t at = std::strtoll(line.c_str(), nullptr, 10);
-    if (at >= iteration || before_name >= after_name) break;
-    const size_t phase = line.find(',') + 1;
-    plot(at, line.substr(phase, before_name - phase),
-         from_csv_text(line.substr(before_name + 1, after_name - before_name - 1)),
-         std::strtod(&line[after_name + 1], nullptr));
-  }
-  std::filesystem::resize_file(path, kept);
+std::array<std::string, 3> Metrics::files(const std::string& prefix) {
+  return {prefix + "_metrics.csv", prefix + "_metrics.svg", prefix + "_events"};
+}
+
+uintmax_t Metrics::bytes_before(const std::string& table, int64_t iteration) {
+  return read_rows(table, iteration,
+                   [](int64_t, const std::string&, const std::string&, double) {});
+}
+
+void Metrics::take_over() {
+  const auto plot_row = [&](int64_t at, const std::string& phase, const std::string& name,
+                            double value) { plot(at, phase, name, value); };
+  if (read_rows(files(prefix_)[0], INT64_MAX, plot_row) == 0)
+    write_file(files(prefix_)[0], kHeader);
 }
 
 void Metrics::add(int64_t iteration, const std::string& phase, const std::string& name,
@@ -103,7 +120,7 @@ void Metrics::draw() {
   const auto now = std::chrono::steady_clock::now();
   if (losses_.curves.empty() || (drawn_ != decltype(drawn_){} && now - drawn_ < kPause)) return;
   drawn_ = now;
-  write_file(prefix_ + "_metrics.svg", chart_svg({&losses_, &accuracies_}));
+  write_file(files(prefix_)[1], chart_svg({&losses_, &accuracies_}));
 }
 
 }  // namespace mini

@@ -1,6 +1,7 @@
 // A run's figures, in three files beside its snapshots: CSV, TensorBoard's events, and a chart.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <fstream>
 #include <functional>
@@ -15,8 +16,13 @@ inline constexpr const char* kRate = "learning rate";
 // A file that cannot be written costs one warning and the later figures, and never the run.
 class Metrics {
  public:
-  // Keeps what an earlier run wrote before `iteration`. The chart shows the total losses and the
-  // outputs that `scores` names.
+  static std::array<std::string, 3> files(const std::string& prefix);  // table, chart, events
+
+  // How much of a table is its header and its whole rows from before that iteration.
+  static uintmax_t bytes_before(const std::string& table, int64_t iteration);
+
+  // Adds to the table that is there, which must end before `iteration`. The chart shows the total
+  // losses and the outputs that `scores` names.
   Metrics(std::string prefix, int64_t iteration, std::vector<std::string> scores);
   Metrics(const Metrics&) = delete;
   Metrics& operator=(const Metrics&) = delete;
@@ -27,7 +33,7 @@ class Metrics {
 
  private:
   void attempt(const std::function<void()>& work);
-  void take_over(int64_t iteration);
+  void take_over();
   void plot(int64_t iteration, const std::string& phase, const std::string& name, double value);
   void draw();
 

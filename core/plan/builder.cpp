@@ -42,26 +42,31 @@ Operand PlanBuilder::carried(const Node& layer, int scratch, bool pending) {
 
 // A test net moves its own recurrent state on, but not the statistics that it shares. A plan that
 // only measures or checks gradients commits neither, and so can repeat a pass.
-void PlanBuilder::copy_state(const std::string& name, int64_t period) {
-  const bool opening = period > 0;
+std::pair<std::vector<Operand>, std::vector<Operand>> PlanBuilder::changed_state(bool opening) {
   const bool statistics = opening || request.update || request.commits_state;
   std::set<int> ids;
-  std::vector<Operand> from;
-  std::vector<Operand> to;
+  std::vector<Operand> copies;
+  std::vector<Operand> originals;
   for (const Node& layer : plan.nodes) {
     for (const PortSpec& port : layer.params) {
       if (port.updated && statistics) ids.insert(port.id);
     }
     for (int k = 0; k < std::ssize(layer.scratch); ++k) {
       if (!layer.scratch[k].carried || (request.backward && !statistics)) continue;
-      from.push_back(carried(layer, k, !opening));
-      to.push_back(carried(layer, k, opening));
+      copies.push_back(carried(layer, k, true));
+      originals.push_back(carried(layer, k, false));
     }
   }
   for (const int id : ids) {
-    from.push_back(opening ? weights(id) : pending(id));
-    to.push_back(opening ? pending(id) : weights(id));
+    copies.push_back(pending(id));
+    originals.push_back(weights(id));
   }
+  return {copies, originals};
+}
+
+void PlanBuilder::copy_state(const std::string& name, int64_t period) {
+  auto [from, to] = changed_state(period > 0);
+  if (period > 0) std::swap(from, to);
   if (!from.empty()) op(name, from, to, period, Access::update);
 }
 

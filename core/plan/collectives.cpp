@@ -47,7 +47,7 @@ void add_buckets(PlanBuilder& b, const std::map<int, Operand>& gradients) {
   place_until(std::ssize(pass));
 }
 
-void add_agreement(PlanBuilder& b) {
+std::vector<Operand> add_agreement(PlanBuilder& b) {
   std::map<int, Operand> pending;
   for (const Node& layer : b.plan.nodes) {
     for (const PortSpec& port : layer.params) {
@@ -61,6 +61,7 @@ void add_agreement(PlanBuilder& b) {
   all_reduce(b, statistics);
   b.op("heed_flag", {flag(b)}, {}).barrier = true;
   if (!statistics.empty()) b.op("average", {}, statistics, {}, Access::update);
+  return statistics;
 }
 
 }  // namespace mini

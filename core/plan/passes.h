@@ -31,6 +31,9 @@ class PlanBuilder {
   Operand pending(int param_id);
   Operand carried(const Node& layer, int scratch, bool pending);
 
+  // What forward changes and a pass may commit: the pending copies and the lasting ones.
+  std::pair<std::vector<Operand>, std::vector<Operand>> changed_state(bool opening);
+
   // With a period, copies what forward updates to its pending copies; with 0, back.
   void copy_state(const std::string& name, int64_t period);
 
@@ -62,7 +65,7 @@ void add_update(PlanBuilder& b, const std::map<int, Operand>& gradients);  // en
 
 // Parts of add_update(), for a plan with collectives.
 void add_buckets(PlanBuilder& b, const std::map<int, Operand>& gradients);
-void add_agreement(PlanBuilder& b);
+std::vector<Operand> add_agreement(PlanBuilder& b);  // returns the averaged statistics
 
 void drop_unused_steps(Plan& plan);
 void place_buffers(Plan& plan);

@@ -3,6 +3,26 @@
 #include "core/plan/passes.h"
 
 namespace mini {
+namespace {
+
+void check_finite(PlanBuilder& b, const std::vector<Operand>& operands) {
+  if (!operands.empty()) b.op("check_finite", operands, {}).contract = Contract{};
+}
+
+// Weights, then each list of histories.
+std::vector<Operand> learnt_state(PlanBuilder& b, const std::map<int, Operand>& gradients) {
+  std::vector<Operand> state;
+  for (const auto& entry : gradients) state.push_back(b.weights(entry.first));
+  for (int list = 0; list < b.request.update->optimizer.histories(); ++list) {
+    for (const auto& [id, gradient] : gradients) {
+      state.push_back(b.lasting(history_key(b.request.param_keys[id], list),
+                                {.name = b.param(id).name + ".history"}, gradient.format));
+    }
+  }
+  return state;
+}
+
+}  // namespace
 
 std::string history_key(const std::string& param_key, int list) {
   return cat(param_key, "/history", list);
@@ -13,45 +33,43 @@ void add_update(PlanBuilder& b, const std::map<int, Operand>& gradients) {
   std::vector<Operand> all;
   all.reserve(gradients.size());
   for (const auto& entry : gradients) all.push_back(entry.second);
-  const auto check_gradients = [&] {
-    if (!all.empty()) b.op("check_gradients", all, {}).contract = Contract{};
-  };
+
   if (b.request.collective) add_buckets(b, gradients);
-  if (!b.request.update) check_gradients();
+  check_finite(b, b.changed_state(false).first);
+  if (!b.request.update) {
+    check_finite(b, all);
+    b.op("end_pass", {}, {}).barrier = true;
+    return b.copy_state("commit_state", 0);
+  }
+
+  // Within the pass, where a graph runs it beside the layers.
+  const UpdateRule& rule = *b.request.update;
+  const Operand clock = b.plan.clock =
+      b.lasting(b.request.scope + "/clock", {.name = "the clock"}, {{sizeof(Clock)}, Type::u8});
+  b.op("set_rate", {}, {clock}, rule, Access::update);
   b.op("end_pass", {}, {}).barrier = true;
-  if (!b.request.update) return b.copy_state("commit_state", 0);
 
   b.pass = Pass::update;
-  const UpdateRule& rule = *b.request.update;
-  if (b.request.collective) add_agreement(b);
-  check_gradients();
-  std::vector<Operand> norm;
-  if (rule.clip >= 0 && !all.empty()) {
-    norm = {b.buffer({.name = "the gradient's norm"}, {{1}})};
-    b.op("gradient_norm", all, norm);
-  }
-  b.plan.clock =
-      b.lasting(b.request.scope + "/clock", {.name = "the clock"}, {{sizeof(Clock)}, Type::u8});
-  b.op("gate", norm, {b.plan.clock}, rule, Access::update).barrier = true;
-  b.copy_state("commit_state", 0);
-  if (all.empty()) return;
-
-  UpdateConstants constants{rule.optimizer};
-  std::vector<Operand> state;
+  if (b.request.collective) check_finite(b, add_agreement(b));
+  UpdateConstants constants{rule};
   for (const auto& entry : gradients) {
     const Param& param = b.net.params[entry.first];
     constants.lr_mults.push_back(param.lr_mult.value_or(1));
     constants.decay_mults.push_back(param.decay_mult.value_or(1));
-    state.push_back(b.weights(entry.first));
   }
-  for (int list = 0; list < rule.optimizer.histories(); ++list) {
-    for (const auto& [id, gradient] : gradients) {
-      state.push_back(b.lasting(history_key(b.request.param_keys[id], list),
-                                {.name = b.param(id).name + ".history"}, gradient.format));
-    }
+  std::vector<Operand> rest = learnt_state(b, gradients);
+  if (rule.clip >= 0 && !all.empty()) {
+    rest.push_back(b.buffer({.name = "the gradient's norm"}, {{1}}));
+    b.op("gradient_norm", all, {rest.back()});
   }
-  all.insert(all.begin(), b.plan.clock);
-  b.op("update", all, state, constants, Access::update);
+  rest.push_back(clock);
+  std::vector<Operand> both = all;
+  both.insert(both.end(), rest.begin(), rest.end());
+
+  if (!all.empty()) b.op("check_update", both, {}, constants).contract = Contract{};
+  b.op("gate", {}, {clock}, {}, Access::update).barrier = true;
+  b.copy_state("commit_state", 0);
+  if (!all.empty()) b.op("update", all, rest, constants, Access::update);
 }
 
 }  // namespace mini

@@ -1,12 +1,13 @@
 #include "core/ranks/ranks.h"
 
 #include <dlfcn.h>
-#include <omp.h>
+#include <sched.h>
 
 #include <algorithm>
+#include <bitset>
 #include <filesystem>
-#include <thread>
 
+#include "core/base/allowance.h"
 #include "core/base/host.h"
 #include "core/base/text.h"
 #include "core/check/crash.h"
@@ -37,6 +38,28 @@ Transport* open_transport() {
   return reinterpret_cast<decltype(&mini_open_transport)>(dlsym(module, "mini_open_transport"))();
 }
 
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+// The count of ranks that the launcher says it has started, if it does.
+std::string announced_size() {
+  const std::string size = variable("OMPI_COMM_WORLD_SIZE");
+  return size.empty() ? variable("PMI_SIZE") : size;
+}
+
+// Under a launcher that it does not speak to, MPI starts each process as a job of one.
+void require_whole_job(int size) {
+  std::string announced = announced_size();
+  if (announced.empty() && size == 1) announced = variable("SLURM_STEP_NUM_TASKS");
+  if (announced.empty() || announced == std::to_string(size)) return;
+  throw Error(
+      {.code = Code::rank_mismatch,
+       .message = cat("the launcher started ", announced, " ranks, and MPI has joined ", size),
+       .help = "use the mpirun of the MPI that minitrain was built with, or srun --mpi=pmix"});
+}
+
 // A fault spreads: the other ranks stop for it, or find its NaN in the summed gradients.
 auto lateness(const Report& report) {
   return std::tuple(report.iteration.value_or(-1), report.code == Code::rank_mismatch,
@@ -64,19 +87,14 @@ Ranks& Ranks::alone() {
 
 // A job of one needs no MPI, though Slurm may offer it to every task.
 bool Ranks::launched() {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::string_view(value == nullptr ? "" : value);
-  };
-  for (const char* size : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
-    if (!variable(size).empty()) return variable(size) != "1";
-  }
+  if (!announced_size().empty()) return announced_size() != "1";
   return !variable("PMIX_RANK").empty() && variable("SLURM_STEP_NUM_TASKS") != "1";
 }
 
 std::unique_ptr<Ranks> Ranks::join(double timeout_seconds) {
   auto ranks = std::make_unique<Ranks>();
   ranks->exchange([&] { ranks->transport_.reset(open_transport()); });
+  require_whole_job(ranks->size());
   if (ranks->size() == 1) return ranks;
   ranks->collective_ = true;
 
@@ -92,11 +110,16 @@ std::unique_ptr<Ranks> Ranks::join(double timeout_seconds) {
   const std::vector<std::string>& hosts = ranks->hosts_ = ranks->gather(host_name());
   const auto own = hosts.begin() + ranks->rank();
   ranks->local_rank_ = static_cast<int>(std::count(hosts.begin(), own, *own));
-  const auto neighbours = static_cast<int>(std::count(hosts.begin(), hosts.end(), *own));
-  const int cores = omp_get_num_procs();
-  const bool unbound = cores == static_cast<int>(std::thread::hardware_concurrency());
-  if (unbound && std::getenv("OMP_NUM_THREADS") == nullptr)
-    omp_set_num_threads(std::max(cores / neighbours, 1));
+  ranks->neighbours_ = static_cast<int>(std::count(hosts.begin(), hosts.end(), *own));
+
+  constexpr size_t kMostCores = CPU_SETSIZE;
+  std::bitset<kMostCores> cores;
+  for (const int core : given_cores()) cores[core % kMostCores] = true;
+  const std::vector<std::string> masks = ranks->gather(cores.to_string());
+  int sharers = 0;
+  for (size_t i = 0; i < masks.size(); ++i)
+    sharers += hosts[i] == *own && (std::bitset<kMostCores>(masks[i]) & cores).any() ? 1 : 0;
+  share_cores(std::max(sharers, 1), ranks->neighbours_);
   return ranks;
 }
 

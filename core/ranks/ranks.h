@@ -29,6 +29,7 @@ class Ranks {
   int size() const { return transport_ ? transport_->size : 1; }
   bool leads() const { return rank() == 0; }
   int local_rank() const { return local_rank_; }  // among those on this host
+  int neighbours() const { return neighbours_; }  // on this host, with this one
   Turn turn() const { return {rank(), size()}; }
   bool collective() const { return collective_; }
 
@@ -55,6 +56,7 @@ class Ranks {
   bool collective_;
   std::vector<std::string> hosts_;
   int local_rank_ = 0;
+  int neighbours_ = 1;
 };
 
 // After such an error this rank cannot take part in a collective, and so nothing can be agreed.

@@ -17,25 +17,26 @@ class Watchdog {
           if (runs_out(stop)) bark();
         }) {}
 
-  void beat() { last_beat_ = Time::now(); }
+  void beat() { beaten_ = true; }
 
  private:
-  using Time = std::chrono::steady_clock;
-
-  bool runs_out(const std::stop_token& stop) const {
+  // It counts short waits and not the clock, which also runs while the whole job is suspended.
+  bool runs_out(const std::stop_token& stop) {
+    constexpr int kSlices = 20;
+    const auto slice = std::min(patience_ / kSlices, std::chrono::duration<double>(1));
     std::mutex mutex;
     std::unique_lock lock(mutex);
     std::condition_variable_any stopped;
-    for (auto left = patience_; left.count() > 0;
-         left = patience_ - (Time::now() - last_beat_.load())) {
-      stopped.wait_for(lock, stop, left, [] { return false; });
+    for (auto left = patience_; left.count() > 0;) {
+      stopped.wait_for(lock, stop, slice, [] { return false; });
       if (stop.stop_requested()) return false;
+      left = beaten_.exchange(false) ? patience_ : left - slice;
     }
     return true;
   }
 
   std::chrono::duration<double> patience_;
-  std::atomic<Time::time_point> last_beat_ = Time::now();
+  std::atomic<bool> beaten_ = false;
   std::jthread thread_;
 };
 

@@ -3,12 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "core/base/csv_text.h"
-#include "core/base/files.h"
 #include "core/base/text.h"
-#include "core/data/source.h"
 
 namespace mini {
 namespace {
@@ -27,30 +24,6 @@ const Node* find_judge(const Net& net) {
     if (found != net.nodes.rend()) return &*found;
   }
   return nullptr;
-}
-
-std::vector<std::string> class_names(const Net& net, int64_t classes, const std::string& file) {
-  if (!file.empty()) {
-    std::vector<std::string> names = split(read_text(file, "class list"), '\n');
-    if (std::ssize(names) == classes) return names;
-    throw Error({.code = Code::config_invalid,
-                 .message = cat(file, " has ", counted(std::ssize(names), "name"),
-                                ", and the net has scores for ", classes),
-                 .help = "give one line for each class, in the order of the labels",
-                 .where = {file}});
-  }
-  for (const Node& node : net.nodes) {
-    if (!node.source) continue;
-    try {
-      return class_names(
-          net, classes,
-          (std::filesystem::path(node.source->name()) / ".." / "classes.txt").lexically_normal());
-    } catch (const Error&) {  // nobody asked for that file
-    }
-  }
-  std::vector<std::string> numbers(classes);
-  for (int64_t c = 0; c < classes; ++c) numbers[c] = std::to_string(c);
-  return numbers;
 }
 
 // As in Accuracy, a tie goes to the higher class.

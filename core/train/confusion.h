@@ -9,10 +9,6 @@ namespace mini {
 // The last layer that holds class scores against labels: an Accuracy if there is one. Or null.
 const Node* find_judge(const Net& net);
 
-// The lines of `file`. Without one, those of a classes.txt beside the net's dataset if it has that
-// many, and failing that the classes' numbers.
-std::vector<std::string> class_names(const Net& net, int64_t classes, const std::string& file);
-
 class Confusion {
  public:
   // Counts the top class of each labelled position of the judge's two bottoms.

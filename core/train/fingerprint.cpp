@@ -55,7 +55,7 @@ Facts facts_of(const Job& job, const Session& session) {
   Facts facts;
   facts.add("minitrain's version", MINI_VERSION);
   facts.add("the device", device.kind() == DeviceKind::gpu ? "a GPU" : "the CPU");
-  facts.add("the libraries' versions", device.versions());
+  facts.add("the libraries' versions", device.shared_versions());
   facts.add("--precision", name_of(*settings.precision));
   facts.add("--mode", settings.debug ? "debug" : "release");
   facts.add("--deterministic", settings.deterministic ? "on" : "off");

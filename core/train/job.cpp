@@ -3,9 +3,13 @@
 #include <algorithm>
 
 #include "core/base/files.h"
+#include "core/base/limits.h"
 #include "core/base/text.h"
 #include "core/config/prototxt.h"
+#include "core/data/image_source.h"
+#include "core/train/class_names.h"
 #include "core/train/snapshots.h"
+#include "core/train/starts.h"
 
 namespace mini {
 
@@ -32,7 +36,13 @@ Job::Job(const JobRequest& request) : turn_(request.turn) {
   settings = spec.completed(request.settings, turn_);
 
   if (request.trains && turn_.rank == 0 && !spec.snapshot_prefix.empty())
-    attempt([&] { require_writable_place(spec.snapshot_prefix + "_iter_N"); });
+    attempt([&] { require_writable_place(Snapshots(spec.snapshot_prefix).state(spec.max_iter)); });
+  if (request.trains && !prototxt.has("max_iter")) {
+    attempt([&] {
+      prototxt.refuse("", "max_iter is not set, so nothing would be trained",
+                      "set it to the number of iterations");
+    });
+  }
 
   std::optional<StateFile> state;
   if (named) attempt([&] { state = StateFile::read(request.snapshot); });
@@ -53,13 +63,7 @@ Job::Job(const JobRequest& request) : turn_(request.turn) {
   for (const SolverSpec::NetSource& test : spec.tests) attempt([&] { add_net(test); });
 
   if (keyed.size() == 1 + spec.tests.size()) {
-    const auto is_loss = [](const Value& value) { return value.loss_weight != 0; };
-    if (std::none_of(nets[0].values.begin(), nets[0].values.end(), is_loss)) {
-      problems.push_back({.code = Code::config_invalid,
-                          .message = "the train net has no loss, so there is nothing to learn",
-                          .help = "add a loss layer; a deploy net has none",
-                          .where = spec.train->prototxt.where()});
-    }
+    attempt([&] { require_loss(); });
     for (const Net& net : nets) {
       if (request.trains)
         attempt([&] {
@@ -69,6 +73,8 @@ Job::Job(const JobRequest& request) : turn_(request.turn) {
     }
     const std::vector<std::string>& weights =
         request.weights.empty() ? spec.weights : request.weights;
+    inputs = weights;
+    if (named && state) inputs.insert(inputs.end(), {state->path, state->weights});
     if (state) attempt([&] { resume(*state); });
     if (!named && !state && !weights.empty()) {
       attempt([&] {
@@ -77,6 +83,9 @@ Job::Job(const JobRequest& request) : turn_(request.turn) {
           notes.push_back(line);
       });
     }
+    for (const std::string& line : give_starts(keyed[0], parameters)) notes.push_back(line);
+    attempt([&] { make_recipe(); });
+    if (request.trains && problems.empty()) attempt([&] { require_room(); });
     attempt([&] { size_tests(); });
     if (request.with_tests) attempt([&] { find_best_output(); });
     prototxt.hint("keep_best");
@@ -105,6 +114,82 @@ void Job::add_net(const SolverSpec::NetSource& source) {
     if (std::find(warnings.begin(), warnings.end(), warning) == warnings.end())
       warnings.push_back(warning);
   }
+}
+
+void Job::require_loss() const {
+  if (std::ranges::any_of(nets[0].values,
+                          [](const Value& value) { return value.loss_weight != 0; }))
+    return;
+  Report report{.code = Code::config_invalid,
+                .message = "the train net has no loss, so there is nothing to learn",
+                .help = "add a loss layer; a deploy net has none",
+                .where = spec.train->prototxt.where()};
+  if (const auto loss = std::ranges::find(nets[0].nodes, true, &Node::is_loss);
+      loss != nets[0].nodes.end()) {
+    report.message = "every loss has a loss_weight of 0, so there is nothing to learn";
+    report.help = "remove the loss_weight, or set it above 0";
+    report.where = loss->spec.options.where("loss_weight");
+    loss->spec.blame(report);
+  }
+  throw Error(report);
+}
+
+// Even with no snapshot planned: a fault or a signal makes one.
+void Job::require_room() const {
+  int64_t weights = std::ssize(recipe);
+  int64_t histories = 0;
+  int64_t framing = 0;  // at most
+  for (const auto& [name, node] : weighted_layers(nets[0])) {
+    for (const PortSpec& port : node->params) weights += 4 * port.shape.count();
+  }
+  for (const Node& node : nets[0].nodes) {
+    framing += 1024 + std::ssize(node.spec.options.wire_format());
+    for (const PortSpec& port : node.scratch)
+      histories += port.carried ? 4 * port.shape.count() : 0;
+  }
+  for (const Param& param : nets[0].params)
+    histories += spec.rule.optimizer.histories() * param.format.bytes();
+  const int64_t largest = std::max(weights, histories);
+  if (largest + framing > kLargestFile) {
+    throw Error({.code = Code::size_overflow,
+                 .message = cat("a snapshot's ", histories > weights ? "solver state" : "weights",
+                                " would hold ", byte_size(static_cast<double>(largest)),
+                                ", and Caffe's format holds less than 2 GiB"),
+                 .help = weights + framing > kLargestFile
+                             ? "use a smaller net"
+                             : "use a smaller net, or SGD, which keeps one history and not two",
+                 .where = prototxt.where()});
+  }
+  try {
+    if (turn_.rank == 0)
+      require_writable_place(spec.snapshot_prefix + "_iter_N", largest, weights + histories);
+  } catch (Error& error) {
+    error.because = cat("a snapshot takes ", byte_size(static_cast<double>(weights + histories)));
+    throw;
+  }
+}
+
+// The first test net's inputs. Without one, the train net's, under the options of its TEST phase.
+void Job::make_recipe() {
+  NetState state = spec.train->state;
+  Recipe made = recipe_of_outputs(spec.train->prototxt, state);
+  for (size_t i = 1; i < nets.size(); ++i) {
+    for (const std::string& line : match_classes(nets[i], made.classes)) warnings.push_back(line);
+  }
+  state.phase = Phase::test;
+  const std::vector<LayerSpec> untested =
+      nets.size() > 1 ? std::vector<LayerSpec>() : select_layers(spec.train->prototxt, state);
+  for (const Node& node : nets[nets.size() > 1 ? 1 : 0].nodes) {
+    const auto* images = dynamic_cast<const ImageSource*>(node.source.get());
+    if (images == nullptr) continue;
+    ImageRecipe& input = made.inputs.emplace_back(images->recipe(node.spec.tops[0]));
+    for (const LayerSpec& layer : untested) {
+      if (!layer.bottoms.empty() || layer.tops.empty() || layer.tops[0] != input.blob) continue;
+      const ImageRecipe tested = input.overlaid_with(layer);
+      if (tested.transform.mean_file.empty() || tested.transform.mean_image) input = tested;
+    }
+  }
+  recipe = made.json();
 }
 
 void Job::size_tests() {
@@ -141,9 +226,11 @@ void Job::find_best_output() {
 }
 
 void Job::resume(StateFile& state) {
+  Loading loading;
   try {
     state.require_its_weights();
-    load_weights({state.weights}, {keyed[0]}, parameters).require_complete("");
+    loading = load_weights({state.weights}, {keyed[0]}, parameters);
+    loading.require_complete("");
   } catch (Error& error) {
     const std::string help =
         "a snapshot resumes only the net that made it: to start from its weights, use --weights, "
@@ -153,9 +240,15 @@ void Job::resume(StateFile& state) {
     for (Report& report : error.further) report.help = help;
     throw;
   }
-  state.load_histories(keyed[0], spec.type, spec.rule.optimizer.histories(), parameters);
+  state.load_histories(keyed[0], loading.stored, spec.type, spec.rule.optimizer.histories(),
+                       parameters);
   resumed_from = state.path;
   notes.push_back(cat("Resuming from ", state.path));
+  if (progress.iteration >= spec.max_iter && prototxt.has("max_iter")) {
+    warnings.push_back(cat("There is nothing left to train: the state is at iteration ",
+                           progress.iteration, ", and max_iter is ", spec.max_iter,
+                           ". Raise max_iter, or fine-tune with --weights"));
+  }
 }
 
 PlanRequest Job::plan_request(int net) const {

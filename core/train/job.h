@@ -41,7 +41,9 @@ class Job {
   Parameters parameters;
   Progress progress;
   std::string resumed_from;
-  bool lacks_statistics = false;  // some layer's are still zeros
+  std::vector<std::string> inputs;  // the weights and the state that were named
+  std::string recipe;               // for its weights, as JSON
+  bool lacks_statistics = false;    // some layer's are still zeros
   std::vector<std::string> notes;
   std::vector<std::string> warnings;
 
@@ -50,6 +52,9 @@ class Job {
   void size_tests();
   void find_best_output();
   void resume(StateFile& state);
+  void require_loss() const;
+  void require_room() const;
+  void make_recipe();
 
   Turn turn_;
 };

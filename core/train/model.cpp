@@ -5,13 +5,37 @@
 
 namespace mini {
 
+namespace {
+
+// For answers BatchNorm takes its stored statistics, even where the net asks for each batch's.
+void require_statistics(const KeyedNet& keyed, const Parameters& parameters) {
+  for (const Node& node : keyed.net->nodes) {
+    if (node.spec.type != "BatchNorm" || node.spec.phase == Phase::train) continue;
+    const Options o = node.spec.options.child("batch_norm_param");
+    const auto variance = parameters.loaded.find(keyed.keys[node.params[1].id]);
+    if (!o.has("use_global_stats") || o.flag("use_global_stats") ||
+        variance == parameters.loaded.end() ||
+        variance->second != Array::zeros(variance->second.shape))
+      continue;
+    Report report{
+        .code = Code::weights_mismatch,
+        .message = "the weights hold no statistics, so each answer would depend on its batch",
+        .help = "train on for a few iterations to gather some, or give the layer phase: TRAIN"};
+    node.spec.blame(report);
+    throw Error(report);
+  }
+}
+
+}  // namespace
+
 Model::Model(const Options& prototxt, NetRequest net_request,
              const std::vector<std::string>& weights, const Settings& settings)
-    : settings_(settings) {
+    : prototxt_(prototxt), settings_(settings) {
   net_request.seed = settings.seed_or_default();
   net_ = Net::build(prototxt, net_request);
   keyed_ = {&net_, parameters_.add(net_)};
   loading_ = load_weights(weights, {keyed_}, parameters_);
+  if (net_request.trained) require_statistics(keyed_, parameters_);
   request = plan_request(settings, "net", keyed_.keys);
   for (const std::string& warning : net_.warnings) log_warning(warning);
 }

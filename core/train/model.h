@@ -14,11 +14,6 @@ class Model {
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
 
-  // Before start(): other records, in rows of the same form.
-  void replace_source(int node, std::shared_ptr<const Source> source) {
-    net_.nodes[node].source = std::move(source);
-  }
-
   // Opens the device, plans and puts the weights there.
   Runner& start();
 
@@ -28,6 +23,7 @@ class Model {
 
   Runner& runner() { return *runner_; }
   Session& session() { return *session_; }
+  const Options& prototxt() const { return prototxt_; }
   const Net& net() const { return net_; }
   const KeyedNet& keyed() const { return keyed_; }
   const Loading& loading() const { return loading_; }
@@ -35,6 +31,7 @@ class Model {
   PlanRequest request;  // what start() will plan; the caller adds what it wants computed
 
  private:
+  Options prototxt_;
   Settings settings_;
   Net net_;
   Parameters parameters_;

@@ -2,39 +2,34 @@
 
 #include <algorithm>
 
-#include "core/base/checksum.h"
 #include "core/base/files.h"
+#include "core/base/foreign_files.h"
+#include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/data/blob_file.h"
 #include "proto/net.pb.h"
-#include "proto/solver.pb.h"
 #include "proto/weights.pb.h"
 
 namespace mini {
 namespace {
 
-constexpr uint32_t kScoreVersion = 1;
+constexpr uint32_t kScoreVersion = 2;
 
 using Blobs = google::protobuf::RepeatedPtrField<pb::BlobProto>;
 
-std::map<LayerName, const Blobs*> stored_layers(const pb::StoredNet& file) {
-  std::map<LayerName, const Blobs*> layers;
+using StoredLayers = std::vector<std::pair<LayerName, const Blobs*>>;
+
+StoredLayers stored_layers(const pb::StoredNet& file) {
+  StoredLayers layers;
   std::map<std::string, int> seen;
   const auto add = [&](const auto& layer) {
-    if (layer.blobs_size() > 0) layers[{layer.name(), seen[layer.name()]++}] = &layer.blobs();
+    if (layer.blobs_size() > 0)
+      layers.push_back({{layer.name(), seen[layer.name()]++}, &layer.blobs()});
   };
   for (const pb::StoredNet::Layer& layer : file.layer()) add(layer);
   for (const pb::StoredNet::V1Layer& layer : file.layers())
     layer.has_layer() ? add(layer.layer()) : add(layer);
   return layers;
-}
-
-std::string abridged(std::vector<std::string> names) {
-  constexpr size_t kMostNamed = 12;
-  if (names.size() <= kMostNamed) return join(names);
-  const size_t more = names.size() - kMostNamed;
-  names.resize(kMostNamed);
-  return cat(join(names), " and ", more, " more");
 }
 
 // NVCaffe before 0.16 wrote a BatchNorm as scale, bias, mean, variance and a lone number, each with
@@ -87,8 +82,16 @@ Loading load_weights(const std::vector<std::string>& files, const std::vector<Ke
   std::vector<Report> problems;
   for (const std::string& path : files) {
     pb::StoredNet file;
-    read_message(path, "weights file", file);
-    const std::map<LayerName, const Blobs*> stored = stored_layers(file);
+    const Seal seal = read_message(path, "weights file", file);
+    const StoredLayers in_order = stored_layers(file);
+    const std::map<LayerName, const Blobs*> stored(in_order.begin(), in_order.end());
+    if (file.layer().empty() && stored.empty())
+      refuse_if_foreign(path, start_of_file(path, 4096), "weights file");
+    if (seal == Seal::broken || (seal == Seal::absent && !WeightsNotes::read(path).recipe.empty()))
+      warn_once(path +
+                " is not as it was saved: its checksum does not match. Unless you edited it, it is "
+                "damaged");
+    for (const auto& entry : in_order) loading.stored.push_back(entry.first);
     std::set<LayerName> used;
     for (const KeyedNet& net : nets) {
       for (const auto& [name, node] : weighted_layers(*net.net)) {
@@ -153,20 +156,24 @@ std::vector<std::string> Loading::describe() const {
 }
 
 void Loading::require_complete(const std::string& help) const {
-  std::vector<Report> problems;
-  for (const Node* node : unfilled) {
-    const std::string close = nearest(node->spec.name, ignored);
-    node->spec.blame(problems.emplace_back(
-        Report{.code = Code::weights_mismatch,
-               .message = cat("the weights hold nothing for layer ", node->spec.name),
-               .help = help,
-               .because = close.empty() ? "" : "they have a layer named " + close}));
-  }
-  throw_if_any(problems);
+  if (unfilled.empty()) return;
+  std::vector<std::string> names;
+  for (const Node* node : unfilled) names.push_back(node->spec.name);
+  const std::string close = nearest(names[0], ignored);
+  Report report{.code = Code::weights_mismatch,
+                .message = cat("the weights hold nothing for ",
+                               names.size() > 1 ? "layers " : "layer ", abridged(names)),
+                .help = help,
+                .because = !close.empty() ? "they have a layer named " + close
+                           : ignored.empty()
+                               ? ""
+                               : "they have " + abridged(ignored) + ", which the net lacks"};
+  unfilled[0]->spec.blame(report);
+  throw Error(report);
 }
 
-uint32_t save_weights(const std::string& path, const KeyedNet& keyed, Session& session,
-                      const std::optional<BestScore>& score) {
+std::string weights_file_bytes(const std::string& path, const KeyedNet& keyed, Session& session,
+                               const WeightsNotes& notes) {
   pb::NetParameter file;
   file.set_name(keyed.net->name);
   for (const Node& node : keyed.net->nodes) {
@@ -182,28 +189,45 @@ uint32_t save_weights(const std::string& path, const KeyedNet& keyed, Session& s
       to_proto(array, *layer.add_blobs());
     }
   }
-  std::string bytes = serialized(path, file);
-  if (score) {
-    pb::BestWeights note;
-    note.mutable_mini()->set_version(kScoreVersion);
-    note.mutable_mini()->set_output(score->output);
-    note.mutable_mini()->set_value(score->value);
-    note.mutable_mini()->set_iteration(score->iteration);
-    bytes += note.SerializeAsString();  // messages that follow each other parse as one
-  }
-  write_file(path, bytes);
-  return checksum_of(bytes);
+  return notes.sealed_onto(serialized(path, file));
 }
 
-std::optional<BestScore> read_best_score(const std::string& path) {
-  pb::BestWeights file;
-  try {
-    read_message(path, "weights file", file);
-  } catch (const Error&) {
-    return std::nullopt;
+// Messages that follow each other parse as one.
+std::string WeightsNotes::sealed_onto(std::string weights) const {
+  pb::WeightsNotes notes;
+  notes.set_recipe(recipe.empty() ? Recipe().json() : recipe);
+  if (exported) notes.set_exported(true);
+  if (best) {
+    pb::WeightsNotes::Score& score = *notes.mutable_best();
+    score.set_version(kScoreVersion);
+    score.set_output(best->output);
+    score.set_value(best->value);
+    score.set_iteration(best->iteration);
+    if (best->run) score.set_run(*best->run);
   }
-  if (!file.has_mini()) return std::nullopt;
-  return BestScore{file.mini().output(), file.mini().value(), file.mini().iteration()};
+  weights += notes.SerializeAsString();
+  weights += seal_for(weights);
+  return weights;
+}
+
+WeightsNotes WeightsNotes::read(const std::string& path) {
+  pb::WeightsNotes stored;
+  read_our_fields(path, stored);
+  WeightsNotes notes{.recipe = stored.recipe(), .exported = stored.exported()};
+  if (!stored.has_best()) return notes;
+  const pb::WeightsNotes::Score& score = stored.best();
+  notes.best = {score.output(), score.value(), score.iteration(),
+                score.has_run() ? std::optional(score.run()) : std::nullopt};
+  return notes;
+}
+
+std::shared_ptr<const Recipe> read_recipe(const std::vector<std::string>& files) {
+  auto recipe = std::make_shared<Recipe>();
+  for (const std::string& path : files) {
+    const std::string text = WeightsNotes::read(path).recipe;
+    if (!text.empty() && text != Recipe().json()) *recipe = Recipe::from_json(text, path);
+  }
+  return recipe;
 }
 
 }  // namespace mini

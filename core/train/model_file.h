@@ -1,6 +1,7 @@
 // .caffemodel files.
 #pragma once
 
+#include "core/data/recipe.h"
 #include "core/train/parameters.h"
 
 namespace mini {
@@ -15,6 +16,7 @@ struct Loading {
   std::vector<const Node*> unfilled;  // have parameters, and are in no file
   std::vector<std::string> changed;   // are in a file with other shapes
   std::vector<std::string> ignored;   // are in a file, and in no net
+  std::vector<LayerName> stored;      // all that have weights in a file, in its order
 
   std::vector<std::string> describe() const;
 
@@ -31,13 +33,23 @@ struct BestScore {
   std::string output;
   float value = 0;
   int64_t iteration = 0;
+  std::optional<uint64_t> run;
 };
 
-// Gives the file's checksum.
-uint32_t save_weights(const std::string& path, const KeyedNet& keyed, Session& session,
-                      const std::optional<BestScore>& score = {});
+// What a weights file holds besides Caffe's fields.
+struct WeightsNotes {
+  std::string recipe;  // as Recipe::json() gives it
+  std::optional<BestScore> best;
+  bool exported = false;
 
-// Null unless the file is there, is whole and has one.
-std::optional<BestScore> read_best_score(const std::string& path);
+  static WeightsNotes read(const std::string& path);  // quick, and empty if there are none
+  std::string sealed_onto(std::string weights) const;
+};
+
+// That of the last file that has one, as its weights override the others'. Else an empty one.
+std::shared_ptr<const Recipe> read_recipe(const std::vector<std::string>& files);
+
+std::string weights_file_bytes(const std::string& path, const KeyedNet& keyed, Session& session,
+                               const WeightsNotes& notes);
 
 }  // namespace mini

@@ -19,6 +19,10 @@ class Parameters {
   // Values from files, by key: weights, and a solver's histories.
   std::map<std::string, Array> loaded;
 
+  void set_filler(const std::string& key, const Filler& filler) {
+    entries_.at(key).filler = filler;
+  }
+
   // Puts every weight on the device: the loaded one, else its filler's.
   void initialise(Session& session);
 

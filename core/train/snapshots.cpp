@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
+#include <set>
 
 #include "core/base/text.h"
 
@@ -32,39 +33,66 @@ std::vector<std::string> Snapshots::endings() const {
   return all;
 }
 
-// Of the solver states, newest first.
 std::vector<int64_t> Snapshots::iterations() const {
   constexpr std::string_view kInfix = "_iter_";
-  std::vector<int64_t> all;
+  std::set<int64_t> all;
   for (const std::string& ending : endings()) {
     if (!ending.starts_with(kInfix)) continue;
     int64_t iteration = 0;
     std::from_chars(ending.data() + kInfix.size(), ending.data() + ending.size(), iteration);
-    if (prefix_ + ending == state(iteration)) all.push_back(iteration);
+    if (prefix_ + ending == state(iteration) || prefix_ + ending == weights(iteration))
+      all.insert(iteration);
   }
-  std::sort(all.rbegin(), all.rend());
-  return all;
+  return {all.rbegin(), all.rend()};
 }
 
 std::optional<StateFile> Snapshots::newest_whole(std::vector<std::string>& warnings) const {
+  std::vector<std::pair<fs::file_time_type, int64_t>> states;
   for (const int64_t iteration : iterations()) {
+    std::error_code absent;
+    const fs::file_time_type written = fs::last_write_time(state(iteration), absent);
+    if (!absent) states.emplace_back(written, iteration);
+  }
+  std::map<int64_t, std::optional<StateFile>> tried;
+  const auto whole = [&](int64_t iteration) -> std::optional<StateFile>& {
+    const auto [place, fresh] = tried.try_emplace(iteration);
     try {
-      StateFile file = StateFile::read(state(iteration));
-      file.require_its_weights();
-      return file;
+      if (fresh) place->second.emplace(StateFile::read(state(iteration))).require_its_weights();
     } catch (const Error& error) {
       if (error.code != Code::file_corrupt && error.code != Code::file_missing) throw;
       warnings.push_back(cat("Passing over ", state(iteration), ": ", error.message));
+      place->second.reset();
     }
+    return place->second;
+  };
+
+  // Only the run is taken from the files' times, which a copy of the folder may not keep.
+  std::vector by_time = states;
+  std::sort(by_time.rbegin(), by_time.rend());
+  const auto latest =
+      std::ranges::find_if(by_time, [&](const auto& one) { return whole(one.second).has_value(); });
+  if (latest == by_time.end()) return std::nullopt;
+  const std::optional<uint64_t> run = whole(latest->second)->progress.run;
+  for (const auto& [written, iteration] : states) {
+    if (!whole(iteration)) continue;
+    const std::optional<uint64_t> own = whole(iteration)->progress.run;
+    if (!own || !run || own == run) return std::move(whole(iteration));
+    warnings.push_back(cat("Passing over ", state(iteration), ": it belongs to an earlier run"));
+    whole(iteration).reset();
   }
   return std::nullopt;
 }
 
-void Snapshots::keep_last(int64_t count, int64_t iteration) const {
+void Snapshots::keep_last(int64_t count, uint64_t run,
+                          const std::function<bool(const std::string&)>& is_input) const {
   std::error_code ignored;
+  bool has_healthy = false;
   for (const int64_t old : iterations()) {
-    if (old > iteration || count-- > 0) continue;
-    fs::remove(weights(old), ignored);  // first, so that a kill in between leaves them listed
+    const Progress progress = StateFile::glance(state(old));
+    if (progress.run != run) continue;
+    const bool last_healthy = progress.healthy && !std::exchange(has_healthy, true);
+    if (count-- > 0 || last_healthy || is_input(weights(old)) || is_input(state(old))) continue;
+    fs::remove(weights(old), ignored);  // first, so that a kill in between leaves them known
     fs::remove(state(old), ignored);
   }
 }

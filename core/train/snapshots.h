@@ -9,22 +9,26 @@ class Snapshots {
  public:
   explicit Snapshots(std::string prefix) : prefix_(std::move(prefix)) {}
 
+  const std::string& prefix() const { return prefix_; }
   std::string weights(int64_t iteration) const;
   std::string state(int64_t iteration) const;
   std::string best_weights() const { return prefix_ + "_best.caffemodel"; }
 
-  // Adds a warning for each later one that is damaged.
+  std::vector<int64_t> iterations() const;  // that have either file, the highest first
+
+  // Of the run that wrote last. Adds a warning for each later one that it passes over.
   std::optional<StateFile> newest_whole(std::vector<std::string>& warnings) const;
 
-  // Of those up to `iteration`, removes all but the last `count`.
-  void keep_last(int64_t count, int64_t iteration) const;
+  // Removes a run's snapshots, but for the last `count`, its last healthy one, and any with a file
+  // that `is_input`.
+  void keep_last(int64_t count, uint64_t run,
+                 const std::function<bool(const std::string&)>& is_input) const;
 
   // Removes the files that a killed run had not finished writing.
   void remove_leftovers() const;
 
  private:
   std::vector<std::string> endings() const;
-  std::vector<int64_t> iterations() const;
 
   std::string prefix_;
 };

@@ -1,7 +1,7 @@
 #include "core/train/solve.h"
 
-#include "core/base/files.h"
 #include "core/base/log.h"
+#include "core/base/problems.h"
 #include "core/base/text.h"
 #include "core/check/crash.h"
 #include "core/train/monitor.h"
@@ -41,12 +41,18 @@ class Training {
     try {
       bool over = false;
       while (!over) over = skipping([&] { return iterate(); });
-      if (stopped_) return log_info("Optimization stopped early.");
-      finish();
+      if (!stopped_) finish();
     } catch (Error& error) {
       save_after(error);
       throw;
+    } catch (const std::exception&) {
+      Error error = current_error();
+      if (ranks_.size() > 1) throw;  // the others would not join a snapshot
+      save_after(error);
+      throw std::move(error);
     }
+    solver_.settle_files();
+    log_info(stopped_ ? "Optimization stopped early." : "Optimization Done.");
   }
 
  private:
@@ -87,7 +93,7 @@ class Training {
       if (due(iteration, spec_.display)) {
         solver_.drain();
         const float loss = solver_.smoothed_loss();
-        monitor_.trained(iteration, loss, solver_.clock().rate, solver_.outputs());
+        monitor_.trained(iteration, loss, solver_.clock().last_rate, solver_.outputs());
       }
       if (due(iteration + 1, spec_.snapshot_interval)) {
         solver_.drain();
@@ -108,7 +114,8 @@ class Training {
   // What any rank has been asked, all do.
   void attend() {
     listen();
-    std::array<float, 4> votes = {};  // for a glance, and for each request
+    solver_.retry_files();
+    std::array<float, 3> votes = {};  // for a glance, and for each request
     if (asked_ != Request::none) votes[static_cast<int>(asked_)] = 1;
     if (has_loss_ && ranks_.leads() && monitor_.wants_glance()) votes[0] = 1;
     ranks_.sum(votes);
@@ -119,10 +126,8 @@ class Training {
     if (votes[0] > 0)
       monitor_.glance(solver_.iteration(), solver_.smoothed_loss(),
                       solver_.train().supply().seconds_waited());
-    stopped_ = voted(Request::stop) || voted(Request::terminate);
-    if (voted(Request::snapshot) || voted(Request::terminate) ||
-        (stopped_ && spec_.snapshot_after_train))
-      solver_.snapshot();
+    stopped_ = voted(Request::stop);
+    if (stopped_ || voted(Request::snapshot)) solver_.snapshot();
     if (voted(Request::snapshot) && unasked) echoes_until_ = Time::now() + std::chrono::seconds(2);
   }
 
@@ -153,9 +158,8 @@ class Training {
     if (spec_.snapshot_after_train) solver_.snapshot();
     if (skips_ > 0) log_warning(cat("Skipped ", counted(skips_, "iteration")));
     if (due(solver_.iteration(), spec_.display)) log_last_loss();
-    const bool whole = !due(solver_.iteration(), spec_.test_interval) || test();
-    if (!whole && asked_ == Request::terminate) solver_.snapshot();
-    log_info(whole ? "Optimization Done." : "Optimization stopped early.");
+    stopped_ = due(solver_.iteration(), spec_.test_interval) && !test();
+    if (stopped_) solver_.snapshot();
   }
 
   void log_last_loss() {
@@ -170,17 +174,17 @@ class Training {
 
   void save_after(Error& error) {
     if (is_fatal(error)) return advise_after_crash(error);
-    if (error.code == Code::io_error) {
-      if (!solver_.last_snapshot().empty())
-        error.state = cat("the last whole snapshot is ", solver_.last_snapshot());
+    if (solver_.clock().iteration == 0) {
+      error.state = "nothing had been trained yet";
       return;
     }
+    error.state = error.phase == "train" ? "no update used this batch; " : "";
     try {
-      const char* untouched = error.phase == "test" ? "" : "no update used this batch; ";
-      error.state = solver_.clock().iteration == 0 ? "nothing had been trained yet"
-                                                   : cat(untouched, "saved ", solver_.snapshot());
+      solver_.snapshot(true);
+      solver_.settle_files();
+      error.state += "saved " + solver_.last_snapshot();
     } catch (const Error& second) {
-      error.state = "the weights could not be saved: " + second.message;
+      error.state += cat(second.message, second.state.empty() ? "" : "; ", second.state);
     }
   }
 
@@ -212,13 +216,8 @@ class Training {
 }  // namespace
 
 void solve(Solver& solver, const Conduct& conduct) {
-  Ranks& ranks = solver.session().ranks();
-  const std::string& prefix = solver.job().spec.snapshot_prefix;
-  ranks.together([&] {
-    if (!ranks.leads()) return;
-    Snapshots(prefix).remove_leftovers();
-    require_writable(prefix + "_iter");  // even with no snapshot planned: a fault makes one
-  });
+  if (solver.iteration() > solver.job().spec.max_iter) return;  // the job has said so
+  solver.claim_files();
   Training(solver, conduct).run();
 }
 

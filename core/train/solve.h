@@ -5,9 +5,8 @@
 
 namespace mini {
 
-// Each outranks those before it. `stop` saves unless snapshot_after_train is off; `terminate`
-// always.
-enum class Request : uint8_t { none, snapshot, stop, terminate };
+// Each outranks those before it. A stop saves too.
+enum class Request : uint8_t { none, snapshot, stop };
 
 struct Conduct {
   // Asked before each iteration and between a test's batches.

@@ -1,12 +1,31 @@
 #include "core/train/solver.h"
 
+#include "core/base/checksum.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/train/course.h"
 #include "core/train/fingerprint.h"
 #include "core/train/summary.h"
 #include "core/train/trace.h"
 
 namespace mini {
+
+namespace {
+
+// By the name of its layer, which stays when other layers come and go.
+std::vector<std::pair<std::string, const Buffer*>> carried_buffers(const Plan& plan) {
+  std::vector<std::pair<std::string, const Buffer*>> all;
+  std::map<std::string, int> uses;
+  for (const Buffer& buffer : plan.buffers) {
+    if (!buffer.is_carried()) continue;
+    const std::string name =
+        cat(buffer.key.substr(0, buffer.key.find('/')), '/', buffer.content.name);
+    all.emplace_back(name + std::string(uses[name]++, '+'), &buffer);
+  }
+  return all;
+}
+
+}  // namespace
 
 Solver::Solver(JobRequest request, Trace* trace, Ranks& ranks) : ranks_(ranks), trace_(trace) {
   request.turn = ranks.turn();
@@ -14,6 +33,8 @@ Solver::Solver(JobRequest request, Trace* trace, Ranks& ranks) : ranks_(ranks), 
   request.default_seed = std::stoull(ranks.gather(std::to_string(seed))[0]);
   ranks.together([&] {
     job_.emplace(request);
+    files_.emplace(job_->spec.snapshot_prefix, job_->inputs, job_->spec.keep_snapshots);
+    if (request.trains && ranks.leads()) files_->lock();
     session_.emplace(job_->settings, ranks);
   });
   require_same_job(*job_, *session_);
@@ -29,8 +50,6 @@ void Solver::set_up() {
   progress_ = job_->progress;
   iteration_ = progress_.iteration;
   last_snapshot_ = job_->resumed_from;
-  if (iteration_ > 0 && job_->best_output)
-    best_ = read_best_score(Snapshots(job_->spec.snapshot_prefix).best_weights());
 
   std::vector<const Runner*> all;
   for (int i = 0; i < std::ssize(job_->nets); ++i) {
@@ -42,20 +61,58 @@ void Solver::set_up() {
       runners_[i]->supply().end_at(*job_->test_sizes[i - 1].records);
   }
   log_start();
-
+  take_course();
   reserve_memory(*session_, all);
   job_->parameters.initialise(*session_);
-  session_->put(clock_address(), Clock{.iteration = iteration_, .rate_step = progress_.rate_step});
+  if (!progress_.first_weight) progress_.first_weight = largest_weight();
+  session_->put(clock_address(), Clock{.iteration = iteration_});
   train().seek(first_smoothed_ = iteration_ * job_->spec.rule.iter_size);
+  progress_.carried.clear();
   for (const auto& runner : runners_) {
-    for (const Buffer& buffer : runner->plan().buffers) {
-      const auto saved = progress_.carried.find(buffer.key);
-      if (saved != progress_.carried.end() && saved->second.shape == buffer.format.shape)
-        session_->write(buffer.key, buffer.format, saved->second);
-    }
+    restore_carried_state(*runner);
     if (trace_ != nullptr) trace_->watch(*runner);
     runner->rehearse();
   }
+}
+
+void Solver::take_course() {
+  const Course before = std::exchange(progress_.course, course_of(*job_, *session_));
+  if (!progress_.run) progress_.run = run_identity(*job_, progress_.course);
+  if (job_->resumed_from.empty()) return;
+  if (before.empty())
+    return log_info(
+        "The state does not say how it was trained, so a change of the solver or the net would go "
+        "unnoticed");
+  if (const std::vector<std::string> changes = changes_between(before, progress_.course);
+      !changes.empty())
+    log_warning("The run does not go on exactly as it would have: " + abridged(changes));
+}
+
+void Solver::restore_carried_state(const Runner& runner) {
+  const Arrays& saved = job_->progress.carried;
+  for (const auto& [name, buffer] : carried_buffers(runner.plan())) {
+    const auto found =
+        saved.find(saved.contains(name) ? name : buffer->key);  // as version 2 has it
+    if (found != saved.end() && found->second.shape == buffer->format.shape) {
+      session_->write(buffer->key, buffer->format, progress_.carried[name] = found->second);
+    } else if (found != saved.end() || (iteration_ > 0 && &runner == &train())) {
+      log_warning(cat("The state holds nothing that fits ", buffer->content.name,
+                      ", which starts from zero"));
+    }
+  }
+}
+
+float Solver::largest_weight() {
+  const KeyedNet& keyed = job_->keyed[0];
+  float largest = 0;
+  for (size_t id = 0; id < keyed.keys.size(); ++id) {
+    if (!keyed.net->params[id].learns()) continue;
+    std::vector<float> values(keyed.net->params[id].format.shape.count());
+    const int64_t bytes = keyed.net->params[id].format.bytes();
+    session_->device().copy(values.data(), session_->lasting(keyed.keys[id], bytes), bytes);
+    for (const float value : values) largest = std::max(largest, std::abs(value));
+  }
+  return largest;
 }
 
 void Solver::log_start() {
@@ -75,6 +132,9 @@ void Solver::step() {
   if (trace_ != nullptr) trace_->set_iteration(iteration_);
   for (int64_t left = job_->spec.rule.iter_size; left > 0; --left) train().run(left == 1);
   ++iteration_;
+  if (progress_.first_loss) return;
+  drain();
+  before_tests_.first_loss = progress_.first_loss = smoothed_loss();
 }
 
 void Solver::recover(bool skip) {
@@ -83,6 +143,7 @@ void Solver::recover(bool skip) {
   session_->put(clock_address(), now);
   iteration_ = now.iteration;
   train().seek(first_smoothed_ = iteration_ * job_->spec.rule.iter_size);
+  if (session_->captures_collectives()) train().capture_again();
 }
 
 void Solver::probe() {
@@ -111,53 +172,82 @@ std::optional<std::vector<Array>> Solver::test(int number, const std::function<b
   if (!means) return means;
   position += size.batches;
   remember_carried_state(runner, progress_);
-  if (number == 0 && job_->best_output) ranks_.together([&] { keep_if_best(*means); });
+  if (number > 0 || !job_->best_output) return means;
+  claim_files();
+  ranks_.together([&] {
+    if (ranks_.leads()) keep_if_best(*means);
+  });
   return means;
 }
 
 void Solver::keep_if_best(const std::vector<Array>& means) {
   const Net& net = job_->nets[1];
   const Value& output = net.values[net.outputs[*job_->best_output]];
-  const BestScore now{output.name, means[*job_->best_output].values[0], iteration_};
+  const BestScore now{output.name, means[*job_->best_output].values[0], iteration_, progress_.run};
   const bool comparable = best_ && best_->output == now.output;
   if (comparable &&
       (output.loss_weight > 0 ? now.value >= best_->value : now.value <= best_->value))
     return;
   best_ = now;
-  if (!ranks_.leads()) return;
-  const std::string path = Snapshots(job_->spec.snapshot_prefix).best_weights();
-  save_weights(path, job_->keyed[0], *session_, best_);
-  log_info(cat("The best ", now.output, " so far: saved ", path));
+  const std::string path = files_->names().best_weights();
+  log_info(cat("The best ", now.output, " so far: saving ", path));
+  files_->save_best(weights_file_bytes(path, job_->keyed[0], *session_, {job_->recipe, best_}));
 }
 
 void Solver::remember_carried_state(const Runner& runner, Progress& progress) {
-  for (const Buffer& buffer : runner.plan().buffers) {
-    if (buffer.is_carried())
-      progress.carried[buffer.key] = session_->read(buffer.key, buffer.format);
-  }
+  for (const auto& [name, buffer] : carried_buffers(runner.plan()))
+    progress.carried[name] = session_->read(buffer->key, buffer->format);
 }
 
-std::string Solver::snapshot() {
-  const Clock now = clock();
-  if (now.iteration == snapshot_at_) return last_snapshot_;
-  const SolverSpec& spec = job_->spec;
-  const Snapshots files(spec.snapshot_prefix);
+void Solver::claim_files() {
+  if (claimed_) return;
   ranks_.together([&] {
     if (!ranks_.leads()) return;
-    Progress progress = tested_at_ == now.iteration ? before_tests_ : progress_;
-    progress.iteration = now.iteration;
-    progress.rate_step = now.rate_step;
-    remember_carried_state(train(), progress);
-    const std::string weights = files.weights(now.iteration);
-    log_info("Snapshotting to binary proto file " + weights);
-    progress.weights_checksum = save_weights(weights, job_->keyed[0], *session_);
-    log_info("Snapshotting solver state to binary proto file " + files.state(now.iteration));
-    save_state(files.state(now.iteration), weights, progress, job_->keyed[0],
-               spec.rule.optimizer.histories(), *session_);
-    if (spec.keep_snapshots > 0) files.keep_last(spec.keep_snapshots, now.iteration);
+    Progress start = progress_;
+    start.iteration = job_->progress.iteration;
+    files_->claim(start, job_->resumed_from);
+    best_ = WeightsNotes::read(files_->names().best_weights()).best;
+    if (best_ && (job_->resumed_from.empty() || best_->run.value_or(*start.run) != start.run))
+      best_.reset();
   });
-  snapshot_at_ = now.iteration;
-  return last_snapshot_ = files.state(now.iteration);
+  if (ranks_.gather(files_->holds(job_->resumed_from, job_->progress.iteration) ? "yes" : "")[0] ==
+      "yes")
+    snapshot_at_ = job_->progress.iteration;
+  claimed_ = true;
+}
+
+void Solver::snapshot(bool after_fault) {
+  claim_files();
+  const int64_t iteration = clock().iteration;
+  if (iteration == snapshot_at_) return;
+  constexpr float kMostLossGrowth = 10;
+  constexpr float kMostWeightGrowth = 100;
+  const auto limit = [](std::optional<float> first) {
+    return std::max(std::abs(first.value_or(0)), 1.0F);
+  };
+  if (!after_fault && train().batch() > first_smoothed_)
+    progress_.healthy = smoothed_loss() <= kMostLossGrowth * limit(progress_.first_loss);
+  const Snapshots& names = files_->names();
+  ranks_.together([&] {
+    if (!ranks_.leads()) return;
+    Progress progress = tested_at_ == iteration ? before_tests_ : progress_;
+    progress.iteration = iteration;
+    progress.healthy =
+        progress_.healthy && largest_weight() <= kMostWeightGrowth * limit(progress_.first_weight);
+    remember_carried_state(train(), progress);
+    std::string weights =
+        weights_file_bytes(names.weights(iteration), job_->keyed[0], *session_, {job_->recipe});
+    progress.weights_checksum = checksum_of(weights);
+    std::string state = state_file_bytes(names.state(iteration), names.weights(iteration), progress,
+                                         job_->keyed[0], job_->spec.rule, *session_);
+    files_->save_snapshot(iteration, std::move(weights), std::move(state), !after_fault);
+  });
+  snapshot_at_ = iteration;
+  last_snapshot_ = names.state(iteration);
+}
+
+void Solver::settle_files() {
+  ranks_.together([&] { files_->settle(); });
 }
 
 float Solver::smoothed_loss() {

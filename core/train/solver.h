@@ -3,7 +3,7 @@
 
 #include "core/exec/runner.h"
 #include "core/train/job.h"
-#include "core/train/snapshots.h"
+#include "core/train/run_files.h"
 
 namespace mini {
 
@@ -16,7 +16,8 @@ class Solver {
   // Sets up and rehearses every net, so that what cannot work fails here.
   explicit Solver(JobRequest request, Trace* trace = nullptr, Ranks& ranks = Ranks::alone());
 
-  // Enqueues one iteration and nothing else. A fault is thrown by a later call, or by drain().
+  // Enqueues one iteration, and waits only for a run's first. So a fault may be thrown by a later
+  // call, or by drain().
   void step();
   void drain() { train().drain(); }
 
@@ -29,9 +30,14 @@ class Solver {
   // The means of a test net's outputs, unless `go_on` says false between two batches.
   std::optional<std::vector<Array>> test(int number, const std::function<bool()>& go_on);
 
-  // Saves what the device has committed, however far the host has run ahead. Gives the state's
-  // path.
-  std::string snapshot();
+  // Takes the prefix for this run, and sets aside what others left there. Saving does that too.
+  void claim_files();
+
+  // Saves what the device has committed, however far the host has run ahead. A write that fails
+  // costs only a warning, until settle_files().
+  void snapshot(bool after_fault = false);
+  void retry_files() { files_->retry(); }
+  void settle_files();
 
   // Over all ranks, after a drain.
   float smoothed_loss();
@@ -39,7 +45,9 @@ class Solver {
 
   Clock clock();
   int64_t iteration() const { return iteration_; }  // as enqueued; the clock has those applied
-  const std::string& last_snapshot() const { return last_snapshot_; }
+  const std::string& last_snapshot() const {
+    return ranks_.leads() && claimed_ ? files_->last_whole() : last_snapshot_;
+  }
   const Job& job() const { return *job_; }
   Session& session() { return *session_; }
   Runner& train() { return *runners_[0]; }
@@ -47,12 +55,17 @@ class Solver {
  private:
   void set_up();
   void log_start();
+  void take_course();
+  void restore_carried_state(const Runner& runner);
+  float largest_weight();
   void* clock_address();
   void remember_carried_state(const Runner& runner, Progress& progress);
   void keep_if_best(const std::vector<Array>& means);
 
   Ranks& ranks_;
   std::optional<Job> job_;
+  std::optional<RunFiles> files_;  // which only the leader writes
+  bool claimed_ = false;
   std::optional<Session> session_;
   Trace* trace_;
   std::vector<std::unique_ptr<Runner>> runners_;

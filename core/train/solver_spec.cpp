@@ -28,6 +28,12 @@ int64_t count_of(const Options& o, std::string_view field) {
   return value;
 }
 
+float finite(const Options& o, std::string_view field) {
+  const float value = o.real(field);
+  if (!is_finite(value)) o.refuse(field, cat(field, " is ", value), "set it to a finite number");
+  return value;
+}
+
 float fraction(const Options& o, std::string_view field) {
   const float value = o.real(field);
   if (value < 0 || value >= 1) o.refuse(field, cat(field, " is ", value), "set it in [0, 1)");
@@ -46,12 +52,14 @@ void read_optimizer(const Options& o, SolverSpec& spec) {
           : choice(o, "type", types);
   spec.type = types[kind];
   Optimizer& optimizer = spec.rule.optimizer;
-  optimizer = {.kind = static_cast<Kind>(kind),
-               .momentum = fraction(o, "momentum"),
-               .weight_decay = o.real("weight_decay"),
-               .l1 = choice(o, "regularization_type", {"L2", "L1"}) == 1};
-  if (optimizer.kind != Kind::sgd && optimizer.kind != Kind::nesterov)
-    optimizer.delta = o.real("delta");
+  optimizer = {
+      .kind = static_cast<Kind>(kind),
+      .momentum = spec.type == "AdamW" && !o.has("momentum") ? 0.9F : fraction(o, "momentum"),
+      .weight_decay = finite(o, "weight_decay"),
+      .l1 = choice(o, "regularization_type", {"L2", "L1"}) == 1};
+  if (optimizer.divides()) optimizer.delta = finite(o, "delta");
+  if (optimizer.delta < 0)
+    o.refuse("delta", cat("delta is ", optimizer.delta), "set it to a small positive number");
   if (optimizer.is_adam()) optimizer.momentum2 = fraction(o, "momentum2");
   if (optimizer.kind == Kind::rmsprop) optimizer.momentum2 = fraction(o, "rms_decay");
   if ((optimizer.kind == Kind::adagrad || optimizer.kind == Kind::rmsprop) &&
@@ -75,18 +83,41 @@ void read_schedule(const Options& o, SolverSpec& spec) {
   if (s.policy == Policy::cosine) s.floor = o.real("min_lr");
   if (!(s.floor >= 0 && s.floor <= s.base))
     o.refuse("min_lr", cat("min_lr is ", s.floor), "set it between 0 and base_lr");
-  if (s.policy != Policy::fixed && s.policy != Policy::poly && s.policy != Policy::cosine)
-    s.gamma = o.real("gamma");
-  if (s.policy == Policy::inv || s.policy == Policy::poly) s.power = o.real("power");
-  if (s.policy == Policy::multistep) spec.rule.stepvalues = o.integers("stepvalue");
+  const std::string policy = cat("lr_policy \"", o.text("lr_policy"), '"');
+  const bool ends = s.policy == Policy::poly || s.policy == Policy::cosine;
+  if (ends && !o.has("max_iter"))
+    o.refuse("lr_policy", policy + " needs a max_iter",
+             "set it to the iteration where the rate is to end");
+  if (s.policy == Policy::inv || s.policy == Policy::poly) {
+    s.power = finite(o, "power");
+    if (!o.has("power"))
+      spec.warnings.push_back(
+          cat(o.where("lr_policy").str(), ": with no power, ", policy, " never changes the rate"));
+  }
+  if (s.policy == Policy::multistep) {
+    // As in Caffe, the rate changes at most once an iteration.
+    std::vector<int64_t>& steps = spec.rule.stepvalues;
+    for (const int64_t value : o.integers("stepvalue"))
+      steps.push_back(std::max(value, steps.empty() ? 0 : steps.back() + 1));
+  }
   if (s.policy == Policy::step || s.policy == Policy::sigmoid) {
     s.stepsize = o.integer("stepsize");
     if (s.stepsize < 1) {
       o.refuse(o.has("stepsize") ? "stepsize" : "lr_policy",
-               cat("lr_policy \"", o.text("lr_policy"), "\" needs a stepsize of 1 or more"),
+               policy + " needs a stepsize of 1 or more",
                "set stepsize to the iterations between changes of the rate");
     }
   }
+  if (s.policy == Policy::fixed || ends) return;
+  if (!o.has("gamma")) {
+    o.refuse("lr_policy", policy + " needs a gamma",
+             s.policy == Policy::inv || s.policy == Policy::sigmoid
+                 ? "set gamma, or use lr_policy \"fixed\""
+                 : "set gamma to the factor of each change, such as 0.1");
+  }
+  s.gamma = finite(o, "gamma");
+  if (s.gamma < 0 && s.policy != Policy::sigmoid)
+    o.refuse("gamma", cat("gamma is ", s.gamma), "make it positive");
 }
 
 Options net_file(const Options& o, std::string_view field, const std::string& name) {

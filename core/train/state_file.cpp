@@ -4,35 +4,50 @@
 
 #include "core/base/checksum.h"
 #include "core/base/files.h"
+#include "core/base/foreign_files.h"
 #include "core/base/text.h"
 #include "proto/solver.pb.h"
 
 namespace mini {
 namespace {
 
-constexpr uint32_t kResumeVersion = 2;
+constexpr uint32_t kResumeVersion = 3;
 constexpr uint32_t kFirstSealedVersion = 2;
 
 constexpr const char* kDamageHelp =
     "copy it again, or resume from an earlier snapshot: --snapshot auto takes the newest whole one";
 
-std::string seal_for(std::string_view bytes) {
-  pb::SolverState seal;
-  seal.set_checksum(checksum_of(bytes));
-  return seal.SerializeAsString();
+Progress progress_in(const pb::SolverState& stored) {
+  Progress progress{stored.iter()};
+  if (!stored.has_mini()) return progress;
+  const pb::ResumePoint& ours = stored.mini();
+  progress.seed = ours.seed();
+  progress.test_batches.assign(ours.test_batches().begin(), ours.test_batches().end());
+  progress.solver_type = ours.solver_type();
+  if (ours.has_weights_checksum()) progress.weights_checksum = ours.weights_checksum();
+  if (ours.has_run()) progress.run = ours.run();
+  for (const pb::ResumePoint::Setting& setting : ours.course())
+    progress.course[setting.name()] = setting.value();
+  if (ours.has_first_loss()) progress.first_loss = ours.first_loss();
+  if (ours.has_first_weight()) progress.first_weight = ours.first_weight();
+  progress.healthy = ours.healthy();
+  return progress;
 }
 
-// Whether the file ends in a checksum. Found without parsing, which damage could lead astray.
-bool is_sealed(const std::string& path) {
-  const std::string content = read_file(path, "solver state");
-  const size_t length = seal_for("").size();
-  if (content.size() < length) return false;
-  const std::string_view found = std::string_view(content).substr(content.size() - length);
-  const std::string expected =
-      seal_for(std::string_view(content).substr(0, content.size() - length));
-  if (found == expected) return true;
-  if (!found.starts_with(expected.substr(0, length - sizeof(uint32_t)))) return false;
-  refuse_file(path, cat(path, " is damaged: its checksum does not match"), kDamageHelp);
+// The net's parameters, in the order that they had in the net that wrote these layers.
+std::vector<int> former_order(const Net& net, const std::vector<LayerName>& layers) {
+  const auto weighted = weighted_layers(net);
+  const std::map<LayerName, const Node*> nodes(weighted.begin(), weighted.end());
+  std::vector<int> ids;
+  std::vector<bool> listed(net.params.size());
+  for (const LayerName& name : layers) {
+    if (!nodes.contains(name)) continue;
+    for (const PortSpec& port : nodes.at(name)->params) {
+      if (!listed[port.id]) ids.push_back(port.id);
+      listed[port.id] = true;
+    }
+  }
+  return ids;
 }
 
 // Beside the state comes first: once the pair has been moved, the written path may lead to another
@@ -47,16 +62,17 @@ std::string find_weights(const std::string& state, const std::string& written) {
 }  // namespace
 
 StateFile StateFile::read(const std::string& path) {
-  const bool sealed = is_sealed(path);
+  if (seal_of(read_file(path, "solver state")) == Seal::broken)
+    refuse_file(path, cat(path, " is damaged: its checksum does not match"), kDamageHelp);
   pb::SolverState stored;
-  read_message(path, "solver state", stored);
+  const bool sealed = read_message(path, "solver state", stored) == Seal::whole;
   if (!stored.has_iter() || stored.iter() < 0 || stored.current_step() < 0 ||
       stored.learned_net().empty()) {
+    refuse_if_foreign(path, start_of_file(path, 4096), "solver state");
     refuse_file(path, cat(path, " is not a solver state"),
                 "give a .solverstate to --snapshot, and a .caffemodel to --weights");
   }
-  StateFile state{
-      path, find_weights(path, stored.learned_net()), {stored.iter(), stored.current_step()}};
+  StateFile state{path, find_weights(path, stored.learned_net()), progress_in(stored)};
   if (stored.has_mini()) {
     const pb::ResumePoint& ours = stored.mini();
     if (ours.version() > kResumeVersion) {
@@ -68,16 +84,18 @@ StateFile StateFile::read(const std::string& path) {
     }
     if (ours.version() >= kFirstSealedVersion && !sealed)
       refuse_file(path, cat(path, " is damaged: its checksum is missing"), kDamageHelp);
-    state.progress.seed = ours.seed();
-    state.progress.test_batches.assign(ours.test_batches().begin(), ours.test_batches().end());
-    state.progress.solver_type = ours.solver_type();
-    if (ours.has_weights_checksum()) state.progress.weights_checksum = ours.weights_checksum();
     for (const pb::ResumePoint::Carried& carried : ours.carried())
       state.progress.carried[carried.key()] = from_proto(carried.blob(), path).array;
   }
   for (const pb::BlobProto& blob : stored.history())
     state.histories.push_back(from_proto(blob, path));
   return state;
+}
+
+Progress StateFile::glance(const std::string& path) {
+  pb::SolverState stored;
+  read_our_fields(path, stored);
+  return progress_in(stored);
 }
 
 void StateFile::require_its_weights() const {
@@ -90,8 +108,8 @@ void StateFile::require_its_weights() const {
               cat(kDamageHelp, "; to start from weights that you edited, use --weights"));
 }
 
-void StateFile::load_histories(const KeyedNet& keyed, const std::string& solver_type, int lists,
-                               Parameters& parameters) {
+void StateFile::load_histories(const KeyedNet& keyed, const std::vector<LayerName>& layers,
+                               const std::string& solver_type, int lists, Parameters& parameters) {
   const Net& net = *keyed.net;
   Report report{.code = Code::state_mismatch,
                 .help = cat("start a new history from these weights with --weights ", weights)};
@@ -102,12 +120,15 @@ void StateFile::load_histories(const KeyedNet& keyed, const std::string& solver_
     report.message = cat("the state holds ", counted(std::ssize(histories), "history blob"),
                          ", and ", solver_type, " on this net needs ", lists * net.params.size());
   }
+  if (report.message.empty() && former_order(net, layers).size() != net.params.size())
+    report.message = "the state's weights lack a layer that shares a parameter here";
   if (!report.message.empty()) {
     report.where = {path};
     throw Error(report);
   }
+  const std::vector<int> order = former_order(net, layers);
   for (size_t i = 0; i < histories.size(); ++i) {
-    const size_t id = i % net.params.size();
+    const int id = order[i % order.size()];
     const Param& param = net.params[id];
     if (!histories[i].fits(param.format.shape)) {
       report.message = cat("parameter ", param.index, " has the shape ", param.format.shape,
@@ -122,13 +143,17 @@ void StateFile::load_histories(const KeyedNet& keyed, const std::string& solver_
   }
 }
 
-void save_state(const std::string& path, const std::string& weights, const Progress& progress,
-                const KeyedNet& keyed, int lists, Session& session) {
+std::string state_file_bytes(const std::string& path, const std::string& weights,
+                             const Progress& progress, const KeyedNet& keyed,
+                             const UpdateRule& rule, Session& session) {
   pb::SolverState state;
   state.set_iter(static_cast<int32_t>(progress.iteration));
   state.set_learned_net(weights);
-  state.set_current_step(progress.rate_step);
-  for (int list = 0; list < lists; ++list) {
+  state.set_current_step(
+      static_cast<int32_t>(rule.schedule.steps_at(  // which only Caffe reads
+          progress.iteration - 1, rule.stepvalues.data(), std::ssize(rule.stepvalues))) *
+      (progress.iteration > 0 ? 1 : 0));
+  for (int list = 0; list < rule.optimizer.histories(); ++list) {
     for (size_t id = 0; id < keyed.keys.size(); ++id) {
       const Format& format = keyed.net->params[id].format;
       const std::string key = history_key(keyed.keys[id], list);
@@ -147,9 +172,18 @@ void save_state(const std::string& path, const std::string& weights, const Progr
     carried.set_key(key);
     to_proto(array, *carried.mutable_blob());
   }
+  if (progress.run) ours.set_run(*progress.run);
+  for (const auto& [name, value] : progress.course) {
+    pb::ResumePoint::Setting& setting = *ours.add_course();
+    setting.set_name(name);
+    setting.set_value(value);
+  }
+  if (progress.first_loss) ours.set_first_loss(*progress.first_loss);
+  if (progress.first_weight) ours.set_first_weight(*progress.first_weight);
+  ours.set_healthy(progress.healthy);
   std::string bytes = serialized(path, state);
   bytes += seal_for(bytes);
-  write_file(path, bytes);
+  return bytes;
 }
 
 }  // namespace mini

@@ -6,6 +6,7 @@
 #include "core/base/files.h"
 #include "core/base/limits.h"
 #include "core/base/text.h"
+#include "core/base/users_files.h"
 
 namespace mini {
 namespace {
@@ -137,6 +138,7 @@ Trace::~Trace() = default;
 void Trace::watch(Runner& runner) {
   const Session& session = runner.executor().session();
   if (watchers_.empty()) {
+    require_no_input(path_);
     out_.open(path_);
     out_ << Json{{"minitrain_trace", kTraceVersion},
                  {"run", session.describe()},

@@ -39,6 +39,31 @@ struct TransformImages {
 
 class ImageLayer : public Layer {
  protected:
+  // How the weights that are being tested were fed, if they say.
+  static const ImageRecipe* trained_input(const LayerSpec& spec) {
+    if (!spec.trained || spec.trained->inputs.size() != 1 || spec.tops.empty()) return nullptr;
+    return spec.trained->inputs[0].blob == spec.tops[0] ? spec.trained->inputs.data() : nullptr;
+  }
+
+  static Transform transform_for(const LayerSpec& spec) {
+    const ImageRecipe* trained = trained_input(spec);
+    if (trained == nullptr || trained->net_scales) return Transform::from(spec);
+    return Transform::is_given(spec) ? with_mean_of(*trained, spec) : trained->transform;
+  }
+
+  static Transform with_mean_of(const ImageRecipe& trained, const LayerSpec& spec) {
+    Transform own = Transform::from(spec);
+    own.mean_image = trained.overlaid_with(spec).transform.mean_image;
+    return own;
+  }
+
+  static std::unique_ptr<ImageReader> fitted(std::unique_ptr<ImageReader> images,
+                                             const LayerSpec& spec) {
+    const ImageRecipe* trained = trained_input(spec);
+    return trained != nullptr ? as_trained(std::move(images), trained->decoding)
+                              : std::move(images);
+  }
+
   // `own` is the block with the layer's batch_size, rand_skip and shuffle.
   static Sampling sampling_for(const Setup& s, const Options& own, const Transform& transform) {
     const Random random = s.node().random;
@@ -105,15 +130,29 @@ class Data : public ImageLayer {
   void setup(Setup& s) override {
     const Options o = s.options("data_param");
     o.hint("backend");  // the folder's content decides
-    const Transform transform = Transform::from(s.node().spec, o);
+    const Transform transform = transform_for(s.node().spec);
     const Colour colour = o.flag("force_encoded_color") ? Colour::colour : transform.colour;
     declare(s, o, transform, [&] {
-      const Sampling sampling = sampling_for(s, o, transform);
+      const LayerSpec& spec = s.node().spec;
+      Sampling sampling = sampling_for(s, o, transform);
       std::unique_ptr<ImageReader> images = read_datums(o.path("source"), colour);
-      auto source = std::make_shared<ImageSource>(
-          std::move(images),
-          o.has("label_source") ? read_datums(o.path("label_source"), Colour::as_stored) : nullptr,
-          sampling);
+      std::unique_ptr<ImageReader> labels;
+      if (o.has("label_source")) {
+        labels = read_datums(o.path("label_source"), Colour::as_stored);
+      } else if (spec.tops.size() > 1 && !spec.silenced_tops.contains(spec.tops[1])) {
+        sampling.needs_label = true;
+        if (const std::string beside = labels_beside(images->name()); !beside.empty()) {
+          o.refuse(
+              "source",
+              cat("the labels of ", images->name(), " are in ", beside, ", and nothing reads them"),
+              cat("add label_source: \"", beside, "\" to data_param, or remove the top ",
+                  spec.tops[1]));
+        }
+      }
+      // A mask would not be resized with its image.
+      if (!labels || labels->read(0).shape().count(1) == 1)
+        images = fitted(std::move(images), spec);
+      auto source = std::make_shared<ImageSource>(std::move(images), std::move(labels), sampling);
       source->prefetch = std::clamp<int64_t>(o.integer("prefetch"), 1, 64);
       return source;
     });
@@ -124,7 +163,7 @@ MINI_REGISTER_LAYER("Data", Data);
 class ImageData : public ImageLayer {
   void setup(Setup& s) override {
     const Options o = s.options("image_data_param");
-    const Transform transform = Transform::from(s.node().spec, o);
+    const Transform transform = transform_for(s.node().spec);
     const Colour asked = o.flag("is_color") ? Colour::colour : Colour::grey;
     const ImageList list{o.path("source"), o.text("root_folder"),
                          transform.colour == Colour::as_stored ? asked : transform.colour,
@@ -134,7 +173,8 @@ class ImageData : public ImageLayer {
     declare(s, o, transform, [&] {
       Sampling sampling = sampling_for(s, o, transform);
       sampling.any_size &= list.height == 0;
-      return std::make_shared<ImageSource>(read_listed_images(list), nullptr, sampling);
+      return std::make_shared<ImageSource>(fitted(read_listed_images(list), s.node().spec), nullptr,
+                                           sampling);
     });
   }
 };

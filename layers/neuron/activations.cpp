@@ -1,4 +1,5 @@
 // Functions of one element.
+#include "core/graph/node.h"
 #include "layers/neuron/pointwise.h"
 #include "layers/neuron/sigmoid.h"
 
@@ -11,7 +12,11 @@ struct Relu {
   static Relu from(Setup& s, Port /*x*/) {
     const Options o = s.options("relu_param");
     o.hint("engine");
-    return {o.real("negative_slope")};
+    return sloped(s, o.real("negative_slope"));
+  }
+  static Relu sloped(Setup& s, float slope) {
+    s.node().flat_at_zero = slope == 0;
+    return {slope};
   }
   // With no slope, -inf must give 0 and not 0 times -inf.
   MINI_KERNEL float operator()(float x) const {
@@ -27,7 +32,7 @@ struct Relu6 {
   Relu below;
 
   static Relu6 from(Setup& s, Port /*x*/) {
-    return {{s.options("relu6_param").real("negative_slope")}};
+    return {Relu::sloped(s, s.options("relu6_param").real("negative_slope"))};
   }
   MINI_KERNEL float operator()(float x) const { return x > 6 ? 6 : below(x); }
   MINI_KERNEL float gradient(float dy, float x) const { return x >= 6 ? 0 : below.gradient(dy, x); }
@@ -73,7 +78,10 @@ struct Tanh {
 MINI_REGISTER_LAYER("TanH", Pointwise<Tanh>);
 
 struct AbsVal {
-  static AbsVal from(Setup& /*s*/, Port /*x*/) { return {}; }
+  static AbsVal from(Setup& s, Port /*x*/) {
+    s.node().flat_at_zero = true;
+    return {};
+  }
   MINI_KERNEL float operator()(float x) const { return fabsf(x); }
   MINI_KERNEL float gradient(float dy, float x) const { return x > 0 ? dy : x < 0 ? -dy : 0; }
 };
@@ -152,6 +160,7 @@ struct Power {
   static Power from(Setup& s, Port x) {
     const Options o = s.options("power_param");
     const Power f{o.real("power"), o.real("scale"), o.real("shift")};
+    s.node().flat_at_zero = f.power != 1 && f.shift == 0;
     if (f.power != std::trunc(f.power)) {
       require_positive(x, f.scale, f.shift,
                        "a fractional power needs shift + scale * x to be positive: check the data, "

@@ -1,5 +1,5 @@
-// The end of an iteration: check the gradients, latch the gate, and update behind it. Each step is
-// one kernel for all of the parameters, which a table cuts into chunks.
+// The end of an iteration: check all that would be committed, latch the gate, and update behind it.
+// Each step is one kernel for all of the parameters, which a table cuts into chunks.
 #include "layers/built_in.h"
 
 namespace mini {
@@ -34,24 +34,33 @@ struct Chunks {
   }
 };
 
-struct Gradient {
+struct Values {
   const float* values;
   int64_t count;
   CaffeOrder order;
   int64_t first_chunk;
 };
 
-Chunks<Gradient> gradient_chunks(Run& r) {
-  std::vector<Gradient> all;
+Chunks<Values> bottom_chunks(Run& r) {
+  std::vector<Values> all;
   for (int k = 0, tensors = r.count(Role::bottom); k < tensors; ++k) {
-    const Tensor& gradient = r.context().tensors[k];
-    all.push_back({gradient.data<float>(), gradient.count(), CaffeOrder(gradient.format())});
+    const Tensor& tensor = r.context().tensors[k];
+    all.push_back({tensor.data<float>(), tensor.count(), CaffeOrder(tensor.format())});
   }
-  return Chunks<Gradient>::of(std::move(all), r);
+  return Chunks<Values>::of(std::move(all), r);
 }
 
-struct CheckGradients {
-  Chunks<Gradient> chunks;
+// False for NaN too.
+template <int N>
+MINI_KERNEL bool is_calm(const Pack<N>& x) {
+  float sum = 0;
+  MINI_UNROLL
+  for (int k = 0; k < N; ++k) sum += fabsf(x[k]);
+  return sum <= kCalm;
+}
+
+struct CheckFinite {
+  Chunks<Values> chunks;
   PassState* state;
   int step;
 
@@ -60,36 +69,31 @@ struct CheckGradients {
   }
 
   template <int N>
-  MINI_KERNEL void at(const Gradient& gradient, int64_t i) const {
-    const Pack<N> g = load_pack<N>(gradient.values + i);
-    const Pack<N> zeros = g * 0;
-    float probe = 0;  // NaN unless all are finite
-    MINI_UNROLL
-    for (int k = 0; k < N; ++k) probe += zeros[k];
-    if (probe == 0) return;
+  MINI_KERNEL void at(const Values& tensor, int64_t i) const {
+    const Pack<N> x = load_pack<N>(tensor.values + i);
+    if (is_calm(x)) return;
     MINI_UNROLL
     for (int k = 0; k < N; ++k) {
-      if (!is_finite(g[k]))
-        state->pending.bad.report(step, gradient.first_chunk * kChunk + gradient.order(i + k),
-                                  g[k]);
+      if (!is_finite(x[k]))
+        state->pending.bad.report(step, tensor.first_chunk * kChunk + tensor.order(i + k), x[k]);
     }
   }
 };
 
-void check_gradients(Run& r) {
-  const Chunks chunks = gradient_chunks(r);
+void check_finite(Run& r) {
+  const Chunks chunks = bottom_chunks(r);
   r.for_each({chunks.count, kLanes},
-             CheckGradients{chunks, r.context().state, r.context().step_number});
+             CheckFinite{chunks, r.context().state, r.context().step_number});
 }
-MINI_REGISTER_OP("check_gradients", check_gradients);
+MINI_REGISTER_OP("check_finite", check_finite);
 
 // In double, since the squares of finite gradients can overflow a float just when clipping matters.
 struct GradientNorm {
-  Chunks<Gradient> chunks;
+  Chunks<Values> chunks;
   View<float, 1> norm;
 
   MINI_KERNEL double operator()(int64_t /*output*/, int64_t i) const {
-    const Gradient& gradient = chunks.entries[chunks.owners[i / kChunk]];
+    const Values& gradient = chunks.entries[chunks.owners[i / kChunk]];
     const int64_t offset = i - gradient.first_chunk * kChunk;
     const double g = offset < gradient.count ? gradient.values[offset] : 0;
     return g * g;
@@ -100,52 +104,50 @@ struct GradientNorm {
 };
 
 void gradient_norm(Run& r) {
-  const Chunks chunks = gradient_chunks(r);
+  const Chunks chunks = bottom_chunks(r);
   r.reduce(1, chunks.count * kChunk, GradientNorm{chunks, r.top(0)});
 }
 MINI_REGISTER_OP("gradient_norm", gradient_norm);
 
-struct Gate {
-  PassState* state;
+struct SetRate {
   Clock* clock;
-  const float* norm;  // null unless gradients are clipped
   const int64_t* stepvalues;
   int64_t stepvalue_count;
   RateSchedule schedule;
   Optimizer optimizer;
-  float clip;
-  float iter_size;
 
   MINI_KERNEL void operator()(int64_t /*i*/) const {
-    state->latch(state->batch - 1);
-    Clock now = *clock;
-    now.open = state->faulted() ? 0 : 1;
-    if (now.open != 0) {
-      if (schedule.policy == RateSchedule::Policy::step)
-        now.rate_step = static_cast<int32_t>(now.iteration / schedule.stepsize);
-      if (now.rate_step < stepvalue_count && now.iteration >= stepvalues[now.rate_step])
-        ++now.rate_step;
-      now.rate = schedule.at(now.iteration++, now.rate_step);
-      now.gradient_scale = (norm != nullptr && *norm > clip ? clip / *norm : 1) /
-                           (iter_size * static_cast<float>(state->ranks));
-      if (optimizer.is_adam()) {
-        const auto t = static_cast<double>(now.iteration);
-        now.correction = static_cast<float>(sqrt(1 - pow(double{optimizer.momentum2}, t)) /
-                                            (1 - pow(double{optimizer.momentum}, t)));
-      }
-    }
-    *clock = now;
+    const int64_t iteration = clock->iteration;
+    clock->rate = schedule.at(iteration, schedule.steps_at(iteration, stepvalues, stepvalue_count));
+    if (!optimizer.is_adam()) return;
+    const auto t = static_cast<double>(iteration + 1);
+    clock->correction = static_cast<float>(sqrt(1 - pow(double{optimizer.momentum2}, t)) /
+                                           (1 - pow(double{optimizer.momentum}, t)));
   }
 };
 
-void gate(Run& r) {
+void set_rate(Run& r) {
   const auto& rule = r.context().constants<UpdateRule>();
-  r.for_each({1},
-             Gate{r.context().state, r.top(0).data<Clock>(),
-                  r.count(Role::bottom) > 0 ? r.bottom(0).data<float>() : nullptr,
-                  r.context().table(rule.stepvalues), std::ssize(rule.stepvalues), rule.schedule,
-                  rule.optimizer, rule.clip, static_cast<float>(rule.iter_size)});
+  r.for_each({1}, SetRate{r.top(0).data<Clock>(), r.context().table(rule.stepvalues),
+                          std::ssize(rule.stepvalues), rule.schedule, rule.optimizer});
 }
+MINI_REGISTER_OP("set_rate", set_rate);
+
+struct Gate {
+  PassState* state;
+  Clock* clock;
+
+  MINI_KERNEL void operator()(int64_t /*i*/) const {
+    state->latch(state->batch - 1);
+    clock->open = state->faulted() ? 0 : 1;
+    if (clock->open == 0) return;
+    ++clock->iteration;
+    clock->last_rate = clock->rate;
+    clock->calm = 1;  // unless the update finds otherwise
+  }
+};
+
+void gate(Run& r) { r.for_each({1}, Gate{r.context().state, r.top(0).data<Clock>()}); }
 MINI_REGISTER_OP("gate", gate);
 
 struct Param {
@@ -156,28 +158,51 @@ struct Param {
   int64_t count;
   float lr_mult;
   float decay;
+  CaffeOrder order;
   int64_t first_chunk;
 };
 
-template <Optimizer::Kind Rule>
+// What the check and the update share.
+struct Arguments {
+  Chunks<Param> chunks;
+  Clock* clock;
+  PassState* state;
+  const float* norm;  // null unless gradients are clipped
+  float clip;
+  float iter_size;
+  float calm_rate;  // the highest at which calm values cannot overflow; negative if there is none
+  Optimizer optimizer;
+  int step;
+};
+
+// With `Trial` it stores nothing, and reports what would not be finite. That needs more than the
+// gradient only where some value is not calm.
+template <Optimizer::Kind Rule, bool Trial>
 struct Update {
   using Kind = Optimizer::Kind;
+  static constexpr bool kTwoHistories =
+      Rule == Kind::adam || Rule == Kind::adamw || Rule == Kind::adadelta;
 
-  Chunks<Param> chunks;
-  const Clock* clock;
-  Optimizer o;
+  Arguments a;
 
   MINI_KERNEL void operator()(int64_t chunk, int64_t lane) const {
-    if (clock->open != 0) chunks.cover(*this, chunk, lane);
+    if (Trial || a.clock->open != 0) a.chunks.cover(*this, chunk, lane);
   }
 
   template <int N>
   MINI_KERNEL void at(const Param& param, int64_t i) const {
-    constexpr bool kTwoHistories =
-        Rule == Kind::adam || Rule == Kind::adamw || Rule == Kind::adadelta;
-    const Clock now = *clock;
-    const float l1 = o.l1 ? 1 : 0;
+    const float base_rate = a.clock->rate;
+    const float correction = a.clock->correction;
     const Pack<N> gradient = load_pack<N>(param.gradient + i);
+    if constexpr (Trial) {
+      if (a.clock->calm != 0 && fabsf(base_rate) <= a.calm_rate && is_calm(gradient)) return;
+      MINI_UNROLL
+      for (int k = 0; k < N; ++k) note(0, param, i + k, gradient[k]);
+      if (!is_finite(base_rate)) return note_rate(base_rate);
+    }
+    const float scale = (a.norm != nullptr && *a.norm > a.clip ? a.clip / *a.norm : 1) /
+                        (a.iter_size * static_cast<float>(a.state->ranks));
+    const float l1 = a.optimizer.l1 ? 1 : 0;
     Pack<N> w = load_pack<N>(param.weights + i);
     Pack<N> h = load_pack<N>(param.history + i);
     Pack<N> v = kTwoHistories ? load_pack<N>(param.second_history + i) : Pack<N>{};
@@ -185,21 +210,46 @@ struct Update {
     for (int k = 0; k < N; ++k) {
       const float sign = (w[k] > 0 ? 1.0F : 0.0F) - (w[k] < 0 ? 1.0F : 0.0F);
       const float decay = param.decay * (l1 * sign + (1 - l1) * w[k]);
-      const float rate = now.rate * param.lr_mult;
-      const float g = gradient[k] * now.gradient_scale;
+      const float rate = base_rate * param.lr_mult;
+      const float g = gradient[k] * scale;
       if constexpr (Rule == Kind::adamw) {
-        w[k] -= change(g, rate, now.correction, h[k], v[k]) + rate * decay;
+        w[k] -= change(g, rate, correction, h[k], v[k]) + rate * decay;
       } else {
-        w[k] -= change(g + decay, rate, now.correction, h[k], v[k]);
+        w[k] -= change(g + decay, rate, correction, h[k], v[k]);
       }
     }
-    store_pack(param.weights + i, w);
-    store_pack(param.history + i, h);
-    if (kTwoHistories) store_pack(param.second_history + i, v);
+    const bool calm = is_calm(w) && is_calm(h) && (!kTwoHistories || is_calm(v));
+    if constexpr (Trial) {
+      if (calm) return;
+      MINI_UNROLL
+      for (int k = 0; k < N; ++k) {
+        note(1, param, i + k, w[k]);
+        note(2, param, i + k, h[k]);
+        note(3, param, i + k, v[k]);
+      }
+    } else {
+      store_pack(param.weights + i, w);
+      store_pack(param.history + i, h);
+      if (kTwoHistories) store_pack(param.second_history + i, v);
+      if (!calm) atomic_min(&a.clock->calm, uint64_t{0});
+    }
+  }
+
+  // An index counts through the arguments, so a bad gradient comes before what it leads to.
+  MINI_KERNEL void note(int list, const Param& param, int64_t i, float value) const {
+    if (is_finite(value)) return;
+    const int64_t chunk = list * a.chunks.count + param.first_chunk;
+    a.state->pending.bad.report(a.step, chunk * kChunk + param.order(i), value);
+  }
+
+  MINI_KERNEL void note_rate(float rate) const {
+    const int64_t chunk = (kTwoHistories ? 4 : 3) * a.chunks.count + (a.norm != nullptr ? 1 : 0);
+    a.state->pending.bad.report(a.step, chunk * kChunk, rate);
   }
 
   // Caffe's rules. In SGD and Nesterov the rate is inside the history.
   MINI_KERNEL float change(float g, float rate, float correction, float& h, float& v) const {
+    const Optimizer& o = a.optimizer;
     const float mu = o.momentum;
     if constexpr (Rule == Kind::sgd) {
       return h = mu * h + rate * g;
@@ -223,37 +273,55 @@ struct Update {
   }
 };
 
-template <Optimizer::Kind Rule>
-void update_with(Run& r, const Chunks<Param>& chunks, const Optimizer& optimizer) {
-  r.for_each({chunks.count, kLanes}, Update<Rule>{chunks, r.bottom(0).data<Clock>(), optimizer});
+// With calm values and a decay up to 1e3, a gradient stays near 1e12 and its square near 1e24. Over
+// a delta of 1e-15, at a rate of 1e3 and with Adam's correction of at most 1e3, a step is 1e33.
+float calm_rate(const Optimizer& o, const std::vector<Param>& all) {
+  constexpr float kOrdinary = 1e3F;
+  bool ordinary = !o.divides() || (o.delta >= 1e-15F && o.delta <= kCalm && o.momentum <= 0.999F);
+  float most = 1;
+  for (const Param& param : all) {
+    ordinary &= std::abs(param.decay) <= kOrdinary && std::isfinite(param.lr_mult);
+    most = std::max(most, std::abs(param.lr_mult));
+  }
+  return ordinary ? kOrdinary / most : -1;
 }
 
+template <bool Trial>
 void update(Run& r) {
-  const auto& constants = r.context().constants<UpdateConstants>();
-  const Optimizer& o = constants.optimizer;
-  const size_t params = constants.lr_mults.size();
+  const auto& [rule, lr_mults, decay_mults] = r.context().constants<UpdateConstants>();
+  const std::vector<Tensor>& tensors = r.context().tensors;
+  const Optimizer& o = rule.optimizer;
+  const size_t params = lr_mults.size();
   std::vector<Param> all;
   for (size_t k = 0; k < params; ++k) {
-    const auto list = [&](size_t n) {
-      return r.context().tensors[1 + n * params + k].data<float>();
-    };
-    all.push_back({list(1), list(0), list(2), o.histories() == 2 ? list(3) : nullptr,
-                   r.context().tensors[1 + k].count(), constants.lr_mults[k],
-                   constants.decay_mults[k] * o.weight_decay});
+    float* lists[4] = {};
+    for (int n = 0; n < 2 + o.histories(); ++n) lists[n] = tensors[n * params + k].data<float>();
+    all.push_back({lists[1], lists[0], lists[2], lists[3], tensors[k].count(), lr_mults[k],
+                   decay_mults[k] * o.weight_decay, CaffeOrder(tensors[k].format())});
   }
-  const Chunks chunks = Chunks<Param>::of(std::move(all), r);
+  const Arguments a{Chunks<Param>::of(all, r),
+                    tensors.back().data<Clock>(),
+                    r.context().state,
+                    rule.clip >= 0 ? tensors[tensors.size() - 2].data<float>() : nullptr,
+                    rule.clip,
+                    static_cast<float>(rule.iter_size),
+                    calm_rate(o, all),
+                    o,
+                    r.context().step_number};
   using Kind = Optimizer::Kind;
+  const Shape grid{a.chunks.count, kLanes};
   switch (o.kind) {
-    case Kind::sgd: return update_with<Kind::sgd>(r, chunks, o);
-    case Kind::nesterov: return update_with<Kind::nesterov>(r, chunks, o);
-    case Kind::adagrad: return update_with<Kind::adagrad>(r, chunks, o);
-    case Kind::rmsprop: return update_with<Kind::rmsprop>(r, chunks, o);
-    case Kind::adadelta: return update_with<Kind::adadelta>(r, chunks, o);
-    case Kind::adam: return update_with<Kind::adam>(r, chunks, o);
-    case Kind::adamw: return update_with<Kind::adamw>(r, chunks, o);
+    case Kind::sgd: return r.for_each(grid, Update<Kind::sgd, Trial>{a});
+    case Kind::nesterov: return r.for_each(grid, Update<Kind::nesterov, Trial>{a});
+    case Kind::adagrad: return r.for_each(grid, Update<Kind::adagrad, Trial>{a});
+    case Kind::rmsprop: return r.for_each(grid, Update<Kind::rmsprop, Trial>{a});
+    case Kind::adadelta: return r.for_each(grid, Update<Kind::adadelta, Trial>{a});
+    case Kind::adam: return r.for_each(grid, Update<Kind::adam, Trial>{a});
+    case Kind::adamw: return r.for_each(grid, Update<Kind::adamw, Trial>{a});
   }
 }
-MINI_REGISTER_OP("update", update);
+MINI_REGISTER_OP("check_update", update<true>);
+MINI_REGISTER_OP("update", update<false>);
 
 }  // namespace
 }  // namespace mini

@@ -219,6 +219,7 @@ class Recurrent : public Layer {
     }
     w_h_ = weights(gates, width);
     if (!Cell::kHasReadout) return;
+    s.node().flat_at_zero = true;  // its two sets of weights wait for each other
     w_out_ = weights(width, width);
     bias_out_ = s.param({width}, o.child("bias_filler"));
   }

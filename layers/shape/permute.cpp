@@ -2,6 +2,7 @@
 // axes and swaps those.
 #include <algorithm>
 
+#include "core/graph/node.h"
 #include "layers/mini.h"
 
 namespace mini {
@@ -59,6 +60,7 @@ class Permute : public Layer {
                  "join neighbouring axes with a Reshape layer first");
     }
     order_ = o.integers("order");
+    s.node().mixes_rows = !order_.empty() && order_[0] != 0;
     for (const int64_t axis : order_) {
       if (axis >= x.rank()) {
         x.mismatch(cat("order names axis ", axis, ", and the bottom has the shape ", x.shape()),

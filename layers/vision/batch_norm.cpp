@@ -6,6 +6,7 @@
 //
 // NVCaffe's form, `scale_bias`, has the Scale's two blobs itself, and keeps running averages where
 // Caffe keeps sums. Its third blob divides nothing; here it says whether a batch has been seen.
+#include "core/base/log.h"
 #include "layers/dense/bias_gradient.h"
 
 namespace mini {
@@ -330,6 +331,12 @@ class BatchNorm : public Layer {
     const Options o = s.options("batch_norm_param");
     batch_statistics_ =
         o.has("use_global_stats") ? !o.flag("use_global_stats") : s.phase() == Phase::train;
+    // An answer must not depend on what else is in its batch.
+    if (s.phase() == Phase::test && s.node().spec.trained &&
+        std::exchange(batch_statistics_, false))
+      warn_once(
+          "BatchNorm uses its stored statistics for answers, despite use_global_stats: false");
+    s.node().mixes_rows = batch_statistics_;
     memory_ = o.real("moving_average_fraction");
     eps_ = o.real("eps");
     if (eps_ < 0) o.refuse("eps", cat("eps is ", eps_), "use a small positive number");

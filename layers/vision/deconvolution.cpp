@@ -34,6 +34,7 @@ class Deconvolution : public Layer {
     const Shape weights =
         Shape{shape_.out_channels, outputs / shape_.groups} + last_axes(shape_.kernel, axes);
     const Port w = s.param(weights, o.child("weight_filler")).any_type().channels_last();
+    s.node().upsampling_groups = shape_.groups;
     std::optional<Port> bias;
     if (has_bias_) bias = s.param({outputs}, o.child("bias_filler")).any_type().f32_gradient();
     declare_product_stages(s, declare_bias_stage(s, bias, y, std::nullopt), x, x, w,

@@ -1,5 +1,7 @@
 #include "layers/vision/window.h"
 
+#include <algorithm>
+
 namespace mini {
 
 std::vector<int64_t> window_option(const Options& options, const std::string& field,
@@ -51,6 +53,12 @@ ConvShape read_windows(const Options& o, const Port& x, bool transposed) {
   const int axis = x.axis(o, "axis");
   const Shape in = x.shape().slice(axis + 1);
   const int axes = in.rank();
+  if (axes == 0 &&
+      std::ranges::any_of(o.integers("kernel_size"), [](int64_t k) { return k > 1; })) {
+    x.mismatch(cat("the bottom ", x.shape(), " is flat, with no axis for the kernel to move along"),
+               "give the rows their channels, height and width with a Reshape layer, or use "
+               "InnerProduct");
+  }
   if (axes > 3)
     x.mismatch(cat("the bottom ", x.shape(), " has ", axes, " spatial axes"),
                "a convolution takes up to 3");

@@ -1,6 +1,7 @@
 // A thin front on CLI11, which is slow to compile, that also takes Caffe's spellings.
 #pragma once
 
+#include <cstdio>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -52,6 +53,9 @@ class CommandLine {
 [[noreturn]] void usage_error(const std::string& message, const std::string& help);
 
 using Words = std::vector<std::string>;
+
+// Flushes the stream, and throws io-error if anything that went to it was lost.
+void require_written(std::FILE* stream, const std::string& name);
 
 // Prints the error, writes the --error-json file that the words name, and gives the exit status.
 int report_error(const Error& error, const Words& words);

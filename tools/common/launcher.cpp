@@ -12,6 +12,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "tools/common/signals.h"
 
 namespace mini {
 namespace {
@@ -23,17 +24,23 @@ Forwarding forwarding;
 
 // mpirun kills its ranks on SIGINT, SIGHUP and SIGTERM, and passes on SIGUSR1 and SIGUSR2.
 void pass_on(int number) {
-  const int as = number == SIGINT    ? forwarding.interrupt
-                 : number == SIGHUP  ? forwarding.hangup
-                 : number == SIGTERM ? SIGUSR2
-                                     : number;
+  const int as = number == SIGINT                         ? forwarding.interrupt
+                 : number == SIGHUP                       ? forwarding.hangup
+                 : number == SIGTERM || number == SIGXCPU ? SIGUSR2
+                                                          : number;
   if (as != 0) kill(mpirun, as);
 }
 
 [[noreturn]] void become(const std::vector<char*>& arguments) {
   setpgid(0, 0);  // out of Ctrl-C's reach
   std::signal(SIGTTOU, SIG_IGN);
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  prctl(PR_SET_PDEATHSIG, SIGUSR2);
+  // A scheduler signals every process of the job. mpirun would kill its ranks before they have
+  // saved.
+  sigset_t deadly;
+  sigemptyset(&deadly);
+  for (const int number : {SIGINT, SIGHUP, SIGTERM, SIGXCPU}) sigaddset(&deadly, number);
+  pthread_sigmask(SIG_SETMASK, &deadly, nullptr);
   // Asking OpenCL for its devices can load LLVM, whose handler then swallows mpirun's SIGUSR1.
   setenv("HWLOC_COMPONENTS", "-opencl", 0);
   // The ranks report for themselves. Open MPI 5 refuses the flag for this, --quiet.
@@ -63,8 +70,9 @@ int launch_ranks(int64_t ranks, const Words& words, Forwarding forward) {
   if (mpirun == 0) become(arguments);
   int outcome = W_EXITCODE(kNotStarted, 0);
   if (mpirun > 0) {
-    for (const int number : {SIGINT, SIGHUP, SIGTERM, SIGUSR1, SIGUSR2})
+    for (const int number : {SIGINT, SIGHUP, SIGTERM, SIGXCPU, SIGUSR1, SIGUSR2})
       std::signal(number, pass_on);
+    when_log_closes([] { pass_on(SIGTERM); });
     waitpid(mpirun, &outcome, 0);
   }
   const int status = WIFEXITED(outcome) ? WEXITSTATUS(outcome) : 128 + WTERMSIG(outcome);

@@ -80,12 +80,16 @@ JobRequest NetFlags::job(const std::string& solver, const Words& weights,
 }
 
 std::unique_ptr<Model> NetFlags::model(const std::string& prototxt, const Words& weights,
-                                       std::map<std::string, Shape> input_shapes, bool tune) const {
+                                       NetRequest request, bool tune) const {
   Settings how = settings();
   how.tune = tune;
-  const NetState state{phase_ == "TRAIN" ? Phase::train : Phase::test, level_, stages_};
-  return std::make_unique<Model>(read_prototxt(Prototxt::net, prototxt),
-                                 NetRequest{state, 0, std::move(input_shapes)}, weights, how);
+  request.state = state();
+  return std::make_unique<Model>(read_prototxt(Prototxt::net, prototxt), std::move(request),
+                                 weights, how);
+}
+
+NetState NetFlags::state() const {
+  return {phase_ == "TRAIN" ? Phase::train : Phase::test, level_, stages_};
 }
 
 std::unique_ptr<Trace> NetFlags::trace() const {

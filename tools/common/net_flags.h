@@ -22,9 +22,9 @@ class NetFlags {
   JobRequest job(const std::string& solver, const Words& weights, const std::string& snapshot,
                  int local_rank = 0) const;
   std::unique_ptr<Model> model(const std::string& prototxt, const Words& weights,
-                               std::map<std::string, Shape> input_shapes = {},
-                               bool tune = true) const;
+                               NetRequest request = {}, bool tune = true) const;
 
+  NetState state() const;
   std::unique_ptr<Trace> trace() const;  // null without --trace
 
  private:

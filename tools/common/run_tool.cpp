@@ -1,9 +1,13 @@
 #include <algorithm>
 #include <csignal>
 #include <iostream>
+#include <system_error>
 
+#include "core/base/allowance.h"
 #include "core/base/files.h"
+#include "core/base/problems.h"
 #include "core/base/text.h"
+#include "core/base/users_files.h"
 #include "core/check/crash.h"
 #include "core/check/error_json.h"
 #include "tools/common/command_line.h"
@@ -26,7 +30,24 @@ std::string error_file(const Words& words) {
   return path;
 }
 
+// An error may come before the inputs have been read, so each file that the command names is one.
+void note_named_files(const Words& words, const std::string& but) {
+  for (const std::string& word : words) {
+    for (const std::string& name : split(word.substr(word.find('=') + 1), ',')) {
+      if (name != but || std::ranges::count(words, name) > 1) note_input(name);
+    }
+  }
+}
+
 }  // namespace
+
+void require_written(std::FILE* stream, const std::string& name) {
+  if (std::fflush(stream) == 0 && std::ferror(stream) == 0) return;
+  throw Error(
+      {.code = Code::io_error,
+       .message = cat("the results could not be written to ", name),
+       .help = "send them to a disk with room, or to a program that reads them to the end"});
+}
 
 int report_error(const Error& error, const Words& words) {
   const std::string json_path = error_file(words);
@@ -38,6 +59,7 @@ int report_error(const Error& error, const Words& words) {
   if (error.further.size() > kMostShown)
     std::cerr << "and " << error.further.size() - kMostShown << " more\n";
   try {
+    note_named_files(words, json_path);
     if (!json_path.empty()) write_file(json_path, to_json(error));
   } catch (const Error& second) {
     std::cerr << second.text();
@@ -49,20 +71,22 @@ int run_tool(int argc, char** argv, const std::function<int(const Words&)>& body
   const Words words(argv + 1, argv + argc);
   const auto fail = [words](const Error& error) { return report_error(error, words); };
   catch_crashes(fail);
-  std::signal(SIGXFSZ, SIG_IGN);  // a file-size limit is then a failed write like any other
+  // A file-size limit and a closed pipe are then failed writes like any other.
+  std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGPIPE, SIG_IGN);
+  protect_inputs();
+  share_cores();
   try {
-    return body(words);
-  } catch (const Error& error) {
-    return fail(error);
-  } catch (const std::bad_alloc&) {
-    return fail(Error({.code = Code::out_of_memory,
-                       .message = "the host ran out of memory",
-                       .help = "use a smaller net, batch or prefetch"}));
-  } catch (const std::exception& error) {
-    return fail(Error(
-        {.code = Code::internal,
-         .message = cat("unexpected failure: ", error.what()),
-         .help = "if no custom layer threw this, please report it with the command and the net"}));
+    try {
+      const int status = body(words);
+      require_written(stdout, "standard output");
+      return status;
+    } catch (const std::system_error&) {  // as fmt reports a failed write
+      require_written(stdout, "standard output");
+      throw;
+    }
+  } catch (const std::exception&) {
+    return fail(current_error());
   }
 }
 

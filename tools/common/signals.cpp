@@ -1,5 +1,9 @@
 #include "tools/common/signals.h"
 
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
 #include <csignal>
@@ -34,13 +38,26 @@ void receive(int number) {
 
 void listen_for_signals() {
   let_signal_mean(SIGUSR1, Request::snapshot);
-  let_signal_mean(SIGUSR2, Request::terminate);
+  let_signal_mean(SIGUSR2, Request::stop);
   sigset_t all;
   sigemptyset(&all);
-  for (const int number : {SIGINT, SIGHUP, SIGTERM, SIGUSR1, SIGUSR2}) sigaddset(&all, number);
+  for (const int number : {SIGINT, SIGHUP, SIGTERM, SIGXCPU, SIGUSR1, SIGUSR2})
+    sigaddset(&all, number);
   pthread_sigmask(SIG_BLOCK, &all, nullptr);
   std::thread([all] {
     for (int number = 0; sigwait(&all, &number) == 0;) receive(number);
+  }).detach();
+  when_log_closes([] { receive(SIGUSR2); });
+}
+
+void when_log_closes(std::function<void()> act) {
+  struct stat status = {};
+  if (fstat(STDERR_FILENO, &status) != 0 || !S_ISFIFO(status.st_mode)) return;
+  std::thread([act = std::move(act)] {
+    pollfd log{.fd = STDERR_FILENO};
+    while (poll(&log, 1, -1) < 0) {
+    }
+    if ((log.revents & POLLERR) != 0) act();
   }).detach();
 }
 

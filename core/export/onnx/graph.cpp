@@ -118,8 +118,8 @@ void Graph::output(const Name& name, const std::vector<Axis>& axes) {
   declare(*model_->mutable_graph()->add_output(), name, axes);
 }
 
-void Graph::write(const std::string& path, const std::string& name,
-                  const std::string& description) {
+void Graph::write(const std::string& path, const std::string& name, const std::string& description,
+                  const std::string& recipe) {
   for (NodeProto& node : *model_->mutable_graph()->mutable_node()) {
     for (auto* tensors : {node.mutable_input(), node.mutable_output()}) {
       for (Name& tensor : *tensors) {
@@ -131,6 +131,9 @@ void Graph::write(const std::string& path, const std::string& name,
   model_->add_opset_import()->set_version(kOpset);
   model_->set_producer_name("minitrain");
   model_->set_doc_string(description);
+  StringStringEntryProto& entry = *model_->add_metadata_props();
+  entry.set_key("minitrain.recipe");
+  entry.set_value(recipe);
   model_->mutable_graph()->set_name(name.empty() ? "net" : name);
   if (const size_t bytes = model_->ByteSizeLong(); bytes > INT32_MAX) {
     throw Error({.code = Code::size_overflow,

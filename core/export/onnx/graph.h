@@ -48,7 +48,8 @@ class Graph {
   void input(const Name& name, const std::vector<Axis>& axes);
   void output(const Name& name, const std::vector<Axis>& axes);
 
-  void write(const std::string& path, const std::string& name, const std::string& description);
+  void write(const std::string& path, const std::string& name, const std::string& description,
+             const std::string& recipe);
 
  private:
   std::unique_ptr<ModelProto> model_;

@@ -170,7 +170,7 @@ void write_onnx(DeployNet& net, const std::string& path) {
     if (!inputs.contains(name) && std::ranges::count(net.outputs, name) == 0)
       graph.rename(tensors[id], name);
   }
-  graph.write(path, net.name, join(net.describe(), "\n"));
+  graph.write(path, net.name, join(net.describe(), "\n"), net.recipe.json());
 }
 
 }  // namespace mini
