@@ -1,6 +1,6 @@
-# Run at install time: copies the libraries that `library` needs beside it, with their notices.
-# NVIDIA's and MPI's come from the machine that runs it, and so do the C and C++ runtimes, which
-# that machine's driver also loads.
+# Run at install time: copies beside `library` the libraries that it needs, with their notices, and
+# those of `tests`, which is set where the tests are installed too. NVIDIA's and MPI's come from the
+# machine that runs it, and so do the C and C++ runtimes, which that machine's driver also loads.
 find_program(patchelf patchelf REQUIRED)
 set(prefix $ENV{DESTDIR}${CMAKE_INSTALL_PREFIX})
 set(notices ${prefix}/share/doc/minitrain/licenses/bundled)
@@ -31,9 +31,9 @@ function(add_notice path)
 endfunction()
 
 set(CMAKE_GET_RUNTIME_DEPENDENCIES_PLATFORM linux+elf)
-file(GET_RUNTIME_DEPENDENCIES LIBRARIES ${library} RESOLVED_DEPENDENCIES_VAR needed
+file(GET_RUNTIME_DEPENDENCIES LIBRARIES ${library} EXECUTABLES ${tests} RESOLVED_DEPENDENCIES_VAR needed
   CONFLICTING_DEPENDENCIES_PREFIX conflicting
-  PRE_EXCLUDE_REGEXES "^lib(cuda|cudart|cudnn|cublas|nccl|nv|mpi)" "^ld-linux"
+  PRE_EXCLUDE_REGEXES "^lib(minitrain|cuda|cudart|cudnn|cublas|nccl|nv|mpi)" "^ld-linux"
     "^lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\\+\\+)\\.so")
 foreach(name ${conflicting_FILENAMES})  # one file that two paths lead to
   list(GET conflicting_${name} 0 path)

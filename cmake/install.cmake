@@ -34,5 +34,6 @@ if(MINI_TESTS)
   install(TARGETS ${mini_test_targets}
     RUNTIME DESTINATION bin COMPONENT tests ${unless_relocatable}
     LIBRARY DESTINATION lib COMPONENT tests ${unless_relocatable})
+  install(CODE "set(tests \"$<TARGET_FILE:mini_tests>\")" COMPONENT tests ${unless_relocatable})
 endif()
 install(CODE "set(library \"$<TARGET_FILE:minitrain>\")" SCRIPT cmake/bundle.cmake COMPONENT bundle ${unless_relocatable})
