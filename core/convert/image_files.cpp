@@ -118,8 +118,8 @@ std::map<std::string, std::string> usual_spellings(const std::map<std::string, i
   std::map<std::string, std::string> spellings;
   std::vector<std::string> merged;
   for (const auto& [name, count] : uses) {
-    if ((spellings[name] = commonest[key(name)]) != name)
-      merged.push_back(cat(name, " as ", spellings[name]));
+    const std::string& usual = spellings[name] = commonest[key(name)];
+    if (usual != name) merged.push_back(cat(name, " as ", usual));
   }
   if (!merged.empty())
     notes.push_back("Classes that differ only in letter case are one: " + abridged(merged));

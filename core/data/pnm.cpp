@@ -14,8 +14,8 @@ int64_t take_number(std::string_view& rest, size_t most_digits = 10) {
          (rest[0] == '#' || std::isspace(static_cast<unsigned char>(rest[0])) != 0))
     rest.remove_prefix(rest[0] == '#' ? std::min(rest.find('\n'), rest.size()) : 1);
   uint32_t number = 0;
-  const auto [end, status] =
-      std::from_chars(rest.data(), rest.data() + std::min(most_digits, rest.size()), number);
+  const std::string_view digits = rest.substr(0, most_digits);
+  const auto [end, status] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
   if (status != std::errc{}) refuse_image("the PNM cannot be decoded whole: a number is missing");
   rest.remove_prefix(end - rest.data());
   return number;

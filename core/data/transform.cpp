@@ -64,7 +64,7 @@ Transform Transform::for_testing() const {
 Transform Transform::from(const LayerSpec& layer) {
   const Options o = layer.options.child("transform_param");
   const Options own = *own_options(layer);
-  const auto holder = [&](std::string_view field) {
+  const auto holder = [&](std::string_view field) -> const Options& {
     if (!own.has(field)) return o;
     if (layer.legacy) return own;
     if (o.has(field))
@@ -82,7 +82,7 @@ Transform Transform::from(const LayerSpec& layer) {
     o.refuse("force_gray", "force_color and force_gray are both set", "keep one");
   if (o.flag("force_color")) t.colour = Colour::colour;
   if (o.flag("force_gray")) t.colour = Colour::grey;
-  if (const Options with_mean = holder("mean_file"); with_mean.has("mean_file")) {
+  if (const Options& with_mean = holder("mean_file"); with_mean.has("mean_file")) {
     if (!t.mean_values.empty())
       o.refuse("mean_value", "mean_file and mean_value are both set", "keep one");
     t.mean_file = with_mean.path("mean_file");
