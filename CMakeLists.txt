@@ -28,19 +28,19 @@ add_subdirectory(proto)
 # One shared library, so that tools and plugins see one registry and one CUDA runtime.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS core/*.cpp)
 file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS layers/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "cpu_check.cpp|gemm_avx512.cpp")
+list(FILTER core_sources EXCLUDE REGEX "cpu_check.cpp|gemm_avx512.cpp|core/ranks/mpi/")
 
-add_library(mini_cpu_check OBJECT core/check/cpu_check.cpp)
+add_library(mini_cpu_check OBJECT core/base/cpu_check.cpp)
 target_compile_definitions(mini_cpu_check PRIVATE
   MINI_CPU_ARCH="${MINI_CPU_ARCH}" MINI_CPU_FEATURES="${mini_cpu_features}")
 
 # Linked last, so that an inline function which it shares with other files is taken from them.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_source_files_properties(core/cpu/gemm_avx512.cpp PROPERTIES
+  set_source_files_properties(core/device/cpu/gemm_avx512.cpp PROPERTIES
     COMPILE_OPTIONS "-mavx512f;-mavx512dq;-mavx512vl;-mfma;-Wno-maybe-uninitialized;-Wno-uninitialized")
 endif()
 
-add_library(minitrain SHARED ${core_sources} ${layer_sources} core/cpu/gemm_avx512.cpp)
+add_library(minitrain SHARED ${core_sources} ${layer_sources} core/device/cpu/gemm_avx512.cpp)
 add_library(minitrain::minitrain ALIAS minitrain)
 target_compile_features(minitrain PUBLIC cxx_std_20)
 target_include_directories(minitrain PUBLIC
@@ -48,7 +48,7 @@ target_include_directories(minitrain PUBLIC
   $<INSTALL_INTERFACE:include/minitrain> $<INSTALL_INTERFACE:include/minitrain/layers>)
 target_compile_options(minitrain PUBLIC ${mini_code_flags} PRIVATE ${mini_warning_flags})
 set_source_files_properties(core/train/fingerprint.cpp PROPERTIES COMPILE_DEFINITIONS MINI_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(core/data/leveldb_env.cpp PROPERTIES COMPILE_OPTIONS -fno-rtti)  # as LevelDB is built
+set_source_files_properties(core/formats/leveldb_env.cpp PROPERTIES COMPILE_OPTIONS -fno-rtti)  # as LevelDB is built
 target_link_options(minitrain PUBLIC ${mini_link_flags})
 target_link_libraries(minitrain PRIVATE mini_cpu_check mini_proto mini_dependencies ${CMAKE_DL_LIBS})
 set_target_properties(minitrain PROPERTIES

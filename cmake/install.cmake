@@ -7,10 +7,10 @@ install(FILES LICENSE DESTINATION share/doc/minitrain RENAME copyright)
 
 # mini.h and what it includes. Every other header is private.
 set(public_headers
-  core/api/embedding.h core/exec/settings.h core/tensor/array.h
+  core/api/embedding.h core/engine/settings.h core/tensor/array.h
   core/base/bf16.h core/base/error.h core/base/fault.h core/base/portable.h core/base/random.h
-  core/base/text.h core/check/layer_check.h core/config/options.h core/cpu/loops.h core/graph/filler.h
-  core/graph/kernel.h core/graph/layer.h core/graph/run.h core/graph/setup.h core/graph/slot.h
+  core/base/text.h core/api/layer_check.h core/config/options.h core/config/phase.h core/device/cpu/loops.h core/net/filler.h
+  core/net/kernel.h core/net/layer.h core/net/run.h core/net/setup.h core/net/slot.h
   core/tensor/format.h core/tensor/pack.h core/tensor/shape.h core/tensor/tensor.h core/tensor/view.h
   cuda/launchers.cuh cuda/status.h layers/api/launch.h layers/mini.h)
 foreach(header ${public_headers})

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/exec/device.h"
+#include "core/device/device.h"
 #include "cuda/status.h"
 
 namespace mini::cuda {

@@ -1,7 +1,7 @@
 // The device's own kernels.
 #pragma once
 
-#include "core/graph/run.h"
+#include "core/net/run.h"
 
 namespace mini::cuda {
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "core/graph/kernel.h"
+#include "core/net/kernel.h"
 #include "cuda/status.h"
 
 namespace mini::cuda {

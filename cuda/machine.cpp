@@ -7,7 +7,7 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/graph/registry.h"
+#include "core/net/registry.h"
 #include "cuda/status.h"
 
 namespace mini::cuda {

@@ -1,7 +1,7 @@
-// Reads the driver, the libraries and the card, for core/check/machine.h to judge.
+// Reads the driver, the libraries and the card, for core/device/machine.h to judge.
 #pragma once
 
-#include "core/check/machine.h"
+#include "core/device/machine.h"
 
 namespace mini::cuda {
 

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "core/exec/device.h"
+#include "core/device/device.h"
 #include "cuda/status.h"
 
 namespace mini::cuda {

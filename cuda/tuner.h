@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "core/exec/device.h"
+#include "core/device/device.h"
 #include "cuda/status.h"
 #include "cuda/tuning_cache.h"
 

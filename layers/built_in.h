@@ -1,8 +1,8 @@
 // The public API, and the little more that built-in layers and ops need.
 #pragma once
 
-#include "core/exec/context.h"
-#include "core/graph/registry.h"
+#include "core/device/context.h"
+#include "core/net/registry.h"
 #include "layers/mini.h"
 
 namespace mini {

@@ -3,10 +3,10 @@
 #pragma once
 
 #include "core/api/embedding.h"
+#include "core/api/layer_check.h"
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "core/check/layer_check.h"
-#include "core/graph/layer.h"
+#include "core/net/layer.h"
 #include "layers/api/launch.h"
 
 #ifdef __CUDACC__

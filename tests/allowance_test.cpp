@@ -6,7 +6,7 @@
 
 #include "core/base/allowance.h"
 #include "core/base/files.h"
-#include "core/check/machine.h"
+#include "core/device/machine.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/process.h"

@@ -5,9 +5,9 @@
 #include <filesystem>
 
 #include "core/base/files.h"
-#include "core/data/blob_file.h"
-#include "core/data/npy.h"
-#include "core/data/staged_folder.h"
+#include "core/base/staged_folder.h"
+#include "core/formats/blob_file.h"
+#include "core/formats/npy.h"
 #include "tests/support/datasets.h"
 #include "tests/support/images.h"
 #include "tests/support/nets.h"

@@ -5,13 +5,13 @@
 #include <set>
 
 #include "core/base/files.h"
-#include "core/convert/converters.h"
-#include "core/data/database.h"
 #include "core/data/image_source.h"
-#include "core/data/npy.h"
+#include "core/formats/database.h"
+#include "core/formats/npy.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
+#include "tools/convert/converters.h"
 
 namespace mini {
 namespace {

@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "core/base/files.h"
-#include "core/data/npy.h"
+#include "core/formats/npy.h"
 #include "tests/support/datasets.h"
 #include "tests/support/support.h"
 

@@ -6,7 +6,7 @@
 
 #include "core/api/embedding.h"
 #include "core/base/files.h"
-#include "core/data/npy.h"
+#include "core/formats/npy.h"
 #include "tests/support/datasets.h"
 #include "tests/support/images.h"
 #include "tests/support/support.h"

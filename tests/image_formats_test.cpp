@@ -9,7 +9,7 @@
 
 #include "core/base/files.h"
 #include "core/base/random.h"
-#include "core/data/codecs.h"
+#include "core/formats/codecs.h"
 #include "tests/support/datasets.h"
 #include "tests/support/images.h"
 #include "tests/support/support.h"

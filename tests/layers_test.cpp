@@ -2,8 +2,8 @@
 #include <cstdlib>
 #include <set>
 
+#include "core/api/layer_check.h"
 #include "core/base/files.h"
-#include "core/check/layer_check.h"
 #include "tests/support/datasets.h"
 #include "tests/support/manual.h"
 #include "tests/support/nets.h"

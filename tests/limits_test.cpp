@@ -8,14 +8,14 @@
 
 #include "core/base/files.h"
 #include "core/config/prototxt.h"
-#include "core/convert/converters.h"
-#include "core/data/image.h"
-#include "core/data/list_file.h"
+#include "core/engine/trace.h"
+#include "core/formats/image.h"
+#include "core/formats/list_file.h"
 #include "core/plan/plan.h"
-#include "core/train/trace.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
+#include "tools/convert/converters.h"
 
 namespace mini {
 namespace {

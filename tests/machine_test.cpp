@@ -1,5 +1,5 @@
 // One machine cannot be all of these, so the checks are given readings.
-#include "core/check/machine.h"
+#include "core/device/machine.h"
 
 #include "core/config/prototxt.h"
 #include "tests/support/datasets.h"

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "core/check/memory_report.h"
-#include "core/exec/dependencies.h"
+#include "core/engine/dependencies.h"
+#include "core/plan/memory_report.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
 

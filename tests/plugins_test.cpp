@@ -1,5 +1,5 @@
 // Custom layers, with and without planted bugs.
-#include "core/check/layer_check.h"
+#include "core/api/layer_check.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"

@@ -1,10 +1,10 @@
 // Debug mode's probe, on buffers of many sizes in one launch.
-#include "core/check/probe.h"
+#include "core/plan/probe.h"
 
 #include <cmath>
 
 #include "core/base/text.h"
-#include "core/exec/executor.h"
+#include "core/engine/executor.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
 

@@ -3,9 +3,9 @@
 #include <csignal>
 #include <filesystem>
 
+#include "core/base/error_json.h"
 #include "core/base/files.h"
 #include "core/base/host.h"
-#include "core/check/error_json.h"
 #include "core/train/solve.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"

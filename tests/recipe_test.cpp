@@ -4,13 +4,13 @@
 #include <filesystem>
 
 #include "core/base/files.h"
-#include "core/data/codecs.h"
-#include "core/data/npy.h"
-#include "core/export/classify.h"
-#include "core/train/model_file.h"
+#include "core/formats/codecs.h"
+#include "core/formats/npy.h"
+#include "core/model/model_file.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
+#include "tools/common/classify.h"
 
 namespace mini {
 namespace {

@@ -1,8 +1,8 @@
 // What a run shows and decides on its way: tests, skips, metrics and predictions.
 #include <gmock/gmock.h>
 
-#include "core/base/csv_text.h"
 #include "core/base/files.h"
+#include "core/formats/csv_text.h"
 #include "core/monitor/chart.h"
 #include "core/monitor/events.h"
 #include "core/monitor/pace.h"

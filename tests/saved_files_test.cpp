@@ -5,7 +5,7 @@
 
 #include "core/base/files.h"
 #include "core/config/prototxt.h"
-#include "core/data/image_table.h"
+#include "core/formats/image_table.h"
 #include "tests/support/datasets.h"
 #include "tests/support/images.h"
 #include "tests/support/support.h"

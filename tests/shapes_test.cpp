@@ -2,13 +2,13 @@
 #include <gmock/gmock.h>
 
 #include "core/base/files.h"
-#include "core/check/data_scan.h"
 #include "core/config/prototxt.h"
 #include "core/data/crop.h"
 #include "core/train/solve.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
+#include "tools/common/data_scan.h"
 
 namespace mini {
 namespace {

@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/base/files.h"
-#include "core/data/npy.h"
+#include "core/formats/npy.h"
 #include "tests/support/datasets.h"
 #include "tests/support/support.h"
 

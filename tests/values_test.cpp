@@ -1,7 +1,7 @@
 // What layers compute, against figures worked out by hand and against plain loops.
 #include <numeric>
 
-#include "core/check/layer_check.h"
+#include "core/api/layer_check.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
 

@@ -1,8 +1,8 @@
-file(GLOB common_sources CONFIGURE_DEPENDS common/*.cpp)
-add_library(mini_tools STATIC ${common_sources})
-target_link_libraries(mini_tools PUBLIC minitrain fmt::fmt nlohmann_json::nlohmann_json PRIVATE CLI11::CLI11)
+file(GLOB shared_sources CONFIGURE_DEPENDS common/*.cpp convert/*.cpp)
+add_library(mini_tools STATIC ${shared_sources})
+target_link_libraries(mini_tools PUBLIC minitrain fmt::fmt nlohmann_json::nlohmann_json PRIVATE CLI11::CLI11 ZLIB::ZLIB)
 target_compile_definitions(mini_tools PUBLIC MINI_VERSION="${PROJECT_VERSION}" MINI_CPU_ARCH="${MINI_CPU_ARCH}")
-target_compile_options(mini_tools PUBLIC ${mini_warning_flags} -O1)  # no tool's own code is hot
+target_compile_options(mini_tools PUBLIC ${mini_warning_flags})
 
 file(GLOB mains CONFIGURE_DEPENDS mini_*.cpp)
 foreach(main ${mains})

@@ -4,9 +4,9 @@
 
 #include "core/base/files.h"
 #include "core/base/text.h"
-#include "core/check/data_scan.h"
-#include "core/check/memory_report.h"
-#include "core/train/summary.h"
+#include "core/model/summary.h"
+#include "core/plan/memory_report.h"
+#include "tools/common/data_scan.h"
 #include "tools/common/net_flags.h"
 
 namespace mini {

@@ -5,9 +5,9 @@
 
 #include "core/base/limits.h"
 #include "core/base/text.h"
-#include "core/convert/converters.h"
-#include "core/convert/inspect.h"
 #include "tools/common/command_line.h"
+#include "tools/convert/converters.h"
+#include "tools/convert/inspect.h"
 
 namespace mini {
 namespace {

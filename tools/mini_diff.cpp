@@ -7,9 +7,9 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/train/solver.h"
-#include "core/train/timing.h"
-#include "core/train/trace_diff.h"
 #include "tools/common/net_flags.h"
+#include "tools/common/timing.h"
+#include "tools/common/trace_diff.h"
 
 namespace mini {
 namespace {

@@ -4,7 +4,7 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/export/export.h"
-#include "core/graph/registry.h"
+#include "core/net/registry.h"
 #include "tools/common/command_line.h"
 
 namespace mini {

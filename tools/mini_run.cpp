@@ -8,8 +8,8 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/base/users_files.h"
-#include "core/data/npy.h"
-#include "core/export/classify.h"
+#include "core/formats/npy.h"
+#include "tools/common/classify.h"
 #include "tools/common/net_flags.h"
 
 namespace mini {

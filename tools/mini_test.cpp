@@ -4,9 +4,9 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/data/image_source.h"
-#include "core/train/class_names.h"
-#include "core/train/confusion.h"
-#include "core/train/summary.h"
+#include "core/model/class_names.h"
+#include "core/model/summary.h"
+#include "tools/common/confusion.h"
 #include "tools/common/net_flags.h"
 
 namespace mini {

@@ -8,8 +8,8 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/train/solver.h"
-#include "core/train/timing.h"
 #include "tools/common/net_flags.h"
+#include "tools/common/timing.h"
 
 namespace mini {
 namespace {

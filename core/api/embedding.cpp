@@ -2,7 +2,7 @@
 
 #include "core/base/text.h"
 #include "core/config/prototxt.h"
-#include "core/train/model.h"
+#include "core/model/model.h"
 #include "core/train/solver.h"
 
 namespace mini {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "core/exec/settings.h"
+#include "core/engine/settings.h"
 #include "core/tensor/array.h"
 
 namespace mini {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "core/base/random.h"
-#include "core/data/image.h"
+#include "core/formats/image.h"
 
 namespace mini {
 

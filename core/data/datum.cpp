@@ -5,9 +5,9 @@
 #include "core/base/error.h"
 #include "core/base/foreign_files.h"
 #include "core/base/text.h"
-#include "core/data/database.h"
 #include "core/data/image_source.h"
-#include "core/data/narrowing.h"
+#include "core/formats/database.h"
+#include "core/formats/narrowing.h"
 #include "proto/blob.pb.h"
 
 namespace mini {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/data/image.h"
+#include "core/formats/image.h"
 
 namespace mini {
 

@@ -13,8 +13,8 @@
 #include "core/base/files.h"
 #include "core/base/limits.h"
 #include "core/base/text.h"
-#include "core/data/hdf5_file.h"
-#include "core/data/list_file.h"
+#include "core/formats/hdf5_file.h"
+#include "core/formats/list_file.h"
 
 namespace mini {
 namespace {

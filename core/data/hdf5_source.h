@@ -4,9 +4,9 @@
 #include <memory>
 #include <vector>
 
-#include "core/data/file_stamp.h"
 #include "core/data/record_order.h"
 #include "core/data/source.h"
+#include "core/formats/file_stamp.h"
 #include "core/tensor/shape.h"
 
 namespace mini {

@@ -2,9 +2,9 @@
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/data/codecs.h"
 #include "core/data/image_source.h"
-#include "core/data/image_table.h"
+#include "core/formats/codecs.h"
+#include "core/formats/image_table.h"
 
 namespace mini {
 namespace {

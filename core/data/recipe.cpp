@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "core/base/text.h"
-#include "core/data/codecs.h"
 #include "core/data/image_source.h"
+#include "core/formats/codecs.h"
 
 namespace mini {
 namespace {

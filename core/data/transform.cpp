@@ -5,7 +5,7 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/data/blob_file.h"
+#include "core/formats/blob_file.h"
 
 namespace mini {
 namespace {

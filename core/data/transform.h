@@ -1,8 +1,8 @@
 // A data layer's transform_param.
 #pragma once
 
+#include "core/config/layer_spec.h"
 #include "core/data/crop.h"
-#include "core/graph/layer_spec.h"
 #include "core/tensor/array.h"
 
 namespace mini {

@@ -7,9 +7,9 @@
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/base/users_files.h"
-#include "core/data/blob_file.h"
 #include "core/export/passes.h"
-#include "core/train/model_file.h"
+#include "core/formats/blob_file.h"
+#include "core/model/model_file.h"
 
 namespace mini {
 namespace {

@@ -5,8 +5,8 @@
 #include "core/base/text.h"
 #include "core/config/prototxt.h"
 #include "core/config/schema.h"
-#include "core/train/class_names.h"
-#include "core/train/model_file.h"
+#include "core/model/class_names.h"
+#include "core/model/model_file.h"
 
 namespace mini {
 namespace {

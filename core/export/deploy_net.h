@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/data/recipe.h"
-#include "core/graph/net.h"
+#include "core/net/net.h"
 #include "core/tensor/array.h"
 #include "proto/net.pb.h"
 

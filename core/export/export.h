@@ -3,7 +3,8 @@
 
 #include <map>
 
-#include "core/graph/layer_spec.h"
+#include "core/config/layer_spec.h"
+#include "core/tensor/shape.h"
 
 namespace mini {
 

@@ -5,7 +5,7 @@
 #include "core/base/text.h"
 #include "core/data/image_source.h"
 #include "core/export/passes.h"
-#include "core/graph/registry.h"
+#include "core/net/registry.h"
 
 namespace mini {
 namespace {

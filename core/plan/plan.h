@@ -5,8 +5,8 @@
 #include <set>
 
 #include "core/base/turn.h"
-#include "core/graph/net.h"
-#include "core/graph/registry.h"
+#include "core/net/net.h"
+#include "core/net/registry.h"
 #include "core/plan/update_rule.h"
 
 namespace mini {

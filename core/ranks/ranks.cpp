@@ -8,10 +8,10 @@
 #include <filesystem>
 
 #include "core/base/allowance.h"
+#include "core/base/crash.h"
+#include "core/base/error_json.h"
 #include "core/base/host.h"
 #include "core/base/text.h"
-#include "core/check/crash.h"
-#include "core/check/error_json.h"
 #include "core/ranks/watchdog.h"
 
 namespace mini {

@@ -7,9 +7,9 @@
 #include "core/base/text.h"
 #include "core/config/prototxt.h"
 #include "core/data/image_source.h"
-#include "core/train/class_names.h"
+#include "core/model/class_names.h"
+#include "core/model/starts.h"
 #include "core/train/snapshots.h"
-#include "core/train/starts.h"
 
 namespace mini {
 

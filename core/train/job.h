@@ -1,7 +1,7 @@
 // All of a training run that can be read and checked without a device.
 #pragma once
 
-#include "core/train/evaluation.h"
+#include "core/model/evaluation.h"
 #include "core/train/solver_spec.h"
 #include "core/train/state_file.h"
 

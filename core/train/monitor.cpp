@@ -4,7 +4,7 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/train/summary.h"
+#include "core/model/summary.h"
 
 namespace mini {
 namespace {

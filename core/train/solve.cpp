@@ -1,9 +1,9 @@
 #include "core/train/solve.h"
 
+#include "core/base/crash.h"
 #include "core/base/log.h"
 #include "core/base/problems.h"
 #include "core/base/text.h"
-#include "core/check/crash.h"
 #include "core/train/monitor.h"
 
 namespace mini {

@@ -3,10 +3,10 @@
 #include "core/base/checksum.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/engine/trace.h"
+#include "core/model/summary.h"
 #include "core/train/course.h"
 #include "core/train/fingerprint.h"
-#include "core/train/summary.h"
-#include "core/train/trace.h"
 
 namespace mini {
 

@@ -1,7 +1,7 @@
 // A job on a device: its iterations, tests and snapshots. solve() puts them in order.
 #pragma once
 
-#include "core/exec/runner.h"
+#include "core/engine/runner.h"
 #include "core/train/job.h"
 #include "core/train/run_files.h"
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/base/turn.h"
-#include "core/exec/settings.h"
-#include "core/graph/layer_spec.h"
+#include "core/config/layer_spec.h"
+#include "core/engine/settings.h"
 #include "core/plan/update_rule.h"
 
 namespace mini {

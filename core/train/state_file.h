@@ -1,8 +1,8 @@
 // .solverstate files: Caffe's, with two fields of ours that Caffe skips.
 #pragma once
 
-#include "core/data/blob_file.h"
-#include "core/train/model_file.h"
+#include "core/formats/blob_file.h"
+#include "core/model/model_file.h"
 
 namespace mini {
 

@@ -1,8 +1,8 @@
 // The launchers that Run declares: each picks the device's loop for a kernel written once.
 #pragma once
 
-#include "core/cpu/loops.h"
-#include "core/graph/kernel.h"
+#include "core/device/cpu/loops.h"
+#include "core/net/kernel.h"
 
 #ifdef __CUDACC__
 #include "cuda/launchers.cuh"

@@ -1,6 +1,6 @@
 // InfogainLoss: a softmax, and then the log of each class's probability weighed by the label's row
 // of a matrix. The matrix comes from a file, or is the third bottom.
-#include "core/data/blob_file.h"
+#include "core/formats/blob_file.h"
 #include "layers/loss/exponentials.h"
 
 namespace mini {

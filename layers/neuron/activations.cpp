@@ -1,5 +1,5 @@
 // Functions of one element.
-#include "core/graph/node.h"
+#include "core/net/node.h"
 #include "layers/neuron/pointwise.h"
 #include "layers/neuron/sigmoid.h"
 

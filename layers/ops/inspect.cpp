@@ -1,7 +1,7 @@
 // The kernels behind debug mode's checks.
 #include <span>
 
-#include "core/check/probe.h"
+#include "core/plan/probe.h"
 #include "layers/built_in.h"
 
 namespace mini {

@@ -1,5 +1,5 @@
 // The ranks' part of an iteration. One rank's fault shuts every rank's gate.
-#include "core/exec/collective.h"
+#include "core/device/collective.h"
 #include "layers/built_in.h"
 
 namespace mini {

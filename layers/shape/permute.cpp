@@ -2,7 +2,7 @@
 // axes and swaps those.
 #include <algorithm>
 
-#include "core/graph/node.h"
+#include "core/net/node.h"
 #include "layers/mini.h"
 
 namespace mini {

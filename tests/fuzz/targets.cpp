@@ -11,12 +11,12 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/config/prototxt.h"
-#include "core/convert/converters.h"
-#include "core/data/image_table.h"
-#include "core/data/npy.h"
-#include "core/train/model_file.h"
+#include "core/formats/image_table.h"
+#include "core/formats/npy.h"
+#include "core/model/model_file.h"
 #include "core/train/solver_spec.h"
-#include "core/train/trace_diff.h"
+#include "tools/common/trace_diff.h"
+#include "tools/convert/converters.h"
 
 namespace mini {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "core/exec/context.h"
+#include "core/device/context.h"
 
 namespace {
 

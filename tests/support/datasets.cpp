@@ -10,8 +10,8 @@
 #include "core/base/files.h"
 #include "core/base/random.h"
 #include "core/base/text.h"
-#include "core/data/database.h"
 #include "core/data/datum.h"
+#include "core/formats/database.h"
 
 namespace mini {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/convert/planes.h"
+#include "tools/convert/planes.h"
 
 namespace mini {
 

@@ -6,7 +6,7 @@
 
 #include "core/base/files.h"
 #include "core/base/log.h"
-#include "core/exec/device.h"
+#include "core/device/device.h"
 
 namespace mini {
 

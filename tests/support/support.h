@@ -7,7 +7,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "core/exec/settings.h"
+#include "core/engine/settings.h"
 #include "core/tensor/array.h"
 
 namespace mini {

@@ -1,9 +1,9 @@
 // The flags that every tool that runs a net shares.
 #pragma once
 
+#include "core/engine/trace.h"
+#include "core/model/model.h"
 #include "core/train/job.h"
-#include "core/train/model.h"
-#include "core/train/trace.h"
 #include "tools/common/command_line.h"
 
 namespace mini {

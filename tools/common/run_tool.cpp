@@ -4,12 +4,12 @@
 #include <system_error>
 
 #include "core/base/allowance.h"
+#include "core/base/crash.h"
+#include "core/base/error_json.h"
 #include "core/base/files.h"
 #include "core/base/problems.h"
 #include "core/base/text.h"
 #include "core/base/users_files.h"
-#include "core/check/crash.h"
-#include "core/check/error_json.h"
 #include "tools/common/command_line.h"
 
 namespace mini {

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "core/export/onnx/graph.h"
-#include "core/graph/node.h"
+#include "core/net/node.h"
 
 namespace mini::onnx {
 

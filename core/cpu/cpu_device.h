@@ -1,9 +1,0 @@
-#pragma once
-
-#include "core/exec/device.h"
-
-namespace mini {
-
-std::unique_ptr<Device> make_cpu_device();
-
-}  // namespace mini

@@ -1,0 +1,134 @@
+#include "core/device/cpu/cpu_device.h"
+
+#include <omp.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/base/allowance.h"
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "core/device/cpu/dense.h"
+#include "core/plan/plan.h"
+#include "core/tensor/view.h"
+
+namespace mini {
+namespace {
+
+// Work is done by the time that it is "enqueued".
+class NoEvent : public Event {
+  void record() override {}
+  void wait() override {}
+};
+
+template <class To, class From>
+void convert(const Tensor& to, const Tensor& from) {
+  To* out = to.data<To>();
+  const From* in = from.data<From>();
+  const int64_t count = to.count();
+#pragma omp parallel for if (count > 100000)
+  for (int64_t i = 0; i < count; ++i) out[i] = static_cast<To>(in[i]);
+}
+
+// On the CPU bf16 is only a way to store: products are made in f32.
+class Widened {
+ public:
+  explicit Widened(Run& run) : run_(run) {}
+
+  void input(Tensor& tensor) {
+    if (!tensor || tensor.type() != Type::bf16) return;
+    const Tensor narrow = std::exchange(tensor, run_.temporary(tensor.shape()));
+    convert<float, Bf16>(tensor, narrow);
+  }
+
+  void output(Tensor& tensor) {
+    if (tensor.type() != Type::bf16) return;
+    wide_ = run_.temporary(tensor.shape());
+    narrow_ = std::exchange(tensor, wide_);
+  }
+
+  void finish() {
+    if (narrow_) convert<Bf16, float>(narrow_, wide_);
+  }
+
+ private:
+  Run& run_;
+  Tensor wide_, narrow_;
+};
+
+class CpuDevice : public Device {
+ public:
+  DeviceKind kind() const override { return DeviceKind::cpu; }
+  std::string name() const override { return "the CPU"; }
+
+  // Linux lets an allocation succeed and kills the process later, so ask before.
+  int64_t free_bytes() const override { return free_host_memory(); }
+
+  Memory allocate_pinned(int64_t bytes) override { return allocate(bytes); }
+  void copy(void* to, const void* from, int64_t bytes) override { std::memcpy(to, from, bytes); }
+  void send(void* to, const void* from, int64_t bytes) override { std::memcpy(to, from, bytes); }
+  void zero(void* data, int64_t bytes) override { std::memset(data, 0, bytes); }
+  void wait() override {}
+  std::unique_ptr<Event> make_event() override { return std::make_unique<NoEvent>(); }
+
+  void convolve(const Convolution& given, Run& run) override {
+    Convolution c = given;
+    Widened widened(run);
+    for (Tensor* tensor : {&c.x, &c.w, &c.y, &c.bias}) {
+      tensor == &c.output() ? widened.output(*tensor) : widened.input(*tensor);
+    }
+    cpu::convolve(c, run);
+    widened.finish();
+  }
+
+  void multiply(const Product& given, Run& run) override {
+    Product p = given;
+    Widened widened(run);
+    for (Tensor* tensor : {&p.a, &p.b, &p.bias}) widened.input(*tensor);
+    widened.output(p.c);
+    cpu::multiply(p);
+    widened.finish();
+  }
+
+  // Each thread owns some rows of the result, and adds to them in the order of the indices.
+  void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows,
+                   Run& /*run*/) override {
+    const View<const float, 2> checked = out;
+    const auto* ids = indices.data<float>();
+    const auto* from = rows.data<float>();
+    auto* to = out.data<float>();
+    const int64_t width = checked.dim(1);
+    const int64_t count = indices.count();
+    const auto valid = [&](float id) { return id >= 0 && id < static_cast<float>(checked.dim(0)); };
+    if (const float* bad = std::find_if_not(ids, ids + count, valid); bad != ids + count)
+      checked(*bad, 0);  // reports it
+    zero(to, out.format().bytes());
+#pragma omp parallel if (count * width > 100000)
+    for (int64_t i = 0, mine = omp_get_thread_num(), threads = omp_get_num_threads(); i < count;
+         ++i) {
+      const int64_t row = valid(ids[i]) ? static_cast<int64_t>(ids[i]) : -1;
+      if (row < 0 || row % threads != mine) continue;
+      for (int64_t j = 0; j < width; ++j) to[row * width + j] += from[i * width + j];
+    }
+  }
+
+ private:
+  std::byte* obtain(int64_t bytes) override {
+    constexpr int64_t kHugePage = 2 << 20;
+    void* data = nullptr;
+    if (bytes >= kHugePage && bytes > free_bytes()) return nullptr;
+    if (posix_memalign(&data, bytes >= kHugePage ? kHugePage : kAlignment, bytes) != 0)
+      return nullptr;
+    if (bytes >= kHugePage) madvise(data, bytes, MADV_HUGEPAGE);
+    return static_cast<std::byte*>(data);
+  }
+
+  void release(std::byte* data) override { free(data); }
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_cpu_device() { return std::make_unique<CpuDevice>(); }
+
+}  // namespace mini

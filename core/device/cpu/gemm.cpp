@@ -1,0 +1,62 @@
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/device/cpu/eigen_gemm.h"
+
+namespace mini::cpu {
+namespace {
+
+bool uses_avx512() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+         __builtin_cpu_supports("avx512vl") && std::getenv("MINI_NO_AVX512") == nullptr;
+#else
+  return false;
+#endif
+}
+
+Matrix matrix_of(const Tensor& tensor) {
+  return {tensor.data<float>(), tensor.dim(0), tensor.dim(1), tensor.dim(1)};
+}
+
+}  // namespace
+
+void gemm(const Matrix& c, const Matrix& a, bool transpose_a, const Matrix& b, bool transpose_b,
+          bool add) {
+  static const auto chosen = uses_avx512() ? gemm_avx512 : eigen_gemm;
+  chosen(c, a, transpose_a, b, transpose_b, add);
+}
+
+void finish_rows(const Matrix& c, const float* bias, bool relu) {
+  const int64_t columns = c.columns;
+  for (int64_t i = 0; i < c.rows && (bias != nullptr || relu); ++i) {
+    float* row = c.data + i * c.stride;
+    if (bias != nullptr) std::transform(row, row + columns, bias, row, std::plus());
+    if (relu) std::transform(row, row + columns, row, [](float x) { return rectify(x); });
+  }
+}
+
+void multiply(const Product& p) {
+  const Matrix a = matrix_of(p.a);
+  const Matrix b = matrix_of(p.b);
+  const Matrix c = matrix_of(p.c);
+  const float* bias = p.bias ? p.bias.data<float>() : nullptr;
+  const int64_t depth = p.transpose_a ? a.rows : a.columns;
+  const int64_t height = ceil_div(c.rows, ceil_div(c.rows, 256));
+  const int64_t width = round_up(ceil_div(c.columns, ceil_div(c.columns, 144)), 8);
+  const int64_t across = ceil_div(c.columns, width);
+  const int64_t tiles = ceil_div(c.rows, height) * across;
+#pragma omp parallel for schedule(dynamic) if (tiles > 1)
+  for (int64_t tile = 0; tile < tiles; ++tile) {
+    const int64_t i = tile / across * height;
+    const int64_t j = tile % across * width;
+    const Matrix out = c.block(i, std::min(height, c.rows - i), j, std::min(width, c.columns - j));
+    gemm(out, p.transpose_a ? a.block(0, depth, i, out.rows) : a.block(i, out.rows, 0, depth),
+         p.transpose_a,
+         p.transpose_b ? b.block(j, out.columns, 0, depth) : b.block(0, depth, j, out.columns),
+         p.transpose_b);
+    finish_rows(out, bias != nullptr ? bias + j : nullptr, p.relu);
+  }
+}
+
+}  // namespace mini::cpu

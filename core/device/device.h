@@ -1,0 +1,114 @@
+// Memory, one queue of work, and the few operations that belong to a library.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "core/device/collective.h"
+#include "core/device/convolution.h"
+#include "core/net/run.h"
+
+namespace mini {
+
+using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+struct Numerics {
+  bool tf32 = false;
+  bool deterministic = false;
+  bool tune = true;      // time a library's candidates instead of taking its first guess
+  bool passing = false;  // the shapes may not come again, and are not worth compiling a kernel for
+};
+
+// A place in the queue.
+class Event {
+ public:
+  virtual ~Event() = default;
+  virtual void record() = 0;
+  virtual void wait() = 0;
+};
+
+// Captured work, launched as one.
+class Graph {
+ public:
+  virtual ~Graph() = default;
+  virtual void launch() = 0;
+};
+
+class Device {
+ public:
+  Device() = default;
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device() = default;
+
+  // While the result lives, this thread's work goes to this device, whichever it used before.
+  virtual std::shared_ptr<void> enter() const { return nullptr; }
+
+  virtual DeviceKind kind() const = 0;
+  virtual std::string name() const = 0;
+  virtual std::string versions() const { return ""; }
+  virtual std::string shared_versions() const { return ""; }  // those that ranks must have alike
+  virtual bool has_tf32() const { return false; }
+  virtual int64_t free_bytes() const = 0;
+
+  Memory allocate(int64_t bytes);  // throws out-of-memory
+  virtual Memory allocate_pinned(int64_t bytes) = 0;
+  int64_t peak_bytes() const { return peak_; }
+  bool holds(const void* data, int64_t bytes) const;  // inside one of our allocations
+
+  // Where the pointer leads if kernels on this device cannot follow it, else "".
+  virtual std::string foreign_home(const void* /*pointer*/) const { return ""; }
+
+  // In any direction, after the queued work. Returns when the copy is done.
+  virtual void copy(void* to, const void* from, int64_t bytes) = 0;
+
+  // From pinned memory, beside the queued work. Work that is queued later waits for it.
+  virtual void send(void* to, const void* from, int64_t bytes) = 0;
+
+  virtual void zero(void* data, int64_t bytes) = 0;
+  virtual void wait() = 0;  // throws device-fault
+  virtual std::unique_ptr<Event> make_event() = 0;
+  virtual void* stream() const { return nullptr; }
+
+  // Calls enqueue(i) for each i, and records that work to follow only the work of after[i].
+  // Returns null, having called nothing, on a device without graphs.
+  virtual std::unique_ptr<Graph> capture(const std::vector<std::vector<int>>& /*after*/,
+                                         const std::function<void(int)>& /*enqueue*/) {
+    return nullptr;
+  }
+
+  // Where the device has a library for collectives: what tells this card from all others, and that
+  // library connected to the other ranks'.
+  virtual std::string collective_address() const { return ""; }
+  virtual std::unique_ptr<Collective> connect(Ranks& /*ranks*/) { return nullptr; }
+
+  // Names the work that follows, for profilers.
+  virtual void begin_range(const std::string& /*name*/) {}
+  virtual void end_range() {}
+
+  virtual void convolve(const Convolution& convolution, Run& run) = 0;
+  virtual void multiply(const Product& product, Run& run) = 0;
+  virtual void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows,
+                           Run& run) = 0;
+
+  Numerics numerics;
+
+ protected:
+  virtual std::byte* obtain(int64_t bytes) = 0;  // null if there is no room
+  virtual void release(std::byte* data) = 0;
+
+ private:
+  std::map<const std::byte*, int64_t> allocations_;
+  int64_t used_ = 0;
+  int64_t peak_ = 0;
+};
+
+// What cuda/ offers, if this build has it.
+struct GpuBackend {
+  int (*count)();  // throws no-device or version-mismatch
+  std::unique_ptr<Device> (*open)(int ordinal);
+};
+GpuBackend& gpu_backend();
+
+}  // namespace mini

@@ -1,0 +1,255 @@
+#include "core/engine/executor.h"
+
+#include <algorithm>
+
+#include "core/base/crash.h"
+#include "core/base/text.h"
+#include "core/device/context.h"
+#include "core/engine/dependencies.h"
+#include "core/engine/host_step.h"
+#include "core/plan/diagnosis.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
+namespace mini {
+namespace {
+
+// While it lives, AddressSanitizer sees the arena as closed but for one step's arguments.
+class ArenaGuard {
+ public:
+#ifdef __SANITIZE_ADDRESS__
+  ArenaGuard(std::byte* arena, int64_t bytes, const std::vector<Tensor>& open)
+      : arena_(arena), bytes_(bytes) {
+    ASAN_POISON_MEMORY_REGION(arena_, bytes_);
+    for (const Tensor& tensor : open)
+      ASAN_UNPOISON_MEMORY_REGION(tensor.raw(), tensor.format().bytes());
+  }
+  ~ArenaGuard() { ASAN_UNPOISON_MEMORY_REGION(arena_, bytes_); }
+
+ private:
+  std::byte* arena_;
+  int64_t bytes_;
+#else
+  ArenaGuard(std::byte* /*arena*/, int64_t /*bytes*/, const std::vector<Tensor>& /*open*/) {}
+#endif
+};
+
+}  // namespace
+
+Executor::Executor(Session& session, const Net& net, const Plan& plan, PassState* state)
+    : session_(session), net_(net), plan_(plan), state_(state) {
+  capturable_ = std::none_of(plan.steps.begin(), plan.steps.end(),
+                             [&](const Step& step) { return runs_on_host(step); });
+}
+
+bool Executor::runs_on_host(const Step& step) const {
+  return session_.device().kind() == DeviceKind::gpu && step.op == nullptr &&
+         !plan_.nodes[step.node].type->gpu_code;
+}
+
+bool Executor::skips_in_release(int step) const {
+  const std::optional<Contract>& contract = plan_.steps[step].contract;
+  return contract && contract->debug_only();
+}
+
+bool Executor::takes_part(int step, bool everything, bool collectives) const {
+  return (everything || !skips_in_release(step)) && (collectives || !plan_.steps[step].collective);
+}
+
+void Executor::bind() {
+  Device& device = session_.device();
+  const bool separate = session_.settings().separate_buffers;
+  std::byte* arena = separate ? nullptr : session_.arena(plan_.arena_bytes);
+  if (arena_ == arena) return;
+  graphs_.clear();
+  steps_seen_ = 0;
+  addresses_.clear();
+  for (const Buffer& buffer : plan_.buffers) {
+    if (!buffer.key.empty()) {
+      addresses_.push_back(session_.lasting(buffer.key, buffer.format.bytes()));
+    } else if (!buffer.in_arena()) {
+      addresses_.push_back(nullptr);
+    } else if (separate) {
+      addresses_.push_back(separate_.emplace_back(device.allocate(buffer.format.bytes())).get());
+    } else {
+      addresses_.push_back(arena + buffer.offset);
+    }
+  }
+  bound_ = std::vector<Bound>(plan_.steps.size());
+  for (int i = 0; i < std::ssize(plan_.steps); ++i) {
+    for (const Argument& argument : plan_.steps[i].arguments) {
+      const Operand& operand = argument.operand;
+      std::byte* data = addresses_[operand.buffer];
+      MINI_CHECK(operand.format.bytes() == plan_.buffers[operand.buffer].format.bytes());
+      MINI_CHECK(device.holds(data, operand.format.bytes()));
+      const uint32_t tag = Miss::tag(i, static_cast<int>(bound_[i].tensors.size()));
+      bound_[i].tensors.emplace_back(data, operand.format, device.kind(),
+                                     Tensor::Reporter{&state_->pending.miss.word, tag},
+                                     argument.wanted);
+    }
+  }
+  arena_ = arena;
+}
+
+std::byte* Executor::address(int buffer) {
+  bind();
+  return addresses_[buffer];
+}
+
+Tensor Executor::tensor(const Operand& operand) {
+  return {address(operand.buffer),
+          operand.format,
+          session_.device().kind(),
+          {&state_->pending.miss.word}};
+}
+
+void Executor::call(int number, int64_t workspace_offset) {
+  const Step& step = plan_.steps[number];
+  Bound& bound = bound_[number];
+  Workspace& workspace = session_.workspace();
+  workspace.begin_step(workspace_offset);
+  const Node* node = step.node < 0 ? nullptr : &plan_.nodes[step.node];
+  Run::Context context{session_.device(),
+                       session_.settings().separate_buffers ? nullptr : &workspace,
+                       step,
+                       number,
+                       bound.tensors,
+                       state_,
+                       node != nullptr ? node->random : Random{},
+                       bound.owned,
+                       &library_plans_,
+                       session_.collective()};
+  const auto body = [&](Run& run) {
+    if (step.op != nullptr) return step.op(run);
+    return step.pass == Pass::forward ? node->layer->forward(run) : node->layer->backward(run);
+  };
+  if (runs_on_host(step)) return run_on_host(context, plan_.red_zone, body);
+  const bool guarded = *arena_ != nullptr && session_.device().kind() == DeviceKind::cpu &&
+                       !session_.settings().debug;
+  [[maybe_unused]] const ArenaGuard guard(*arena_, guarded ? plan_.arena_bytes : 0,
+                                          guarded ? bound.tensors : std::vector<Tensor>{});
+  Run run(context);
+  body(run);
+  bound.workspace_bytes = workspace.taken();
+}
+
+void Executor::run_step(int step, int64_t workspace_offset) {
+  const CrashSuspect suspect([this, step](Report& report, const char* signal) {
+    report.message = cat("the step ", plan_.title(plan_.steps[step]), " crashed: ", signal);
+    report.help =
+        "correct the kernel's indexing; a View in place of the raw pointer checks each access";
+    report.phase = name_of(net_.phase);
+    Diagnosis(net_, plan_).blame(report, step);
+  });
+  Device& device = session_.device();
+  const bool named = device.kind() == DeviceKind::gpu;
+  if (named) device.begin_range(plan_.title(plan_.steps[step]));
+  try {
+    call(step, workspace_offset);
+  } catch (Error& error) {
+    if (named) device.end_range();
+    Diagnosis(net_, plan_).blame(error, step);
+    throw;
+  }
+  if (named) device.end_range();
+}
+
+void Executor::run(int end, const std::vector<Observer*>& observers, bool collectives) {
+  bind();
+  // Timing the libraries' algorithms would cost more than a passing shape can gain from it.
+  Numerics& numerics = session_.device().numerics;
+  numerics.passing = !plan_.variant.empty();
+  numerics.tune = session_.settings().tunes() && !numerics.passing;
+  if (observers.empty() && end <= steps_seen_) {
+    prepare(end);
+    if (Graph* graph = graphs_[end].get()) return graph->launch();
+  }
+  const bool everything = std::any_of(observers.begin(), observers.end(),
+                                      [](Observer* o) { return o->checks_everything(); });
+  for (int step = 0; step < end; ++step) {
+    if (!takes_part(step, everything, collectives)) continue;
+    for (Observer* observer : observers) observer->before(step);
+    next_step_ = step + 1;
+    run_step(step);
+    for (Observer* observer : observers) observer->after(step);
+  }
+  next_step_ = 0;
+  steps_seen_ = std::max(steps_seen_, end);
+}
+
+void Executor::join_collectives(bool update) {
+  const int first = std::exchange(next_step_, 0);
+  const int end = static_cast<int>(plan_.steps.size());
+  if (!update) return;
+  prepare(end);
+  if (const auto whole = graphs_.find(end); whole != graphs_.end() && whole->second)
+    return whole->second->launch();
+  for (int step = first; step < end; ++step) {
+    if (plan_.steps[step].collective) run_step(step);
+  }
+}
+
+void Executor::prepare(int end) {
+  bind();
+  if (std::exchange(graphs_workspace_, session_.workspace().data()) != session_.workspace().data())
+    graphs_.clear();
+  if (end <= steps_seen_ && !graphs_.contains(end)) graphs_[end] = capture(end);
+}
+
+std::unique_ptr<Graph> Executor::capture(int end, Observer* observer) {
+  if (!capturable_ || (plan_.collective && !session_.captures_collectives())) return nullptr;
+  Workspace& workspace = session_.workspace();
+  workspace.begin_step(0);
+  std::vector<int> steps;
+  std::vector<int64_t> offsets;
+  std::vector<Footprint> footprints;
+  int64_t cursor = 0;
+  for (int i = 0; i < end; ++i) {
+    if (!takes_part(i, false, end == std::ssize(plan_.steps))) continue;
+    Footprint footprint{.barrier = plan_.steps[i].barrier};
+    for (const Argument& argument : plan_.steps[i].arguments) {
+      const Operand& operand = argument.operand;
+      footprint.ranges.push_back(
+          {addresses_[operand.buffer], operand.format.bytes(), argument.access != Access::read});
+    }
+    const int64_t bytes = bound_[i].workspace_bytes;
+    if (cursor + bytes > workspace.size()) cursor = 0;
+    if (bytes > 0) footprint.ranges.push_back({workspace.data() + cursor, bytes, true});
+    steps.push_back(i);
+    offsets.push_back(cursor);
+    footprints.push_back(std::move(footprint));
+    cursor += bytes;
+  }
+  return session_.device().capture(find_dependencies(std::move(footprints)), [&](int k) {
+    if (observer != nullptr) observer->before(steps[k]);
+    run_step(steps[k], offsets[k]);
+  });
+}
+
+std::unique_ptr<Graph> Executor::capture_step(int step, int repeats) {
+  if (runs_on_host(plan_.steps[step])) return nullptr;
+  std::vector<std::vector<int>> chain(repeats);
+  for (int k = 1; k < repeats; ++k) chain[k] = {k - 1};
+  session_.workspace().begin_step(0);
+  return session_.device().capture(chain, [&](int /*repeat*/) { run_step(step); });
+}
+
+void Executor::run_op(const std::string& name, const std::vector<Tensor>& reads,
+                      const std::vector<Tensor>& writes, std::any constants) {
+  Step step{.name = name, .constants = std::move(constants)};
+  for (int i = 0; i < std::ssize(reads); ++i) step.arguments.push_back({{Role::bottom, i}});
+  for (int i = 0; i < std::ssize(writes); ++i) step.arguments.push_back({{Role::top, i}});
+  std::vector<Tensor> tensors = reads;
+  tensors.insert(tensors.end(), writes.begin(), writes.end());
+  std::vector<Memory> owned;
+  session_.workspace().begin_step(0);
+  Run::Context context{
+      session_.device(), &session_.workspace(), step, kMaxSteps, tensors, state_, {}, owned};
+  Run run(context);
+  find_op(name)(run);
+  MINI_CHECK(owned.empty());
+}
+
+}  // namespace mini

@@ -1,0 +1,98 @@
+// Debug mode: the checks between steps. The steps themselves are those of release mode.
+//
+// Between two steps, one launch probes what the first touched and one poisons what the second will
+// write. The host fetches the findings after a validator, around a custom layer and at the end of a
+// pass, and then judges the steps in order.
+#pragma once
+
+#include "core/engine/executor.h"
+#include "core/plan/diagnosis.h"
+#include "core/plan/probe.h"
+
+namespace mini {
+
+class Inspector : public Observer {
+ public:
+  explicit Inspector(Executor& executor);
+
+  void begin(int64_t batch, bool new_iteration);
+  void before(int step) override;
+  void after(int step) override;
+  bool checks_everything() const override { return true; }
+
+  // Waits, and judges the steps that have run since it last did.
+  void settle();
+
+  int blamed_node() const { return blamed_node_; }  // in the plan, after a check has thrown
+
+ private:
+  // An infinity can be meant, as in a mask before a softmax. Each buffer that holds one remembers
+  // where it began, and that place is blamed only if it leads to a NaN or a loss that is not
+  // finite.
+  struct Infinity {
+    Report report;
+    int node;
+  };
+
+  struct Known {
+    bool probed = false;
+    uint64_t hash = 0;
+    std::shared_ptr<const Infinity> infinity;
+  };
+
+  // A step whose findings are on their way. Each list of them starts at an index into results_.
+  struct Awaited {
+    int step = 0;
+    std::vector<Operand> met;  // read before any step wrote them
+    int64_t met_at = 0;
+    int64_t arguments_at = -1;  // none for a step that is not probed
+  };
+
+  // Memory that a custom layer has no business with. `buffer` is -1 for a gap in the arena.
+  struct Bystander {
+    int buffer;
+    Tensor bytes;
+  };
+
+  void queue_probe(const Tensor& tensor, Probing::Scope scope = {});
+  void launch_probes();
+  void clear_findings();
+  int64_t* reached() const { return reinterpret_cast<int64_t*>(reached_.get()); }
+  Tensor raw_bytes(void* data, int64_t count) const;
+  bool is_custom(const Step& step) const;
+  bool hashes(int step, const Argument& argument) const;
+
+  std::vector<Bystander> find_bystanders(int step);
+  int64_t probe_bystanders();
+  void poison_the_dead(int step);
+
+  void judge_record(const FaultRecord& record);
+  void judge_red_zones(const Awaited& awaited);
+  void judge_arguments(const Awaited& awaited);
+  void judge_values(int step, const Operand& operand, const Findings& found,
+                    const std::shared_ptr<const Infinity>& inherited);
+  void judge_bystanders(int step, int64_t before, int64_t after);
+  [[noreturn]] void fail(Report report, int step);
+  [[noreturn]] void fail(const Infinity& infinity);
+
+  Executor& executor_;
+  Session& session_;
+  const Plan& plan_;
+  Diagnosis diagnosis_;
+  bool has_custom_layer_;
+  std::vector<Known> known_;  // by buffer
+  std::vector<Bystander> bystanders_;
+  int64_t bystanders_at_ = 0;
+  std::vector<Awaited> awaited_;
+  int64_t capacity_;
+  int64_t used_;
+  Memory findings_;                // on the device
+  std::vector<Findings> results_;  // as last fetched
+  Memory reached_;                 // how many findings the device has come to
+  std::vector<Tensor> queued_;
+  std::vector<Probing::Scope> scopes_;
+  int64_t batch_ = 0;
+  int blamed_node_ = -1;
+};
+
+}  // namespace mini

@@ -1,0 +1,87 @@
+// Drives one net batch by batch: feeds it, runs its plan, and turns its faults into errors.
+#pragma once
+
+#include <array>
+
+#include "core/engine/supply.h"
+
+namespace mini {
+
+class Runner {
+ public:
+  Runner(Session& session, const Net& net, PlanRequest request);
+
+  // Runs the whole plan once with the gate shut. Libraries pick their kernels and take their
+  // workspace now, so whatever cannot work fails before the first iteration. A plan with
+  // collectives is rehearsed alone and then, once no rank has failed, together.
+  void rehearse(bool together = false);
+
+  // For every rank to call after a fault. Tracing it may have cost one rank its graph, and NCCL
+  // needs all to use graphs of one capture.
+  void capture_again();
+
+  // Enqueues the next batch, and with `update` the update after it. It waits only if the host is
+  // kBatchSlots ahead, so a fault may be thrown by a later call. With collectives, every rank
+  // throws in the same call.
+  void run(bool update = false);
+
+  // Waits for what is enqueued, and throws its first fault.
+  void drain();
+
+  int64_t batch() const { return batch_; }
+  void seek(int64_t batch);  // also forgets a fault
+
+  // An output or a kept value; valid until another plan runs.
+  Array value(int id) { return read(plan().values.at(id), net().values[id].shape); }
+  Array read(const Operand& operand, const Shape& shape);
+  void write(const Operand& operand, const Array& array);
+
+  void observe(Observer* observer) { observers_.push_back(observer); }
+  Supply& supply() { return supply_; }
+
+  // At the shapes of the latest batch.
+  const Net& net() const { return *current_->net; }
+  const Plan& plan() const { return current_->plan; }
+  Executor& executor() { return current_->executor; }
+
+ private:
+  // What the host found wrong with a batch.
+  struct Held {
+    Report report;
+    std::set<int> fused;  // the layers of the step that made a NaN, if it has several
+  };
+
+  int64_t iter_size() const { return request_.update ? request_.update->iter_size : 1; }
+  int64_t alarm() const;
+  PassState fresh_state(int64_t batch) const;
+  void rehearse(Variant& variant, bool together);
+  bool must_stop();
+  void enqueue(bool update);
+  void hold(const Error& error);
+  void finish_batch();
+  [[noreturn]] void raise(Report report, int64_t batch);
+  std::optional<Held> replay(const std::set<int>& unfused, int64_t batch);
+  Report trace_non_finite(Held first, int64_t batch);
+
+  // Members go in reverse order, and a variant waits for the device before it goes.
+  Session& session_;
+  PlanRequest request_;
+  PassState* state_;
+  Memory alarm_;
+  Supply supply_;
+  std::vector<std::unique_ptr<Event>> done_;  // one for each slot
+  Variants variants_;
+  std::shared_ptr<Variant> current_;
+  std::array<std::shared_ptr<Variant>, 2 * kBatchSlots> recent_;  // by batch
+  std::shared_ptr<Variant> faulty_;
+  std::vector<Observer*> observers_;
+  std::optional<Held> held_;
+  bool limping_ = false;
+  int64_t batch_ = 0;
+};
+
+// Throws out-of-memory, with the largest users and a batch size that fits, unless these plans can
+// share the device. Then reserves their arena.
+void reserve_memory(Session& session, const std::vector<const Runner*>& runners);
+
+}  // namespace mini

@@ -1,0 +1,114 @@
+#include "core/engine/session.h"
+
+#include "core/base/allowance.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/device/cpu/cpu_device.h"
+
+namespace mini {
+namespace {
+
+std::unique_ptr<Device> open_device(const Settings& settings, int local_rank) {
+  if (settings.device == DeviceChoice::cpu) return make_cpu_device();
+  int count = 0;
+  try {
+    count = gpu_backend().count();
+  } catch (const Error& error) {
+    if (settings.device == DeviceChoice::gpu || error.code != Code::no_device) throw;
+    log_info(cat("Using the CPU: ", error.message));
+    return make_cpu_device();
+  }
+  const int ordinal = settings.gpu.value_or(local_rank % count);
+  if (ordinal < 0 || ordinal >= count) {
+    throw Error(
+        {.code = Code::no_device,
+         .message =
+             cat("there is no GPU ", ordinal, ": this machine shows ", counted(count, "GPU")),
+         .help =
+             "GPUs count from 0: check --gpu, the solver's device_id and CUDA_VISIBLE_DEVICES"});
+  }
+  return gpu_backend().open(ordinal);
+}
+
+int64_t red_zone_for(const Settings& settings) {
+  return settings.debug && !settings.separate_buffers ? kAlignment : 0;
+}
+
+}  // namespace
+
+Session::Session(const Settings& settings, Ranks& ranks)
+    : settings_(settings),
+      ranks_(ranks),
+      device_(open_device(settings, ranks.local_rank())),
+      workspace_(*device_) {
+  share_cores();
+  const Precision asked = settings.precision.value_or(Precision::tf32);
+  if (asked == Precision::bf16 && device_->kind() == DeviceKind::gpu && !device_->has_tf32()) {
+    throw Error({.code = Code::arch_mismatch,
+                 .message = cat(device_->name(), " has no bf16, which came with sm_80"),
+                 .help = "use --precision fp32"});
+  }
+  if (asked == Precision::tf32 && !device_->has_tf32()) {
+    if (settings.precision) log_info(cat("Using fp32: ", device_->name(), " has no tf32"));
+    settings_.precision = Precision::fp32;
+  } else {
+    settings_.precision = asked;
+  }
+  device_->numerics = {.tf32 = settings_.precision != Precision::fp32 && device_->has_tf32(),
+                       .deterministic = settings.deterministic,
+                       .tune = settings.tunes()};
+}
+
+// Collectives are captured on all ranks or on none, so no rank's own batch may have a say in it.
+void Session::connect(bool shapes_vary) {
+  collective_ = open_collective(*device_, ranks_);
+  captures_collectives_ = collective_->can_be_captured() && !settings_.debug && !shapes_vary;
+}
+
+std::string Session::describe() const {
+  return cat(device_->name(), ", ", name_of(*settings_.precision), ", ",
+             settings_.debug ? "debug" : "release", " mode",
+             settings_.deterministic ? ", deterministic" : "");
+}
+
+int64_t Session::red_zone() const { return red_zone_for(settings_); }
+
+std::byte* Session::lasting(const std::string& key, int64_t bytes) {
+  Block& block = lasting_[key];
+  if (!block.memory) {
+    block = {device_->allocate(bytes + 2 * red_zone()), bytes};
+    device_->zero(block.memory.get(), bytes + 2 * red_zone());
+  }
+  MINI_CHECK(block.bytes == bytes);
+  return block.memory.get() + red_zone();
+}
+
+std::byte* Session::arena(int64_t bytes) {
+  if (bytes > arena_.bytes) {
+    device_->wait();
+    arena_ = {};
+    arena_ = {device_->allocate(bytes), bytes};
+  }
+  return arena_.memory.get();
+}
+
+Array Session::read(const void* data, const Format& format) const {
+  std::vector<std::byte> bytes(format.bytes());
+  device_->copy(bytes.data(), data, format.bytes());
+  return decode(bytes, format);
+}
+
+void Session::write(void* data, const Format& format, const Array& array) const {
+  device_->copy(data, encode(array, format).data(), format.bytes());
+}
+
+PlanRequest plan_request(const Settings& settings, std::string scope,
+                         std::vector<std::string> param_keys) {
+  return {.scope = std::move(scope),
+          .param_keys = std::move(param_keys),
+          .bf16 = settings.precision == Precision::bf16,
+          .fuse = settings.fuse,
+          .red_zone = red_zone_for(settings)};
+}
+
+}  // namespace mini

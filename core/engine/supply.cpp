@@ -1,0 +1,149 @@
+#include "core/engine/supply.h"
+
+#include <algorithm>
+
+#include "core/base/text.h"
+
+namespace mini {
+
+Supply::Supply(Session& session, const Net& net, Turn turn)
+    : session_(session), net_(net), turn_(turn) {
+  for (const Node& node : net.nodes) {
+    if (!node.source) continue;
+    feeds_.push_back({&node, std::make_unique<Feeder>(session.device(), node.source,
+                                                      node.batch_size, kBatchSlots, turn)});
+  }
+}
+
+void Supply::seek(int64_t batch) {
+  for (const Feed& feed : feeds_) feed.feeder->seek(batch);
+}
+
+int64_t Supply::rows(int64_t batch) const {
+  if (feeds_.empty()) return 1;
+  const int64_t size = feeds_[0].node->batch_size;
+  return end_ ? std::min(size, *end_ - turn_.of(batch) * size) : size;
+}
+
+double Supply::seconds_waited() const {
+  double sum = 0;
+  for (const Feed& feed : feeds_) sum += feed.feeder->seconds_waited();
+  return sum;
+}
+
+void Supply::add_shapes(const Node& data, int64_t rows, const std::vector<Shape>& of_record,
+                        Shapes& shapes) const {
+  if (rows == data.batch_size && of_record.empty()) return;
+  for (size_t i = 0; i < data.tops.size(); ++i) {
+    const PortSpec& top = data.tops[i];
+    shapes[top.id] = Shape{rows} + (i < of_record.size() ? of_record[i] : top.shape.slice(1));
+  }
+}
+
+std::shared_ptr<Variant> Supply::short_variant(Variants& variants) const {
+  const int64_t rows = end_ ? *end_ % feeds_[0].node->batch_size : 0;
+  if (rows == 0) return nullptr;
+  Shapes shapes;
+  for (const Feed& feed : feeds_) add_shapes(*feed.node, rows, {}, shapes);
+  try {
+    return variants.with(shapes);
+  } catch (Error& error) {
+    error.because = cat("the last batch of the whole set has ", counted(rows, "record"));
+    error.help = cat("let the net's shapes follow batch_size, or choose one that divides ", *end_);
+    throw;
+  }
+}
+
+void Supply::blame_record(Error& error, int64_t batch, const Shapes& shapes) const {
+  const auto resized = [&](const Feed& feed) {
+    const PortSpec& top = feed.node->tops[0];
+    return feed.node->source->varies() && shapes.contains(top.id) && shapes.at(top.id) != top.shape;
+  };
+  const auto feed = std::find_if(feeds_.begin(), feeds_.end(), resized);
+  if (feed == feeds_.end()) return;
+  const Node& data = *feed->node;
+  const Shape shape = shapes.at(data.tops[0].id).slice(1);
+  error.source = data.source->name();
+  error.record = data.source->record_at(turn_.of(batch));
+  error.because =
+      cat("the record has the shape ", shape, ", and the first has ", data.tops[0].shape.slice(1));
+  error.further.clear();
+  if (error.code == Code::out_of_memory) {
+    error.help = "crop or shrink the largest images, or use --precision bf16";
+  } else if (exit_status(error.code) == 2) {
+    error.code = Code::record_invalid;
+    error.help = "resize or remove the record, or set crop_size";
+    error.expected_shape = data.tops[0].shape.slice(1).dims();
+    error.actual_shape = shape.dims();
+  }
+}
+
+std::shared_ptr<Variant> Supply::feed(int64_t batch, Variants& variants) {
+  Shapes shapes;
+  std::vector<const std::byte*> bytes;
+  for (const auto& [node, feeder] : feeds_) {
+    feeder->release_before(batch - kBatchSlots + 1);
+    try {
+      const Feeder::Batch got = feeder->acquire(batch);
+      bytes.push_back(got.rows);
+      add_shapes(*node, end_ ? rows(batch) : node->batch_size, got.shapes, shapes);
+    } catch (Error& error) {
+      node->spec.blame(error);
+      throw;
+    }
+  }
+  const Arrays* given = inputs_.empty() ? nullptr : &inputs_[batch % std::ssize(inputs_)];
+  const std::vector<int> inputs = given != nullptr ? net_.inputs() : std::vector<int>();
+  for (const int id : inputs) shapes[id] = given->at(net_.values[id].name).shape;
+
+  std::shared_ptr<Variant> variant;
+  try {
+    variant = variants.with(shapes);
+  } catch (Error& error) {
+    blame_record(error, batch, shapes);
+    throw;
+  }
+  for (size_t i = 0; i < feeds_.size(); ++i) {
+    const Operand& slots = variant->plan.batches.at(feeds_[i].node->members[0]);
+    const int64_t size = slots.format.bytes() / kBatchSlots;
+    session_.device().send(variant->executor.address(slots.buffer) + batch % kBatchSlots * size,
+                           bytes[i], size);
+  }
+  for (const int id : inputs) {
+    const Operand& operand = variant->plan.inputs.at(id);
+    session_.write(variant->executor.address(operand.buffer), operand.format,
+                   given->at(net_.values[id].name));
+  }
+  return variant;
+}
+
+void require_inputs(const Net& net, const Arrays& given) {
+  std::vector<std::string> names;
+  for (const int id : net.inputs()) names.push_back(net.values[id].name);
+  for (const auto& [name, array] : given) {
+    if (std::find(names.begin(), names.end(), name) == names.end()) {
+      throw Error({.code = Code::unknown_blob,
+                   .message = cat("the net has no input \"", name, '"'),
+                   .help = suggest(name, names,
+                                   names.empty() ? "this net reads its own data"
+                                                 : "its inputs are " + join(names)),
+                   .blob = name});
+    }
+    if (array.shape.count() != std::ssize(array.values)) {
+      throw Error({.code = Code::shape_mismatch,
+                   .message = cat("the input ", name, " has the shape ", array.shape, " and holds ",
+                                  counted(std::ssize(array.values), "value")),
+                   .help = "give one value for each element",
+                   .blob = name});
+    }
+  }
+  for (const std::string& name : names) {
+    if (given.contains(name)) continue;
+    throw Error({.code = Code::usage,
+                 .message = cat("the input ", name, " is not given"),
+                 .help = "give an array for each of " + join(names),
+                 .blob = name});
+  }
+}
+
+}  // namespace mini

@@ -1,0 +1,233 @@
+#include "core/model/model_file.h"
+
+#include <algorithm>
+
+#include "core/base/files.h"
+#include "core/base/foreign_files.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/formats/blob_file.h"
+#include "proto/net.pb.h"
+#include "proto/weights.pb.h"
+
+namespace mini {
+namespace {
+
+constexpr uint32_t kScoreVersion = 2;
+
+using Blobs = google::protobuf::RepeatedPtrField<pb::BlobProto>;
+
+using StoredLayers = std::vector<std::pair<LayerName, const Blobs*>>;
+
+StoredLayers stored_layers(const pb::StoredNet& file) {
+  StoredLayers layers;
+  std::map<std::string, int> seen;
+  const auto add = [&](const auto& layer) {
+    if (layer.blobs_size() > 0)
+      layers.push_back({{layer.name(), seen[layer.name()]++}, &layer.blobs()});
+  };
+  for (const pb::StoredNet::Layer& layer : file.layer()) add(layer);
+  for (const pb::StoredNet::V1Layer& layer : file.layers())
+    layer.has_layer() ? add(layer.layer()) : add(layer);
+  return layers;
+}
+
+// NVCaffe before 0.16 wrote a BatchNorm as scale, bias, mean, variance and a lone number, each with
+// four axes. Only that last blob's size tells the two orders apart.
+StoredBlob parameter_in(const Blobs& blobs, int k, const Node& node, const std::string& path) {
+  if (node.spec.type != "BatchNorm" || blobs.size() != 5) return from_proto(blobs[k], path);
+  const auto size = [&](int i) { return from_proto(blobs[i], path).array.values.size(); };
+  const bool scale_first = size(4) == 1 && size(2) > 1;
+  Array array = from_proto(blobs[scale_first ? (k + 2) % 5 : k], path).array;
+  array.shape = {array.shape.count()};
+  return {std::move(array)};
+}
+
+void load_layer(const std::string& path, const Blobs& blobs, const Node& node, const KeyedNet& net,
+                Parameters& parameters) {
+  Report report{.code = Code::weights_mismatch,
+                .help =
+                    "to train this layer afresh, pass --reinit-changed or give it a new name; to "
+                    "keep its weights, restore its options and its input's size"};
+  const auto fail = [&](const std::string& message) {
+    report.message = message;
+    node.spec.blame(report);
+    throw Error(report);
+  };
+  if (blobs.size() != std::ssize(node.params)) {
+    fail(cat("the layer has ", counted(std::ssize(node.params), "parameter"), ", and ", path,
+             " holds ", blobs.size(), " for it"));
+  }
+  std::vector<Array> arrays;
+  for (int k = 0; k < blobs.size(); ++k) {
+    StoredBlob stored = parameter_in(blobs, k, node, path);
+    const Shape& shape = node.params[k].shape;
+    if (!stored.fits(shape)) {
+      report.expected_shape = shape.dims();
+      report.actual_shape = stored.array.shape.dims();
+      fail(cat("parameter ", k, " has the shape ", shape, ", and ", path, " holds ",
+               stored.array.shape));
+    }
+    arrays.push_back(std::move(stored.array));
+  }
+  for (size_t k = 0; k < arrays.size(); ++k)
+    parameters.loaded[net.keys[node.params[k].id]] = std::move(arrays[k]);
+}
+
+}  // namespace
+
+Loading load_weights(const std::vector<std::string>& files, const std::vector<KeyedNet>& nets,
+                     Parameters& parameters, bool reinit_changed) {
+  Loading loading;
+  std::vector<Report> problems;
+  for (const std::string& path : files) {
+    pb::StoredNet file;
+    const Seal seal = read_message(path, "weights file", file);
+    const StoredLayers in_order = stored_layers(file);
+    const std::map<LayerName, const Blobs*> stored(in_order.begin(), in_order.end());
+    if (file.layer().empty() && stored.empty())
+      refuse_if_foreign(path, start_of_file(path, 4096), "weights file");
+    if (seal == Seal::broken || (seal == Seal::absent && !WeightsNotes::read(path).recipe.empty()))
+      warn_once(path +
+                " is not as it was saved: its checksum does not match. Unless you edited it, it is "
+                "damaged");
+    for (const auto& entry : in_order) loading.stored.push_back(entry.first);
+    std::set<LayerName> used;
+    for (const KeyedNet& net : nets) {
+      for (const auto& [name, node] : weighted_layers(*net.net)) {
+        if (!stored.contains(name) || !used.insert(name).second) continue;
+        try {
+          load_layer(path, *stored.at(name), *node, net, parameters);
+          loading.loaded.push_back(name.first);
+        } catch (const Error& error) {
+          reinit_changed&& error.code == Code::weights_mismatch
+              ? loading.changed.push_back(name.first)
+              : problems.push_back(error);
+        }
+      }
+    }
+    std::vector<std::string> unused;
+    for (const auto& entry : stored) {
+      if (!used.contains(entry.first)) unused.push_back(entry.first.first);
+    }
+    loading.ignored.insert(loading.ignored.end(), unused.begin(), unused.end());
+    const auto has_params = [](const KeyedNet& net) { return !net.keys.empty(); };
+    if (!used.empty() || (stored.empty() && std::none_of(nets.begin(), nets.end(), has_params)))
+      continue;
+    problems.push_back(
+        {.code = Code::weights_mismatch,
+         .message = cat("no layer in ", path, " has the name of a layer in the net"),
+         .help = "weights are matched by layer name: check that the file belongs to this net",
+         .because =
+             stored.empty() ? "the file holds no weights" : "the file has " + abridged(unused),
+         .where = {path}});
+  }
+  throw_if_any(problems);
+  std::set<LayerName> listed;
+  for (const KeyedNet& net : nets) {
+    const auto is_loaded = [&](const PortSpec& port) {
+      return parameters.loaded.contains(net.keys[port.id]);
+    };
+    for (const auto& [name, node] : weighted_layers(*net.net)) {
+      if (!std::all_of(node->params.begin(), node->params.end(), is_loaded) &&
+          listed.insert(name).second)
+        loading.unfilled.push_back(node);
+    }
+  }
+  return loading;
+}
+
+std::vector<std::string> Loading::describe() const {
+  std::vector<std::string> lines = {
+      cat("Loaded ", counted(std::ssize(loaded), "layer"), ": ", abridged(loaded))};
+  std::vector<std::string> fresh;
+  for (const Node* node : unfilled) {
+    if (std::find(changed.begin(), changed.end(), node->spec.name) != changed.end()) continue;
+    constexpr size_t kMostCompared = 100;
+    const std::string close = fresh.size() < kMostCompared ? nearest(node->spec.name, ignored) : "";
+    fresh.push_back(close.empty() ? node->spec.name
+                                  : cat(node->spec.name, " (the file has ", close, ')'));
+  }
+  if (!fresh.empty()) lines.push_back("Left at their fillers: " + abridged(fresh));
+  if (!changed.empty())
+    lines.push_back("Changed in shape, and left at their fillers: " + abridged(changed));
+  if (!ignored.empty()) lines.push_back("Not in the net, and ignored: " + abridged(ignored));
+  return lines;
+}
+
+void Loading::require_complete(const std::string& help) const {
+  if (unfilled.empty()) return;
+  std::vector<std::string> names;
+  for (const Node* node : unfilled) names.push_back(node->spec.name);
+  const std::string close = nearest(names[0], ignored);
+  Report report{.code = Code::weights_mismatch,
+                .message = cat("the weights hold nothing for ",
+                               names.size() > 1 ? "layers " : "layer ", abridged(names)),
+                .help = help,
+                .because = !close.empty() ? "they have a layer named " + close
+                           : ignored.empty()
+                               ? ""
+                               : "they have " + abridged(ignored) + ", which the net lacks"};
+  unfilled[0]->spec.blame(report);
+  throw Error(report);
+}
+
+std::string weights_file_bytes(const std::string& path, const KeyedNet& keyed, Session& session,
+                               const WeightsNotes& notes) {
+  pb::NetParameter file;
+  file.set_name(keyed.net->name);
+  for (const Node& node : keyed.net->nodes) {
+    if (node.is_repeat) continue;
+    pb::LayerParameter& layer = *file.add_layer();
+    if (!node.spec.legacy) layer.ParsePartialFromString(node.spec.options.wire_format());
+    layer.DiscardUnknownFields();  // a plugin's options have no lasting numbers
+    layer.set_name(node.spec.name);
+    layer.set_type(node.spec.type);
+    for (const PortSpec& port : node.params) {
+      Array array = session.read(keyed.keys[port.id], keyed.net->params[port.id].format);
+      array.shape = port.shape;
+      to_proto(array, *layer.add_blobs());
+    }
+  }
+  return notes.sealed_onto(serialized(path, file));
+}
+
+// Messages that follow each other parse as one.
+std::string WeightsNotes::sealed_onto(std::string weights) const {
+  pb::WeightsNotes notes;
+  notes.set_recipe(recipe.empty() ? Recipe().json() : recipe);
+  if (exported) notes.set_exported(true);
+  if (best) {
+    pb::WeightsNotes::Score& score = *notes.mutable_best();
+    score.set_version(kScoreVersion);
+    score.set_output(best->output);
+    score.set_value(best->value);
+    score.set_iteration(best->iteration);
+    if (best->run) score.set_run(*best->run);
+  }
+  weights += notes.SerializeAsString();
+  weights += seal_for(weights);
+  return weights;
+}
+
+WeightsNotes WeightsNotes::read(const std::string& path) {
+  pb::WeightsNotes stored;
+  read_our_fields(path, stored);
+  WeightsNotes notes{.recipe = stored.recipe(), .exported = stored.exported()};
+  if (!stored.has_best()) return notes;
+  const pb::WeightsNotes::Score& score = stored.best();
+  notes.best = {score.output(), score.value(), score.iteration(),
+                score.has_run() ? std::optional(score.run()) : std::nullopt};
+  return notes;
+}
+
+std::shared_ptr<const Recipe> read_recipe(const std::vector<std::string>& files) {
+  auto recipe = std::make_shared<Recipe>();
+  for (const std::string& path : files) {
+    const std::string text = WeightsNotes::read(path).recipe;
+    if (!text.empty() && text != Recipe().json()) *recipe = Recipe::from_json(text, path);
+  }
+  return recipe;
+}
+
+}  // namespace mini

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "core/model/model_file.h"
+
+namespace mini {
+
+// Weights with no filler are zeros, as in Caffe. Those that are not loaded and could never learn
+// from there get a proper start. Gives lines for the log.
+std::vector<std::string> give_starts(const KeyedNet& keyed, Parameters& parameters);
+
+}  // namespace mini

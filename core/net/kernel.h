@@ -1,0 +1,135 @@
+// What the launchers of both devices need to know about a kernel struct.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include "core/net/run.h"
+#include "core/tensor/view.h"
+
+namespace mini::detail {
+
+template <class Kernel>
+using TotalOf = decltype(std::declval<const Kernel&>()(int64_t{}, int64_t{}));
+
+// How many indices the kernel takes.
+template <class Kernel, class... Indices>
+constexpr int rank_of() {
+  static_assert(sizeof...(Indices) < 6,
+                "a kernel needs a const operator() of 1 to 6 int64_t indices");
+  if constexpr (std::is_invocable_v<const Kernel&, Indices..., int64_t>) {
+    return sizeof...(Indices) + 1;
+  } else {
+    return rank_of<Kernel, Indices..., int64_t>();
+  }
+}
+
+template <class Kernel, int Rank, size_t... Axis>
+MINI_KERNEL void call(const Kernel& kernel, const int64_t (&at)[Rank],
+                      std::index_sequence<Axis...> /*axes*/) {
+  kernel(at[Axis]...);
+}
+
+template <class Kernel, int Rank>
+MINI_KERNEL void call(const Kernel& kernel, const int64_t (&at)[Rank]) {
+  call(kernel, at, std::make_index_sequence<Rank>{});
+}
+
+template <class Visitor, class... Fields>
+MINI_KERNEL void visit_all(const Visitor& visitor, Fields&... fields) {
+  (visitor(fields), ...);
+}
+
+// Shows each field of an aggregate to the visitor. Its number of fields is the most pairs of empty
+// braces that initialise it. Other kernels show nothing: their views still check, but report
+// straight to device memory, which is slower.
+template <class K, class Visitor>
+MINI_KERNEL void visit_fields(K& k, const Visitor& v) {
+  // clang-format off
+#define MINI_FIELDS(...) { auto& [__VA_ARGS__] = k; visit_all(v, __VA_ARGS__); }
+  if constexpr (!std::is_aggregate_v<K> || requires { K{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) {}
+  else if constexpr (requires { K{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) MINI_FIELDS(a, b, c, d, e, f, g, h, i, j, l, m)
+  else if constexpr (requires { K{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) MINI_FIELDS(a, b, c, d, e, f, g, h, i, j, l)
+  else if constexpr (requires { K{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) MINI_FIELDS(a, b, c, d, e, f, g, h, i, j)
+  else if constexpr (requires { K{{}, {}, {}, {}, {}, {}, {}, {}, {}}; }) MINI_FIELDS(a, b, c, d, e, f, g, h, i)
+  else if constexpr (requires { K{{}, {}, {}, {}, {}, {}, {}, {}}; }) MINI_FIELDS(a, b, c, d, e, f, g, h)
+  else if constexpr (requires { K{{}, {}, {}, {}, {}, {}, {}}; }) MINI_FIELDS(a, b, c, d, e, f, g)
+  else if constexpr (requires { K{{}, {}, {}, {}, {}, {}}; }) MINI_FIELDS(a, b, c, d, e, f)
+  else if constexpr (requires { K{{}, {}, {}, {}, {}}; }) MINI_FIELDS(a, b, c, d, e)
+  else if constexpr (requires { K{{}, {}, {}, {}}; }) MINI_FIELDS(a, b, c, d)
+  else if constexpr (requires { K{{}, {}, {}}; }) MINI_FIELDS(a, b, c)
+  else if constexpr (requires { K{{}, {}}; }) MINI_FIELDS(a, b)
+  else if constexpr (!std::is_empty_v<K> && requires { K{{}}; }) MINI_FIELDS(a)
+#undef MINI_FIELDS
+  // clang-format on
+}
+
+struct PointViewsAt {
+  uint64_t* slot;
+
+  template <class T, int Rank, class Size>
+  MINI_KERNEL void operator()(View<T, Rank, Size>& view) const {
+    view.report_to(slot);
+  }
+  template <class Other>
+  MINI_KERNEL void operator()(Other& /*field*/) const {}
+};
+
+template <class Kernel>
+MINI_KERNEL void report_to(Kernel& kernel, uint64_t* slot) {  // NOLINT(*-non-const-parameter)
+  visit_fields(kernel, PointViewsAt{slot});
+}
+
+struct ListPointers {
+  const void** next;
+
+  template <class Field>
+  MINI_KERNEL const void* of(Field& field) const {
+    if constexpr (requires { field.report_to(nullptr); }) {
+      return field.address();
+    } else if constexpr (std::is_convertible_v<Field, const void*> && std::is_pointer_v<Field>) {
+      return field;
+    } else {
+      return nullptr;
+    }
+  }
+
+  template <class Field>
+  MINI_KERNEL void operator()(Field& field) const {
+    const void** place = next;
+    while (*place != nullptr) ++place;
+    *place = of(field);
+  }
+};
+
+// Throws wrong-device if a view or a pointer in the kernel leads where the device cannot follow.
+template <class Kernel>
+void require_reachable(const Run& run, Kernel& kernel) {
+  const void* pointers[13] = {};
+  visit_fields(kernel, ListPointers{pointers});
+  for (const void* pointer : pointers) run.require_reachable(pointer);
+}
+
+}  // namespace mini::detail
+
+namespace mini {
+
+// Calls body<T>() with the C++ type of an f32 or bf16 tensor.
+template <class Body>
+void with_type(Type type, const Body& body) {
+  type == Type::bf16 ? body.template operator()<Bf16>() : body.template operator()<float>();
+}
+
+// Calls body<T, N>() with the C++ type of an f32 or bf16 tensor, and the N of the packs that
+// divide rows of this length: 16 bytes if they can, else single elements.
+template <class Body>
+void with_packs(Type type, int64_t row_length, const Body& body) {
+  if (type == Type::bf16) {
+    row_length % 8 == 0 ? body.template operator()<Bf16, 8>() : body.template operator()<Bf16, 1>();
+  } else {
+    row_length % 4 == 0 ? body.template operator()<float, 4>()
+                        : body.template operator()<float, 1>();
+  }
+}
+
+}  // namespace mini

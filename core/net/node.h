@@ -1,0 +1,89 @@
+// A layer in its net, with everything that its set-up declared.
+#pragma once
+
+#include <deque>
+
+#include "core/config/layer_spec.h"
+#include "core/net/contract.h"
+#include "core/net/layer.h"
+#include "core/net/setup.h"
+
+namespace mini {
+
+class Source;
+
+using AxisOrigins = std::vector<std::shared_ptr<const Origin>>;
+
+// What set-up demanded of a shape, which it checked at once. It is kept for the manual.
+struct ShapeContract {
+  int least_axes = 0;
+  bool no_more_axes = false;
+  int like_bottom = -1;
+};
+
+struct PortSpec {
+  enum class LayoutRule : uint8_t { plain, channels_last, any };
+
+  int id = -1;  // of the net's value or parameter
+  Shape shape;
+  Shape seen;  // by the layer's kernels
+  AxisOrigins origins;
+  bool declared = false;
+
+  Type type = Type::f32;
+  bool any_type = false;
+  bool f32_gradient = false;
+  LayoutRule layout = LayoutRule::plain;
+
+  bool gradient = true;
+  bool gradient_in_two = false;
+  bool updated = false;
+  bool carried = false;
+  ShapeContract shape_contract;
+  std::vector<Contract> contracts;
+  int alias_of = -1;  // a bottom's number
+  Filler filler;
+};
+
+struct Stage {
+  std::string name;
+  std::vector<Slot> reads;
+  std::vector<Slot> writes;
+  double flops = 0;
+};
+
+struct Node {
+  LayerSpec spec;
+  const LayerType* type = nullptr;
+  std::shared_ptr<Layer> layer;
+  Random random;
+
+  std::deque<PortSpec> bottoms, tops, params, scratch;
+  std::vector<Stage> stages;
+  double flops = 0;  // of forward, where arithmetic bounds it
+  bool is_loss = false;
+  bool is_repeat = false;  // the layer before, applied to its next bottom
+
+  bool mixes_rows = false;        // row i of a top need not come from row i of the bottoms
+  bool flat_at_zero = false;      // no gradient passes it while its input is all zeros
+  bool adds_bottoms = false;      // so one that is all zeros does no harm
+  int64_t upsampling_groups = 0;  // of a Deconvolution
+
+  // Data layers read `batch_size` records of a source. An Input's tops are filled by the caller,
+  // who may also give their shapes.
+  std::shared_ptr<const Source> source;
+  int64_t batch_size = 0;
+  bool is_input = false;
+  std::vector<std::optional<Shape>> given_shapes;
+
+  std::vector<int> members;  // the net's nodes that this one stands for: several after fusion
+
+  PortSpec& port(Slot slot);
+  const PortSpec& port(Slot slot) const;
+  bool aliases() const { return !tops.empty() && tops[0].alias_of >= 0; }
+
+  // Runs the layer's set-up, given the bottoms' ids and shapes, and checks what it declared.
+  void set_up();
+};
+
+}  // namespace mini

@@ -1,0 +1,110 @@
+#include "core/net/unsupported.h"
+
+#include <algorithm>
+#include <map>
+
+#include "core/base/text.h"
+
+namespace mini {
+
+void refuse_if_unsupported(const std::string& type) {
+  struct Refusal {
+    const char* owner;
+    const char* instead;
+  };
+  constexpr const char* kDecodeOutside =
+      "remove SSD's box layers, and decode the location and confidence blobs that mini_run writes";
+  constexpr const char* kTrainDetector =
+      "to train a detector, write its targets to HDF5Data and its loss as a custom layer";
+  static const std::map<std::string, Refusal> kRefusals = {
+      {"Python",
+       {"Caffe",
+        "if it feeds data, write that to an LMDB or to HDF5; otherwise port it to a custom layer "
+        "(docs/custom-layers.md)"}},
+      {"Filter",
+       {"Caffe",
+        "its top's size depends on values: keep every row, and give the unwanted ones the loss's "
+        "ignore_label"}},
+      {"WindowData",
+       {"Caffe", "cut the windows out beforehand, and read them with ImageData or Data"}},
+      {"MemoryData",
+       {"Caffe", "use an Input layer with mini_run --input, or HDF5Data for training"}},
+      {"HDF5Output", {"Caffe", "remove it, and write blobs with mini_run --blobs"}},
+      {"PriorBox", {"SSD", kDecodeOutside}},
+      {"DetectionOutput", {"SSD", kDecodeOutside}},
+      {"DetectionEvaluate", {"SSD", kDecodeOutside}},
+      {"AnnotatedData", {"SSD", kTrainDetector}},
+      {"MultiBoxLoss", {"SSD", kTrainDetector}},
+      {"SmoothL1Loss", {"SSD", kTrainDetector}},
+      {"BN",
+       {"PSPNet and SegNet",
+        "use BatchNorm, then Scale with bias_term: true; trained weights need converting "
+        "(docs/caffe.md)"}}};
+  const auto found = kRefusals.find(type);
+  if (found == kRefusals.end()) return;
+  throw Error(
+      {.code = Code::unknown_layer,
+       .message = cat("minitrain does not run the ", type, " layer of ", found->second.owner),
+       .help = found->second.instead});
+}
+
+std::string advice_for_foreign_type(const std::string& type) {
+  constexpr std::pair<const char*, const char*> kOurs[] = {
+      {"linear dense fullyconnected fc gemm", "InnerProduct"},
+      {"conv conv1d conv2d conv3d", "Convolution"},
+      {"convtranspose convtranspose1d convtranspose2d convtranspose3d conv2dtranspose deconv",
+       "Deconvolution"},
+      {"depthwiseconv2d separableconv2d", "Convolution with a group for each channel"},
+      {"pool maxpool maxpool2d maxpooling maxpooling2d", "Pooling"},
+      {"avgpool avgpool2d averagepool averagepooling averagepooling2d", "Pooling with pool: AVE"},
+      {"adaptiveavgpool2d globalaveragepool globalaveragepooling2d",
+       "Pooling with pool: AVE and global_pooling: true"},
+      {"batchnorm1d batchnorm2d batchnorm3d batchnormalization",
+       "BatchNorm, and then Scale with bias_term: true"},
+      {"instancenorm instancenorm2d instancenormalization layernorm layernormalization",
+       "MVN, and then Scale with bias_term: true"},
+      {"localresponsenorm", "LRN"},
+      {"leakyrelu", "ReLU with a negative_slope"},
+      {"silu", "Swish"},
+      {"softplus", "BNLL"},
+      {"abs", "AbsVal"},
+      {"clamp hardtanh", "Clip"},
+      {"dropout2d", "Dropout"},
+      {"embedding", "Embed"},
+      {"add sum mul multiply maximum", "Eltwise"},
+      {"cat concatenate", "Concat"},
+      {"view", "Reshape"},
+      {"transpose", "Permute"},
+      {"chunk", "Slice"},
+      {"identity", "Split"},
+      {"resize upsample upsampling upsampling2d interpolate",
+       "Interp, which is bilinear, or Deconvolution"},
+      {"crossentropy crossentropyloss sparsecategoricalcrossentropy categoricalcrossentropy "
+       "softmaxloss nllloss",
+       "SoftmaxWithLoss, on raw scores"},
+      {"bceloss bcewithlogitsloss binarycrossentropy", "SigmoidCrossEntropyLoss, on raw scores"},
+      {"mse mseloss meansquarederror l2loss", "EuclideanLoss"},
+      {"gelu selu celu mish gru hardswish hardsigmoid logsoftmax groupnorm l1loss", ""}};
+  std::string name = lower_case(type);
+  std::erase(name, '_');
+  if (name.starts_with("nn.")) name.erase(0, 3);
+  for (const auto& [theirs, ours] : kOurs) {
+    if (std::ranges::count(split(theirs, ' '), name) == 0) continue;
+    return *ours == 0
+               ? "minitrain has none like it: write it as a custom layer (docs/custom-layers.md)"
+               : cat("use ", ours);
+  }
+  return "";
+}
+
+void refuse_unsupported_options(const Options& layer) {
+  if (!layer.has("transform_param")) return;
+  const Options transform = layer.child("transform_param");
+  for (const char* field : {"resize_param", "distort_param", "expand_param", "emit_constraint"}) {
+    if (!transform.has(field)) continue;
+    transform.refuse(field, cat("minitrain does not run the ", field, " of SSD"),
+                     "remove it, and resize or distort the images when you make the dataset");
+  }
+}
+
+}  // namespace mini
