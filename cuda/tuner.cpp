@@ -6,7 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
-#include "core/device/context.h"
+#include "core/device/step_context.h"
 #include "cuda/graph.h"
 #include "cuda/kernels.h"
 

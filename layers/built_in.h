@@ -1,7 +1,7 @@
 // The public API, and the little more that built-in layers and ops need.
 #pragma once
 
-#include "core/device/context.h"
+#include "core/device/step_context.h"
 #include "core/net/registry.h"
 #include "layers/mini.h"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "core/base/files.h"
-#include "core/train/job.h"
+#include "core/train/training_setup.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
@@ -36,7 +36,7 @@ std::string starts(const std::string& layers) {
                  layers +
                  "layer { name: 'sum' type: 'Reduction' bottom: 'y' top: 'sum' loss_weight: 1 }");
   write_solver("max_iter: 0");
-  std::vector<std::string> notes = Job({.solver = "solver.prototxt"}).notes;
+  std::vector<std::string> notes = TrainingSetup({.solver = "solver.prototxt"}).notes;
   for (std::string& note : notes) note = note.substr(note.find("start as ") + 9);
   return join(notes, "; ");
 }
@@ -84,8 +84,9 @@ TEST_F(Defaults, ANetWithNoFillerAtAllLearnsAndLoadedWeightsStay) {
       HasSubstr(
           "] With no weight_filler, and no way to learn from zeros, these start as msra: conv\n"));
   EXPECT_THAT(log, HasSubstr("accuracy = 1\n"));
-  EXPECT_THAT(Job({.solver = "solver.prototxt", .weights = {"run_iter_150.caffemodel"}}).notes,
-              testing::ElementsAre("Loaded 2 layers: conv, score"));
+  EXPECT_THAT(
+      TrainingSetup({.solver = "solver.prototxt", .weights = {"run_iter_150.caffemodel"}}).notes,
+      testing::ElementsAre("Loaded 2 layers: conv, score"));
 }
 
 TEST_F(Defaults, ASolverThatCouldNotTrainIsRefused) {
@@ -108,7 +109,7 @@ TEST_F(Defaults, AdamWHasMomentumUnlessItIsToldOtherwise) {
     write_file(
         "solver.prototxt",
         cat("net: 'net.prototxt' type: 'AdamW' base_lr: 1 lr_policy: 'fixed' max_iter: 1 ", given));
-    EXPECT_EQ(Job({.solver = "solver.prototxt"}).spec.rule.optimizer.momentum, momentum);
+    EXPECT_EQ(TrainingSetup({.solver = "solver.prototxt"}).spec.rule.optimizer.momentum, momentum);
   }
 }
 

@@ -54,10 +54,10 @@ TEST_P(Forks, LayersGiveTheValuesWorkedOutByHand) {
 }
 
 TEST_P(Forks, Relu6PassesAGradientOnlyBetweenItsLimits) {
-  Trial trial(net_around("type: 'ReLU6'", {{4}}), settings());
-  trial.inputs["x0"].values = {-1, 1, 5.5, 7};
-  trial.gradients["y0"].values = {1, 2, 3, 4};
-  EXPECT_EQ(trial.run().at("x0.diff").values, (std::vector<float>{0, 2, 3, 0}));
+  SeededNet seeded(net_around("type: 'ReLU6'", {{4}}), settings());
+  seeded.inputs["x0"].values = {-1, 1, 5.5, 7};
+  seeded.gradients["y0"].values = {1, 2, 3, 4};
+  EXPECT_EQ(seeded.run().at("x0.diff").values, (std::vector<float>{0, 2, 3, 0}));
 }
 
 TEST(ForkOptions, AreRefusedWhereTheyCannotWork) {
@@ -200,7 +200,7 @@ TEST_P(Forks, ScaleBiasStartsFromTheFirstBatchAndThenKeepsAverages) {
     model.evaluate({{"x0", {{2, 1}, {a, b}}}});
     std::vector<float> blobs;
     for (const std::string& key : model.keyed().keys)
-      blobs.push_back(model.session().read(key, {{1}}).values[0]);
+      blobs.push_back(model.device_state().read(key, {{1}}).values[0]);
     return blobs;
   };
   EXPECT_EQ(stored_after(2, 6), (std::vector<float>{4, 8, 1, 1, 0}));
@@ -222,8 +222,8 @@ TEST_P(Forks, TheirFusionsComputeWhatTheirLayersDo) {
       "layer { name: 'again' type: 'Scale' bottom: 'b' top: 'b' }";
   Settings alone = settings(true);
   alone.fuse = false;
-  const Arrays expected = Trial(net, alone).run();
-  Trial fused(net, settings(true));
+  const Arrays expected = SeededNet(net, alone).run();
+  SeededNet fused(net, settings(true));
   EXPECT_EQ(fused.model.runner().plan().nodes.size(), 5);
   for (const auto& [name, array] : fused.run())
     EXPECT_LT(relative_difference(array, expected.at(name)), 1e-4) << name;

@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "core/base/files.h"
-#include "core/train/job.h"
 #include "core/train/snapshots.h"
+#include "core/train/training_setup.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/process.h"
@@ -80,7 +80,7 @@ TEST_F(Keeping, AutoAndPruningKnowWhichRunAFileBelongsTo) {
   train(kCpu);
   ASSERT_EQ(
       shell("cp run_earlier_1/run_iter_[19].* . && touch -d yesterday run_iter_[19].*").status, 0);
-  const Job job({.solver = "solver.prototxt", .snapshot = "auto"});
+  const TrainingSetup job({.solver = "solver.prototxt", .snapshot = "auto"});
   EXPECT_EQ(job.resumed_from, "run_iter_4.solverstate");
   EXPECT_THAT(
       job.warnings,
@@ -194,7 +194,7 @@ TEST_F(Endings, EachStoppingSignalSavesWhateverTheSolverSays) {
 TEST_F(Endings, AClosedLogSavesAndStops) {
   write_job(kForEver);
   shell("timeout 60 " + kTrain + "2>&1 | grep -q 'Iteration 5, lr'");
-  EXPECT_GT(Job({.solver = "solver.prototxt", .snapshot = "auto"}).progress.iteration, 5);
+  EXPECT_GT(TrainingSetup({.solver = "solver.prototxt", .snapshot = "auto"}).progress.iteration, 5);
 }
 
 TEST_F(Endings, ADatasetThatChangesIsNamedAndTheRunSaved) {
@@ -245,7 +245,7 @@ TEST_F(Endings, ASnapshotThatCouldNeverBeWrittenIsRefusedAtTheStart) {
              "layer { name: 'w' type: 'InnerProduct' bottom: 'x' top: 'y' loss_weight: 1 "
              "inner_product_param { num_output: 32768 } }");
   write_solver("max_iter: 1 type: 'Adam'");
-  EXPECT_EQ(error_text([] { Job({.solver = "solver.prototxt"}); }),
+  EXPECT_EQ(error_text([] { TrainingSetup({.solver = "solver.prototxt"}); }),
             "error[size-overflow]: a snapshot's solver state would hold 2.0 GiB, and Caffe's "
             "format holds less than 2 GiB\n"
             "  file     solver.prototxt\n"

@@ -238,10 +238,10 @@ TEST_P(Layers, PassTheCheckerInDebugMode) {
 TEST_P(Layers, GiveTheSameBitsInDebugAndRelease) {
   write_sources();
   for (const Case& c : all_cases()) {
-    Trial release(c.net(), settings());
+    SeededNet release(c.net(), settings());
     const Arrays eager = release.run();
     EXPECT_EQ(release.run(), eager) << "replayed: " << c.net();
-    EXPECT_EQ(Trial(c.net(), settings(true)).run(), eager) << c.net();
+    EXPECT_EQ(SeededNet(c.net(), settings(true)).run(), eager) << c.net();
   }
 }
 
@@ -250,13 +250,13 @@ TEST_P(Layers, StayCloseInLowerPrecision) {
   write_sources();
   for (const Case& c : all_cases()) {
     const auto run_in = [&](Precision precision) {
-      Trial trial(
+      SeededNet seeded(
           c.net(),
           {.device = GetParam(), .debug = true, .precision = precision, .tune = false, .seed = 0});
-      for (auto& input : trial.inputs) {
+      for (auto& input : seeded.inputs) {
         for (float& x : input.second.values) x = Bf16(x);
       }
-      return trial.run();
+      return seeded.run();
     };
     const Arrays exact = run_in(Precision::fp32);
     for (const auto& [precision, tolerance] :
@@ -273,15 +273,15 @@ TEST_P(Layers, TakeTheLastIndexAndRefuseAnyOtherNumber) {
   write_sources();
   for (const Case& c : all_cases()) {
     for (const bool debug : {false, true}) {
-      Trial trial(c.net(), settings(debug));
-      const Node& node = trial.model.net().nodes.back();
+      SeededNet seeded(c.net(), settings(debug));
+      const Node& node = seeded.model.net().nodes.back();
       for (int i = 0; i < std::ssize(node.bottoms); ++i) {
         const std::vector<Contract>& contracts = node.bottoms[i].contracts;
         ASSERT_EQ(!contracts.empty() && contracts[0].domain.whole, c.index_limits.contains(i))
             << c.net();
         if (!c.index_limits.contains(i)) continue;
         const float limit = c.index_limits.at(i);
-        Array& indices = trial.inputs.at(cat('x', i));
+        Array& indices = seeded.inputs.at(cat('x', i));
         const Code outside = contracts[0].kind == Contract::Kind::labels ? Code::label_out_of_range
                                                                          : Code::index_out_of_range;
         const std::pair<float, Code> refused[] = {{-1, outside},
@@ -290,13 +290,13 @@ TEST_P(Layers, TakeTheLastIndexAndRefuseAnyOtherNumber) {
                                                   {NAN, Code::non_finite}};
         for (const auto& [value, code] : refused) {
           indices.values.back() = value;
-          const Error error = error_from([&] { trial.run(); });
+          const Error error = error_from([&] { seeded.run(); });
           EXPECT_EQ(error.code, code) << value << " in " << c.net();
           EXPECT_EQ(error.blob, cat('x', i));
           EXPECT_EQ(error.index, Format{indices.shape}.index_at(indices.shape.count() - 1));
         }
         indices.values.back() = limit - 1;
-        EXPECT_EQ(error_text([&] { trial.run(); }), "");
+        EXPECT_EQ(error_text([&] { seeded.run(); }), "");
       }
     }
   }

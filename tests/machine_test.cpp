@@ -93,7 +93,8 @@ TEST_F(Machine, AnOlderCpu) {
 // its elements were written, and that the last images are not the first ones again.
 TEST_F(LargeOnGpu, ABlobBeyond32BitsIsComputedWhole) {
   const Settings settings{.device = DeviceChoice::gpu, .deterministic = true};
-  if (Session(settings).device().free_bytes() < int64_t{24} << 30) GTEST_SKIP() << "needs 24 GiB";
+  if (DeviceState(settings).device().free_bytes() < int64_t{24} << 30)
+    GTEST_SKIP() << "needs 24 GiB";
   Model model(parse_prototxt(Prototxt::net,
                              "layer { name: 'in' type: 'DummyData' top: 'x' dummy_data_param { "
                              "shape { dim: [129, 1, 4096, 4096] } "
@@ -118,7 +119,8 @@ TEST_F(LargeOnGpu, ABlobBeyond32BitsIsComputedWhole) {
 
 TEST_F(LargeOnGpu, AConvolutionBeyond32BitsIsRefused) {
   const Settings settings{.device = DeviceChoice::gpu, .deterministic = true};
-  if (Session(settings).device().free_bytes() < int64_t{24} << 30) GTEST_SKIP() << "needs 24 GiB";
+  if (DeviceState(settings).device().free_bytes() < int64_t{24} << 30)
+    GTEST_SKIP() << "needs 24 GiB";
   Model model(parse_prototxt(Prototxt::net,
                              "layer { name: 'in' type: 'DummyData' top: 'x' dummy_data_param { "
                              "shape { dim: [1, 1, 2147483656] } data_filler { value: 2 } } }"

@@ -154,7 +154,7 @@ TEST_P(Plugins, TheCheckerPassesRightLayersAndFindsAWrongGradient) {
 TEST_P(Plugins, TheFocalLossWithNoFocusIsTheSoftmaxLoss) {
   load_test_plugins();
   const auto run = [](const char* layer) {
-    return Trial(net_around(layer, {{6, 5}, {6}}), settings()).run();
+    return SeededNet(net_around(layer, {{6, 5}, {6}}), settings()).run();
   };
   const Arrays softmax = run("type: 'SoftmaxWithLoss'");
   for (const auto& [name, array] : run("type: 'FocalLoss' focal_loss_param { gamma: 0 }"))

@@ -19,27 +19,28 @@ constexpr std::array<int64_t, 7> kCounts = {1, 5, 1023, 4096, 4101, 70'001, 9'00
 class Bench {
  public:
   explicit Bench(const Settings& settings)
-      : session_(settings),
+      : device_state_(settings),
         net_(net_from(
             "layer { name: 'x' type: 'Input' top: 'x' input_param { shape { dim: 1 } } }")),
         plan_(plan_from(net_)),
-        executor_(session_, net_, plan_, session_.state("probes")) {
+        executor_(device_state_, net_, plan_, device_state_.state("probes")) {
     for (const int64_t count : kCounts) {
-      std::byte* data = session_.lasting(cat(count), 4 * count + 2 * kAlignment) + kAlignment;
-      tensors.emplace_back(data, Format{{count}}, session_.device().kind(), Tensor::Reporter{});
+      std::byte* data = device_state_.lasting(cat(count), 4 * count + 2 * kAlignment) + kAlignment;
+      tensors.emplace_back(data, Format{{count}}, device_state_.device().kind(),
+                           Tensor::Reporter{});
     }
     executor_.run_op("poison", tensors, {}, kAlignment);
   }
 
   // Also outside the tensor.
   void set(size_t tensor, int64_t element, float value) {
-    session_.put(tensors[tensor].data<float>() + element, value);
+    device_state_.put(tensors[tensor].data<float>() + element, value);
   }
 
   std::vector<Findings> probe(const std::vector<Tensor>& all) {
     std::vector<Findings> found(all.size());
     const auto bytes = static_cast<int64_t>(all.size() * sizeof(Findings));
-    Device& device = session_.device();
+    Device& device = device_state_.device();
     const Memory results = device.allocate(bytes);
     const Memory reached = device.allocate_pinned(sizeof(int64_t));
     device.copy(results.get(), found.data(), bytes);
@@ -53,7 +54,7 @@ class Bench {
   std::vector<Tensor> tensors;
 
  private:
-  Session session_;
+  DeviceState device_state_;
   Net net_;
   Plan plan_;
   Executor executor_;

@@ -6,7 +6,7 @@
 #include "core/base/error_json.h"
 #include "core/base/files.h"
 #include "core/base/host.h"
-#include "core/train/solve.h"
+#include "core/train/run_training.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/process.h"
@@ -308,7 +308,7 @@ TEST_P(OneRank, GoesOnAfterASkippedNanAsAPlainRunDoes) {
   for (const bool collective : {false, true}) {
     Ranks one(collective);
     Solver solver({.solver = "solver.prototxt", .settings = settings()}, nullptr, one);
-    solve(solver, {.max_skips = 1});
+    run_training(solver, {.max_skips = 1});
     ends.push_back(take_snapshot("run_iter_9"));
   }
   EXPECT_TRUE(ends[0] == ends[1]);
@@ -322,7 +322,7 @@ TEST_P(OneRank, OnThePathOfSeveralGivesThePlainRunsBits) {
   for (const bool debug : {false, true}) {
     Ranks one(true);
     Solver solver({.solver = "solver.prototxt", .settings = settings(debug)}, nullptr, one);
-    solve(solver);
+    run_training(solver);
     EXPECT_TRUE(take_snapshot("run_iter_9") == plain);
   }
 }

@@ -6,7 +6,7 @@
 #include "core/base/files.h"
 #include "core/formats/codecs.h"
 #include "core/formats/npy.h"
-#include "core/model/model_file.h"
+#include "core/model/weights_file.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"

@@ -1,7 +1,7 @@
 // The state that LSTM and RNN carry from batch to batch.
 #include "core/base/files.h"
 #include "core/config/prototxt.h"
-#include "core/train/solve.h"
+#include "core/train/run_training.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
@@ -75,8 +75,8 @@ Array state_after(const std::string& solver_lines, const Settings& settings) {
                  recurrent("LSTM") + " }");
   write_solver("base_lr: 0 " + solver_lines);
   Solver solver({.solver = "solver.prototxt", .settings = settings});
-  solve(solver);
-  return solver.session().read(std::string("net0/carried/1/0"), {{1, 2}});
+  run_training(solver);
+  return solver.device_state().read(std::string("net0/carried/1/0"), {{1, 2}});
 }
 
 TEST_P(Recurrent, CarryThroughEachPassOfAnIterationAndNotThroughTests) {

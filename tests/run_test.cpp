@@ -6,7 +6,7 @@
 #include "core/monitor/chart.h"
 #include "core/monitor/events.h"
 #include "core/monitor/pace.h"
-#include "core/train/solve.h"
+#include "core/train/run_training.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
@@ -54,7 +54,7 @@ TEST_P(Runs, AWholeSetCountsEachRecordOnceWhateverTheBatch) {
 
 TEST_F(RunFiles, APartialTestIsSaidAndAnImpossibleWholeOneRefusedAtOnce) {
   write_job("max_iter: 1 test_interval: 1 test_iter: 3");
-  EXPECT_THAT(Job({.solver = "solver.prototxt"}).notes,
+  EXPECT_THAT(TrainingSetup({.solver = "solver.prototxt"}).notes,
               testing::ElementsAre("A test reads 15 records of test_lmdb, which has 40; "
                                    "test_whole_set: true reads each once"));
   write_three_classes(10, 4, [](int) { return 0; });
@@ -150,7 +150,7 @@ TEST_P(Runs, ASkippedIterationChangesNothingButTheCount) {
     for (const bool debug : {false, true}) {
       write_bad_job(cat("max_iter: 16 snapshot: ", debug ? 1 : 14), spoil);
       Solver solver({.solver = "solver.prototxt", .settings = settings(debug)});
-      solve(solver, {.max_skips = 2});
+      run_training(solver, {.max_skips = 2});
       if (debug) {
         EXPECT_EQ(weights_in("run_iter_4.caffemodel"), weights_in("run_iter_3.caffemodel"));
         EXPECT_NE(weights_in("run_iter_5.caffemodel"), weights_in("run_iter_4.caffemodel"));

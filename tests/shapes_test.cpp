@@ -4,7 +4,7 @@
 #include "core/base/files.h"
 #include "core/config/prototxt.h"
 #include "core/data/crop.h"
-#include "core/train/solve.h"
+#include "core/train/run_training.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
@@ -168,9 +168,9 @@ TEST_P(ChangingShapes, ANetLearnsFromThemInBoundedMemory) {
   };
   const float first = loss_after(3);
   loss_after(200);
-  const int64_t peak = solver.session().device().peak_bytes();
+  const int64_t peak = solver.device_state().device().peak_bytes();
   EXPECT_LT(loss_after(200), first / 3);
-  EXPECT_EQ(solver.session().device().peak_bytes(), peak);
+  EXPECT_EQ(solver.device_state().device().peak_bytes(), peak);
 }
 
 TEST_P(ChangingShapes, ResumeAndDebugModeGiveTheSameBits) {
@@ -222,7 +222,7 @@ TEST_P(ChangingShapes, ARecordThatTheNetDoesNotFitIsNamed) {
       "  help     resize or remove the record, or set crop_size\n";
   EXPECT_EQ(error_text([] { train(settings()); }),
             text + "  state    no update used this batch; saved run_iter_3.solverstate\n");
-  const DataScan scan = scan_data({&Job({.solver = "solver.prototxt"}).nets[0]}, 1);
+  const DataScan scan = scan_data({&TrainingSetup({.solver = "solver.prototxt"}).nets[0]}, 1);
   ASSERT_EQ(scan.problems.size(), 1);
   EXPECT_EQ(scan.problems[0].text(), text);
 }
@@ -231,7 +231,7 @@ TEST_F(Sources, AScanFollowsChangingShapes) {
   write_segmentation("max_iter: 1", [](int i, Record&, Record& mask) {
     if (i == 40) mask.values.values[0] = 7;
   });
-  const DataScan scan = scan_data({&Job({.solver = "solver.prototxt"}).nets[0]}, 1);
+  const DataScan scan = scan_data({&TrainingSetup({.solver = "solver.prototxt"}).nets[0]}, 1);
   ASSERT_EQ(scan.problems.size(), 1);
   EXPECT_EQ(std::tuple(scan.problems[0].code, scan.problems[0].record),
             std::tuple(Code::label_out_of_range, "record040"));

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "core/base/files.h"
-#include "core/train/job.h"
+#include "core/train/training_setup.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/process.h"
@@ -112,7 +112,7 @@ TEST_F(SnapshotFiles, VersionOneStillOpensAndALaterOneIsRefused) {
   const std::string ours = "\xa2\xc3\x0d";
   const std::string caffes = whole.substr(0, whole.rfind(ours));
   write_file("run_iter_2.solverstate", caffes + ours + "\x09\x08\x01\x10\x2a\x22\x03SGD");
-  EXPECT_EQ(Job({.solver = "solver.prototxt", .snapshot = "auto"}).progress.seed, 42);
+  EXPECT_EQ(TrainingSetup({.solver = "solver.prototxt", .snapshot = "auto"}).progress.seed, 42);
   write_file("run_iter_2.solverstate", caffes + ours + "\x02\x08\x04");
   EXPECT_EQ(error_from([] { train(kCpu, "auto"); }).message,
             "the state has version 4, and this minitrain reads up to 3");
@@ -120,12 +120,12 @@ TEST_F(SnapshotFiles, VersionOneStillOpensAndALaterOneIsRefused) {
 
 TEST_F(SnapshotFiles, AutoTakesTheNewestWholeOneOrStartsAfresh) {
   write_job("max_iter: 12 snapshot: 3");
-  EXPECT_EQ(Job({.solver = "solver.prototxt", .snapshot = "auto"}).notes[0],
+  EXPECT_EQ(TrainingSetup({.solver = "solver.prototxt", .snapshot = "auto"}).notes[0],
             "Starting afresh: run has no whole snapshot");
   train(kCpu);
   flip("run_iter_12.solverstate", 100, 4);
   std::filesystem::remove("run_iter_9.caffemodel");
-  const Job job(
+  const TrainingSetup job(
       {.solver = "solver.prototxt", .weights = {"absent.caffemodel"}, .snapshot = "auto"});
   EXPECT_EQ(job.resumed_from, "run_iter_6.solverstate");
   EXPECT_THAT(job.warnings,

@@ -1,5 +1,5 @@
 #include "core/base/files.h"
-#include "core/train/solve.h"
+#include "core/train/run_training.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
@@ -20,8 +20,8 @@ float weight_after(const std::string& lines, const Settings& settings) {
   write_solver("base_lr: 0.1 " + lines +
                (lines.find("momentum") == std::string::npos ? " momentum: 0" : ""));
   Solver solver({.solver = "solver.prototxt", .settings = settings});
-  solve(solver);
-  return solver.session().read(solver.job().keyed[0].keys[0], {{1, 1}}).values[0];
+  run_training(solver);
+  return solver.device_state().read(solver.setup().keyed[0].keys[0], {{1, 1}}).values[0];
 }
 
 TEST_P(Solvers, TakeTheStepsOfCaffesFormulas) {
@@ -73,9 +73,10 @@ TEST_P(Solvers, SaveWhenAskedToStop) {
   write_job("max_iter: 100");
   int polls = 0;
   Solver solver({.solver = "solver.prototxt", .settings = settings()});
-  solve(solver, {[&] {
-          return ++polls == 3 ? Request::snapshot : polls == 6 ? Request::stop : Request::none;
-        }});
+  run_training(
+      solver, {[&] {
+        return ++polls == 3 ? Request::snapshot : polls == 6 ? Request::stop : Request::none;
+      }});
   EXPECT_EQ(shell("ls run_*state").out, "run_iter_2.solverstate\nrun_iter_5.solverstate\n");
 }
 
@@ -92,17 +93,18 @@ TEST_F(SolverFiles, WeightsOfAnotherClassCountAreRefusedBeforeTraining) {
             "  help     to train this layer afresh, pass --reinit-changed or give it a new name; "
             "to keep its weights, "
             "restore its options and its input's size\n");
-  EXPECT_EQ(Job({.solver = "solver.prototxt",
-                 .weights = {"run_iter_1.caffemodel"},
-                 .reinit_changed = true})
+  EXPECT_EQ(TrainingSetup({.solver = "solver.prototxt",
+                           .weights = {"run_iter_1.caffemodel"},
+                           .reinit_changed = true})
                 .notes,
             (std::vector<std::string>{"Loaded 1 layer: conv",
                                       "Changed in shape, and left at their fillers: score"}));
   replace_in("net.prototxt", "name: 'score'", "name: 'score7'");
-  EXPECT_EQ(Job({.solver = "solver.prototxt", .weights = {"run_iter_1.caffemodel"}}).notes,
-            (std::vector<std::string>{"Loaded 1 layer: conv",
-                                      "Left at their fillers: score7 (the file has score)",
-                                      "Not in the net, and ignored: score"}));
+  EXPECT_EQ(
+      TrainingSetup({.solver = "solver.prototxt", .weights = {"run_iter_1.caffemodel"}}).notes,
+      (std::vector<std::string>{"Loaded 1 layer: conv",
+                                "Left at their fillers: score7 (the file has score)",
+                                "Not in the net, and ignored: score"}));
 }
 
 TEST_F(SolverFiles, AHistoryOfAnotherClassCountIsRefusedBeforeTraining) {

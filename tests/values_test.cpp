@@ -15,10 +15,10 @@ struct Window {
 };
 
 // The definition of a convolution and of its gradients.
-Arrays plain_convolution(const Trial& trial, const Window& k) {
-  const Array& x = trial.inputs.at("x0");
-  const Array& w = trial.weights.at("it.0");
-  const Array& dy = trial.gradients.at("y0");
+Arrays plain_convolution(const SeededNet& seeded, const Window& k) {
+  const Array& x = seeded.inputs.at("x0");
+  const Array& w = seeded.weights.at("it.0");
+  const Array& dy = seeded.gradients.at("y0");
   Arrays out{{"y0", Array::zeros(dy.shape)},
              {"x0.diff", Array::zeros(x.shape)},
              {"it.0.diff", Array::zeros(w.shape)},
@@ -31,7 +31,7 @@ Arrays plain_convolution(const Trial& trial, const Window& k) {
   for (int64_t i = 0; i < dy.shape.count(); ++i) {
     const std::vector<int64_t> at = Format{dy.shape}.index_at(i);
     const int64_t first_plane = at[0] * x.shape[1] + at[1] / (w.shape[0] / k.groups) * depth;
-    double sum = trial.weights.at("it.1").values[at[1]];
+    double sum = seeded.weights.at("it.1").values[at[1]];
     for (int64_t tap = 0; tap < depth * k.kernel * k.kernel; ++tap) {
       const int64_t row = at[2] * k.stride - k.pad + tap / k.kernel % k.kernel * k.dilation;
       const int64_t column = at[3] * k.stride - k.pad + tap % k.kernel * k.dilation;
@@ -65,9 +65,9 @@ TEST_P(Values, ConvolutionsOfRandomShapesMatchTheDefinition) {
             k.groups * (seed % 6 == 0 ? 1 : pick(1, 4)), " kernel_size: ", k.kernel,
             " stride: ", k.stride, " pad: ", k.pad, " dilation: ", k.dilation, " group: ", k.groups,
             " }");
-    Trial trial(net_around(layer, {x}), settings(true));
-    const Arrays got = trial.run();
-    for (const auto& [name, expected] : plain_convolution(trial, k)) {
+    SeededNet seeded(net_around(layer, {x}), settings(true));
+    const Arrays got = seeded.run();
+    for (const auto& [name, expected] : plain_convolution(seeded, k)) {
       EXPECT_LT(relative_difference(got.at(name), expected), 2e-5)
           << name << " of " << layer << " on " << x;
     }
@@ -77,14 +77,14 @@ TEST_P(Values, ConvolutionsOfRandomShapesMatchTheDefinition) {
 TEST_P(Values, DepthwiseConvolutionsMatchTheDefinition) {
   for (const int64_t stride : {1, 2}) {
     for (const Shape& x : {Shape{1, 8, 1, 1}, Shape{2, 16, 7, 9}, Shape{3, 8, 6, 16}}) {
-      Trial trial(
+      SeededNet seeded(
           net_around(
               cat("type: 'Convolution' convolution_param { kernel_size: 3 pad: 1 num_output: ",
                   x[1], " group: ", x[1], " stride: ", stride, " }"),
               {x}),
           settings(true));
-      const Arrays got = trial.run();
-      for (const auto& [name, expected] : plain_convolution(trial, {3, stride, 1, 1, x[1]})) {
+      const Arrays got = seeded.run();
+      for (const auto& [name, expected] : plain_convolution(seeded, {3, stride, 1, 1, x[1]})) {
         EXPECT_LT(relative_difference(got.at(name), expected), 2e-6)
             << name << " at stride " << stride << " on " << x;
       }
@@ -160,14 +160,14 @@ TEST_P(Values, AccuracyGivesATieToTheHigherClass) {
 }
 
 TEST_P(Values, DropoutKeepsItsShareAndDrawsAfreshForEachBatch) {
-  Trial trial(net_around("type: 'Dropout' dropout_param { dropout_ratio: 0.75 }", {{20000}}),
-              settings());
-  trial.inputs["x0"].values.assign(20000, 1);
-  const Array first = trial.run().at("y0");
+  SeededNet seeded(net_around("type: 'Dropout' dropout_param { dropout_ratio: 0.75 }", {{20000}}),
+                   settings());
+  seeded.inputs["x0"].values.assign(20000, 1);
+  const Array first = seeded.run().at("y0");
   const auto kept = std::count(first.values.begin(), first.values.end(), 4.0F);
   EXPECT_EQ(std::count(first.values.begin(), first.values.end(), 0.0F), 20000 - kept);
   EXPECT_NEAR(kept, 5000, 250);
-  EXPECT_NE(trial.model.evaluate(trial.inputs, trial.gradients).at("y0"), first);
+  EXPECT_NE(seeded.model.evaluate(seeded.inputs, seeded.gradients).at("y0"), first);
 }
 
 TEST_P(Values, LongSumsAreExactWhereFloatsAllow) {
@@ -186,8 +186,8 @@ TEST_P(Values, UnorderedScatterAgreesWithTheOrderedOne) {
       net_around("type: 'Embed' embed_param { input_dim: 70 num_output: 33 }", {{5000}});
   Settings unordered = settings();
   unordered.deterministic = false;
-  EXPECT_LT(relative_difference(Trial(net, unordered).run().at("it.0.diff"),
-                                Trial(net, settings()).run().at("it.0.diff")),
+  EXPECT_LT(relative_difference(SeededNet(net, unordered).run().at("it.0.diff"),
+                                SeededNet(net, settings()).run().at("it.0.diff")),
             1e-5);
 }
 
@@ -210,11 +210,11 @@ TEST(CpuValues, TunedFoldingAndPoolingMatchThePlainForms) {
             draw(7, 2, 4), " stride: ", draw(8, 1, 3), " pad: ", draw(9, 0, 1), " } }");
     std::vector<Arrays> results;
     for (const Precision precision : {Precision::fp32, Precision::bf16}) {
-      Trial trial(net, {.device = DeviceChoice::cpu, .precision = precision});
-      for (Array* array : {&trial.inputs.at("x"), &trial.weights.at("c.0")}) {
+      SeededNet seeded(net, {.device = DeviceChoice::cpu, .precision = precision});
+      for (Array* array : {&seeded.inputs.at("x"), &seeded.weights.at("c.0")}) {
         for (float& x : array->values) x = x > 0.3F ? 1 : x < -0.3F ? -1 : 0;
       }
-      results.push_back(trial.run());
+      results.push_back(seeded.run());
     }
     ASSERT_EQ(results[0].at("mask"), results[1].at("mask")) << net;
     ASSERT_EQ(results[0].at("y"), results[1].at("y")) << net;
@@ -223,9 +223,9 @@ TEST(CpuValues, TunedFoldingAndPoolingMatchThePlainForms) {
 
 TEST_P(Values, TheTunedLrnMatchesThePlainOne) {
   const auto run = [](const char* beta) {
-    return Trial(net_around(cat("type: 'LRN' lrn_param { k: 2 alpha: 3 beta: ", beta, " }"),
-                            {{2, 24, 3, 3}}),
-                 settings())
+    return SeededNet(net_around(cat("type: 'LRN' lrn_param { k: 2 alpha: 3 beta: ", beta, " }"),
+                                {{2, 24, 3, 3}}),
+                     settings())
         .run();
   };
   const Arrays plain = run("0.7500001");
@@ -269,8 +269,8 @@ TEST_P(Values, EveryFusionComputesWhatItsLayersDo) {
   for (const int channels : {3, 8}) {
     Settings alone = settings(true);
     alone.fuse = false;
-    const Arrays expected = Trial(residual_net(channels), alone).run();
-    Trial fused(residual_net(channels), settings(true));
+    const Arrays expected = SeededNet(residual_net(channels), alone).run();
+    SeededNet fused(residual_net(channels), settings(true));
     EXPECT_EQ(fused.model.runner().plan().nodes.size(), 11);
     for (const auto& [name, array] : fused.run())
       EXPECT_LT(relative_difference(array, expected.at(name)), 1e-4) << name;
@@ -297,13 +297,13 @@ TEST_P(Values, GradientsAddUpOverBranchesAndSharedWeights) {
 }
 
 TEST_P(Values, FusedTunedAndPlainRunsAgree) {
-  const Arrays plain = Trial(kBranches, {.device = GetParam(),
-                                         .precision = Precision::fp32,
-                                         .deterministic = true,
-                                         .fuse = false})
+  const Arrays plain = SeededNet(kBranches, {.device = GetParam(),
+                                             .precision = Precision::fp32,
+                                             .deterministic = true,
+                                             .fuse = false})
                            .run();
   for (int run = 0; run < 2; ++run) {  // the second finds the first one's choices on disk
-    Trial tuned(kBranches, {.device = GetParam(), .precision = Precision::fp32});
+    SeededNet tuned(kBranches, {.device = GetParam(), .precision = Precision::fp32});
     tuned.run();
     for (const auto& [name, array] : tuned.run())
       EXPECT_LT(relative_difference(array, plain.at(name)), 1e-5) << name;

@@ -44,8 +44,8 @@ void check_nets(const std::vector<const Net*>& nets, const std::vector<PlanReque
              byte_size(static_cast<double>(memory_needed(planned))));
   if (!wishes.shapes.empty()) write_shapes(wishes.shapes, *nets[0]);
   if (settings.device != DeviceChoice::automatic) {
-    const Session session(settings);
-    require_memory(planned, session.device().free_bytes(), session.device().name());
+    const DeviceState device_state(settings);
+    require_memory(planned, device_state.device().free_bytes(), device_state.device().name());
   }
   if (!wishes.scan_data) return;
   const DataScan scan = scan_data(nets, requests[0].update ? requests[0].update->iter_size : 1);
@@ -54,7 +54,7 @@ void check_nets(const std::vector<const Net*>& nets, const std::vector<PlanReque
 }
 
 void check_machine(Settings settings) {
-  const Session host({.device = DeviceChoice::cpu});
+  const DeviceState host({.device = DeviceChoice::cpu});
   fmt::print("CPU: fits this build ({}), {} free\n", MINI_CPU_ARCH,
              byte_size(static_cast<double>(host.device().free_bytes())));
   if (settings.device == DeviceChoice::cpu) return;
@@ -69,8 +69,8 @@ void check_machine(Settings settings) {
   for (int i = 0; i < (only ? 1 : count); ++i) {
     settings.device = DeviceChoice::gpu;
     settings.gpu = only.value_or(i);
-    const Session session(settings);
-    const Device& gpu = session.device();
+    const DeviceState device_state(settings);
+    const Device& gpu = device_state.device();
     fmt::print("{}: fits this build, {} free; {}\n", gpu.name(),
                byte_size(static_cast<double>(gpu.free_bytes())), gpu.versions());
   }
@@ -105,15 +105,15 @@ int check(const Words& words) {
     usage_error("--snapshot is given without --solver", "add the solver that wrote it");
 
   if (!solver_file.empty()) {
-    const Job job(flags.job(solver_file, weights, snapshot));
+    const TrainingSetup setup(flags.setup(solver_file, weights, snapshot));
     std::vector<const Net*> nets;
     std::vector<PlanRequest> requests;
-    for (const Net& net : job.nets) {
-      requests.push_back(job.plan_request(static_cast<int>(nets.size())));
+    for (const Net& net : setup.nets) {
+      requests.push_back(setup.plan_request(static_cast<int>(nets.size())));
       nets.push_back(&net);
     }
-    print(job.notes);
-    print(job.warnings, "Warning: ");
+    print(setup.notes);
+    print(setup.warnings, "Warning: ");
     check_nets(nets, requests, flags.settings(), wishes);
   } else if (!prototxt.empty()) {
     const std::unique_ptr<Model> model = flags.model(prototxt, weights);

@@ -33,7 +33,7 @@ class TracedRun {
     for (std::string word; in >> std::quoted(word);) words.push_back(word);
     line.parse(words);
 
-    JobRequest request = flags.job(solver_file, weights, snapshot);
+    TrainingRequest request = flags.setup(solver_file, weights, snapshot);
     request.with_tests = request.trains = false;
     request.default_seed = 0;
     Trace trace(path, iterations);

@@ -175,12 +175,13 @@ int run(const Words& words) {
   require_writable(std::filesystem::path(folder) / "array");
   if (!saved_weights.empty()) require_writable(saved_weights);
 
-  Runner& runner = model->start();
+  BatchRunner& runner = model->start();
   if (trace) trace->watch(runner);
   write_arrays(folder, model->evaluate(inputs, gradients));
   if (!saved_weights.empty()) {
-    write_file(saved_weights, weights_file_bytes(saved_weights, model->keyed(), model->session(),
-                                                 {read_recipe(weights)->json()}));
+    write_file(saved_weights,
+               weights_file_bytes(saved_weights, model->keyed(), model->device_state(),
+                                  {read_recipe(weights)->json()}));
   }
   return 0;
 }

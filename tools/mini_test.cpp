@@ -75,10 +75,10 @@ int test(const Words& words) {
 
   const TestSize size = iterations ? TestSize{*iterations}
                                    : TestSize::whole_set(net).value_or(TestSize{kCaffesBatches});
-  Runner& runner = model->start();
-  if (size.records) runner.supply().end_at(*size.records);
+  BatchRunner& runner = model->start();
+  if (size.records) runner.inputs().end_at(*size.records);
   if (trace) trace->watch(runner);
-  log_info("Running on " + model->session().describe());
+  log_info("Running on " + model->device_state().describe());
   log_info(headline(net, runner.plan()));
   log_info(cat("Reading ", size.records ? counted(*size.records, "record") + " in " : "",
                size.batches, size.batches == 1 ? " batch" : " batches"));

@@ -40,7 +40,7 @@ void print_steps(const std::vector<StepTime>& steps) {
   fmt::print("\n");
 }
 
-void measure(Runner& runner, const std::function<void()>& step, const char* what,
+void measure(BatchRunner& runner, const std::function<void()>& step, const char* what,
              const Wishes& wishes) {
   fill_inputs(runner);
   step();
@@ -49,18 +49,19 @@ void measure(Runner& runner, const std::function<void()>& step, const char* what
       std::chrono::duration<double>(std::chrono::steady_clock::now() - wishes.start).count();
   const int64_t iterations = wishes.iterations.value_or(50);
   const double whole = time_whole(runner, step, iterations);
-  const Session& session = runner.executor().session();
-  const int64_t peak = session.device().peak_bytes();
+  const DeviceState& device_state = runner.executor().device_state();
+  const int64_t peak = device_state.device().peak_bytes();
   const std::vector<StepTime> steps = wishes.brief ? std::vector<StepTime>() : time_steps(runner);
   if (!wishes.brief) print_steps(steps);
   fmt::print(
       "{}\n{}: {:.4f} ms (median of 5 runs of {}), peak memory {}, first step after {:.1f} s\n",
-      session.describe(), what, whole, iterations, byte_size(static_cast<double>(peak)), first);
+      device_state.describe(), what, whole, iterations, byte_size(static_cast<double>(peak)),
+      first);
   if (wishes.json.empty()) return;
   nlohmann::ordered_json json{{"ms_per_step", whole},
                               {"peak_bytes", peak},
                               {"first_step_s", first},
-                              {"run", session.describe()}};
+                              {"run", device_state.describe()}};
   for (const StepTime& s : steps) {
     json["steps"].push_back({{"title", s.title},
                              {"layer", s.layer},
@@ -103,7 +104,7 @@ int time_it(const Words& words) {
 
   quieten_log(true);
   if (!solver_file.empty()) {
-    JobRequest request = flags.job(solver_file, weights, "");
+    TrainingRequest request = flags.setup(solver_file, weights, "");
     request.with_tests = request.trains = false;
     Ranks one(collectives);
     Solver solver(request, nullptr, one);
@@ -113,7 +114,7 @@ int time_it(const Words& words) {
   }
   const std::unique_ptr<Model> model = flags.model(prototxt, weights);
   model->request.backward = model->request.keep_diffs = true;
-  Runner& runner = model->start();
+  BatchRunner& runner = model->start();
   runner.rehearse();
   const std::vector<Step>& steps = runner.plan().steps;
   const bool backward = std::any_of(steps.begin(), steps.end(), [](const Step& step) {

@@ -4,7 +4,7 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/train/solve.h"
+#include "core/train/run_training.h"
 #include "tools/common/launcher.h"
 #include "tools/common/net_flags.h"
 #include "tools/common/signals.h"
@@ -82,7 +82,7 @@ void refuse_unconnected_tasks() {
 
 void train_on(Ranks& ranks, const Wishes& wishes) {
   std::unique_ptr<Trace> trace;
-  JobRequest request;
+  TrainingRequest request;
   ranks.together([&] {
     if (wishes.ranks && *wishes.ranks != ranks.size())
       usage_error(cat("--ranks is ", *wishes.ranks, ", and the job has ", ranks.size()),
@@ -91,7 +91,8 @@ void train_on(Ranks& ranks, const Wishes& wishes) {
     if (trace && ranks.collective())
       usage_error("--trace follows one process only",
                   "trace the same batches with iter_size in place of ranks");
-    request = wishes.flags.job(wishes.solver, wishes.weights, wishes.snapshot, ranks.local_rank());
+    request =
+        wishes.flags.setup(wishes.solver, wishes.weights, wishes.snapshot, ranks.local_rank());
     request.reinit_changed = wishes.reinit_changed;
   });
   Solver solver(request, trace.get(), ranks);
@@ -99,10 +100,10 @@ void train_on(Ranks& ranks, const Wishes& wishes) {
   let_signal_mean(SIGHUP, request_for(wishes.on_hangup));
   let_signal_mean(SIGTERM, Request::stop);
   let_signal_mean(SIGXCPU, Request::stop);
-  solve(solver, {.poll = take_request,
-                 .max_skips = wishes.on_fault == "skip" ? wishes.max_skips.value_or(10) : 0,
-                 .progress_line = wishes.progress_line(),
-                 .metrics = !wishes.no_metrics});
+  run_training(solver, {.poll = take_request,
+                        .max_skips = wishes.on_fault == "skip" ? wishes.max_skips.value_or(10) : 0,
+                        .progress_line = wishes.progress_line(),
+                        .metrics = !wishes.no_metrics});
 }
 
 // Rank 0 makes the one report, and the others wait for it: mpirun ends the job when any exits.

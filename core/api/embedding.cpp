@@ -21,8 +21,8 @@ Network& Network::operator=(Network&&) noexcept = default;
 Network::~Network() = default;
 
 Arrays Network::forward(const Arrays& inputs) {
-  const auto on_device = model_->session().device().enter();
-  Runner& runner = model_->runner();
+  const auto on_device = model_->device_state().device().enter();
+  BatchRunner& runner = model_->runner();
   const int64_t batch = runner.batch();
   try {
     return model_->evaluate(inputs);
@@ -33,28 +33,28 @@ Arrays Network::forward(const Arrays& inputs) {
 }
 
 Trainer::Trainer(const std::string& solver, const Start& start, const Settings& settings)
-    : solver_(std::make_unique<Solver>(JobRequest{.solver = solver,
-                                                  .weights = start.weights,
-                                                  .snapshot = start.snapshot,
-                                                  .settings = settings,
-                                                  .with_tests = false,
-                                                  .trains = false})) {}
+    : solver_(std::make_unique<Solver>(TrainingRequest{.solver = solver,
+                                                       .weights = start.weights,
+                                                       .snapshot = start.snapshot,
+                                                       .settings = settings,
+                                                       .with_tests = false,
+                                                       .trains = false})) {}
 
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
 
 float Trainer::step(std::vector<Arrays> batches) {
-  const auto on_device = solver_->session().device().enter();
-  const Net& net = solver_->job().nets[0];
-  const int64_t needed = solver_->job().spec.rule.iter_size;
+  const auto on_device = solver_->device_state().device().enter();
+  const Net& net = solver_->setup().nets[0];
+  const int64_t needed = solver_->setup().spec.rule.iter_size;
   if (std::ssize(batches) != needed && !(batches.empty() && net.inputs().empty())) {
     throw Error({.code = Code::usage,
                  .message = cat("iter_size is ", needed, ", and step() was given ", batches.size()),
                  .help = "give one set of inputs for each batch of the iteration"});
   }
   for (const Arrays& inputs : batches) require_inputs(net, inputs);
-  solver_->train().supply().give(std::move(batches));
+  solver_->train().inputs().give(std::move(batches));
   try {
     solver_->step();
     solver_->drain();
@@ -66,14 +66,14 @@ float Trainer::step(std::vector<Arrays> batches) {
 }
 
 void Trainer::skip() {
-  const auto on_device = solver_->session().device().enter();
+  const auto on_device = solver_->device_state().device().enter();
   solver_->recover(true);
 }
 
 int64_t Trainer::iteration() const { return solver_->iteration(); }
 
 std::string Trainer::save() {
-  const auto on_device = solver_->session().device().enter();
+  const auto on_device = solver_->device_state().device().enter();
   solver_->snapshot();
   solver_->settle_files();
   return solver_->last_snapshot();

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "core/api/trial.h"
+#include "core/api/seeded_net.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 
@@ -18,14 +18,14 @@ Settings checking_on(DeviceChoice device) {
 
 // At a kink the two one-sided slopes differ, and any gradient between them is right. A smaller step
 // gets a second say, for when several kinks lie close.
-std::optional<double> disagreeing_slope(Trial& trial, double centre, float& x, double gradient,
+std::optional<double> disagreeing_slope(SeededNet& seeded, double centre, float& x, double gradient,
                                         double slack) {
   const float kept = x;
   double slope = 0;
   for (const float step : {0x1p-7F, 0x1p-10F}) {
     const auto slope_to = [&](float moved) {
       x = moved;
-      const double change = trial.objective(trial.run()) - centre;
+      const double change = seeded.objective(seeded.run()) - centre;
       x = kept;
       return change / (moved - kept);
     };
@@ -38,7 +38,7 @@ std::optional<double> disagreeing_slope(Trial& trial, double centre, float& x, d
   return slope;
 }
 
-std::string check_gradient(Trial& trial, double centre, const std::string& name, Array& array,
+std::string check_gradient(SeededNet& seeded, double centre, const std::string& name, Array& array,
                            const Array& gradient, double tolerance) {
   const int64_t count = array.shape.count();
   double squares = 0;
@@ -49,7 +49,7 @@ std::string check_gradient(Trial& trial, double centre, const std::string& name,
                       : probe < 2          ? probe * (count - 1)
                                            : Random{}.below(probe, count);
     const double g = gradient.values[i];
-    if (const auto slope = disagreeing_slope(trial, centre, array.values[i], g,
+    if (const auto slope = disagreeing_slope(seeded, centre, array.values[i], g,
                                              tolerance * std::max(typical, std::abs(g)))) {
       return cat("the gradient of ", name, bracketed(Format{array.shape}.index_at(i)), " is ", g,
                  ", and finite differences give ", *slope);
@@ -67,7 +67,7 @@ std::string check_on_gpu(const std::string& prototxt, const Arrays& expected) {
     log_warning("The GPU was not checked: " + error.message);
     return "";
   }
-  for (const auto& [name, array] : Trial(prototxt, checking_on(DeviceChoice::gpu)).run()) {
+  for (const auto& [name, array] : SeededNet(prototxt, checking_on(DeviceChoice::gpu)).run()) {
     const double difference = relative_difference(array, expected.at(name));
     if (difference > kDeviceTolerance)
       return cat(name, " differs between the CPU and the GPU by ", difference, " of its norm");
@@ -79,13 +79,13 @@ std::string check_on_gpu(const std::string& prototxt, const Arrays& expected) {
 
 std::string check_net(const std::string& prototxt, const CheckOptions& options) {
   try {
-    Trial trial(prototxt, checking_on(DeviceChoice::cpu));
-    const Arrays results = trial.run();
-    for (Arrays* arrays : {&trial.inputs, &trial.weights}) {
+    SeededNet seeded(prototxt, checking_on(DeviceChoice::cpu));
+    const Arrays results = seeded.run();
+    for (Arrays* arrays : {&seeded.inputs, &seeded.weights}) {
       for (auto& [name, array] : *arrays) {
         const auto gradient = results.find(name + ".diff");
         if (gradient == results.end()) continue;
-        std::string problem = check_gradient(trial, trial.objective(results), name, array,
+        std::string problem = check_gradient(seeded, seeded.objective(results), name, array,
                                              gradient->second, options.tolerance);
         if (!problem.empty()) return problem;
       }

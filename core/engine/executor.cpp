@@ -4,7 +4,7 @@
 
 #include "core/base/crash.h"
 #include "core/base/text.h"
-#include "core/device/context.h"
+#include "core/device/step_context.h"
 #include "core/engine/dependencies.h"
 #include "core/engine/host_step.h"
 #include "core/plan/diagnosis.h"
@@ -38,14 +38,14 @@ class ArenaGuard {
 
 }  // namespace
 
-Executor::Executor(Session& session, const Net& net, const Plan& plan, PassState* state)
-    : session_(session), net_(net), plan_(plan), state_(state) {
+Executor::Executor(DeviceState& device_state, const Net& net, const Plan& plan, PassState* state)
+    : device_state_(device_state), net_(net), plan_(plan), state_(state) {
   capturable_ = std::none_of(plan.steps.begin(), plan.steps.end(),
                              [&](const Step& step) { return runs_on_host(step); });
 }
 
 bool Executor::runs_on_host(const Step& step) const {
-  return session_.device().kind() == DeviceKind::gpu && step.op == nullptr &&
+  return device_state_.device().kind() == DeviceKind::gpu && step.op == nullptr &&
          !plan_.nodes[step.node].type->gpu_code;
 }
 
@@ -59,16 +59,16 @@ bool Executor::takes_part(int step, bool everything, bool collectives) const {
 }
 
 void Executor::bind() {
-  Device& device = session_.device();
-  const bool separate = session_.settings().separate_buffers;
-  std::byte* arena = separate ? nullptr : session_.arena(plan_.arena_bytes);
+  Device& device = device_state_.device();
+  const bool separate = device_state_.settings().separate_buffers;
+  std::byte* arena = separate ? nullptr : device_state_.arena(plan_.arena_bytes);
   if (arena_ == arena) return;
   graphs_.clear();
   steps_seen_ = 0;
   addresses_.clear();
   for (const Buffer& buffer : plan_.buffers) {
     if (!buffer.key.empty()) {
-      addresses_.push_back(session_.lasting(buffer.key, buffer.format.bytes()));
+      addresses_.push_back(device_state_.lasting(buffer.key, buffer.format.bytes()));
     } else if (!buffer.in_arena()) {
       addresses_.push_back(nullptr);
     } else if (separate) {
@@ -101,33 +101,33 @@ std::byte* Executor::address(int buffer) {
 Tensor Executor::tensor(const Operand& operand) {
   return {address(operand.buffer),
           operand.format,
-          session_.device().kind(),
+          device_state_.device().kind(),
           {&state_->pending.miss.word}};
 }
 
 void Executor::call(int number, int64_t workspace_offset) {
   const Step& step = plan_.steps[number];
   Bound& bound = bound_[number];
-  Workspace& workspace = session_.workspace();
+  Workspace& workspace = device_state_.workspace();
   workspace.begin_step(workspace_offset);
   const Node* node = step.node < 0 ? nullptr : &plan_.nodes[step.node];
-  Run::Context context{session_.device(),
-                       session_.settings().separate_buffers ? nullptr : &workspace,
-                       step,
-                       number,
-                       bound.tensors,
-                       state_,
-                       node != nullptr ? node->random : Random{},
-                       bound.owned,
-                       &library_plans_,
-                       session_.collective()};
+  StepContext context{device_state_.device(),
+                      device_state_.settings().separate_buffers ? nullptr : &workspace,
+                      step,
+                      number,
+                      bound.tensors,
+                      state_,
+                      node != nullptr ? node->random : Random{},
+                      bound.owned,
+                      &library_plans_,
+                      device_state_.collective()};
   const auto body = [&](Run& run) {
     if (step.op != nullptr) return step.op(run);
     return step.pass == Pass::forward ? node->layer->forward(run) : node->layer->backward(run);
   };
   if (runs_on_host(step)) return run_on_host(context, plan_.red_zone, body);
-  const bool guarded = *arena_ != nullptr && session_.device().kind() == DeviceKind::cpu &&
-                       !session_.settings().debug;
+  const bool guarded = *arena_ != nullptr && device_state_.device().kind() == DeviceKind::cpu &&
+                       !device_state_.settings().debug;
   [[maybe_unused]] const ArenaGuard guard(*arena_, guarded ? plan_.arena_bytes : 0,
                                           guarded ? bound.tensors : std::vector<Tensor>{});
   Run run(context);
@@ -143,7 +143,7 @@ void Executor::run_step(int step, int64_t workspace_offset) {
     report.phase = name_of(net_.phase);
     Diagnosis(net_, plan_).blame(report, step);
   });
-  Device& device = session_.device();
+  Device& device = device_state_.device();
   const bool named = device.kind() == DeviceKind::gpu;
   if (named) device.begin_range(plan_.title(plan_.steps[step]));
   try {
@@ -159,9 +159,9 @@ void Executor::run_step(int step, int64_t workspace_offset) {
 void Executor::run(int end, const std::vector<Observer*>& observers, bool collectives) {
   bind();
   // Timing the libraries' algorithms would cost more than a passing shape can gain from it.
-  Numerics& numerics = session_.device().numerics;
-  numerics.passing = !plan_.variant.empty();
-  numerics.tune = session_.settings().tunes() && !numerics.passing;
+  Numerics& numerics = device_state_.device().numerics;
+  numerics.passing = !plan_.shapes_suffix.empty();
+  numerics.tune = device_state_.settings().tunes() && !numerics.passing;
   if (observers.empty() && end <= steps_seen_) {
     prepare(end);
     if (Graph* graph = graphs_[end].get()) return graph->launch();
@@ -193,14 +193,15 @@ void Executor::join_collectives(bool update) {
 
 void Executor::prepare(int end) {
   bind();
-  if (std::exchange(graphs_workspace_, session_.workspace().data()) != session_.workspace().data())
+  if (std::exchange(graphs_workspace_, device_state_.workspace().data()) !=
+      device_state_.workspace().data())
     graphs_.clear();
   if (end <= steps_seen_ && !graphs_.contains(end)) graphs_[end] = capture(end);
 }
 
 std::unique_ptr<Graph> Executor::capture(int end, Observer* observer) {
-  if (!capturable_ || (plan_.collective && !session_.captures_collectives())) return nullptr;
-  Workspace& workspace = session_.workspace();
+  if (!capturable_ || (plan_.collective && !device_state_.captures_collectives())) return nullptr;
+  Workspace& workspace = device_state_.workspace();
   workspace.begin_step(0);
   std::vector<int> steps;
   std::vector<int64_t> offsets;
@@ -222,7 +223,7 @@ std::unique_ptr<Graph> Executor::capture(int end, Observer* observer) {
     footprints.push_back(std::move(footprint));
     cursor += bytes;
   }
-  return session_.device().capture(find_dependencies(std::move(footprints)), [&](int k) {
+  return device_state_.device().capture(find_dependencies(std::move(footprints)), [&](int k) {
     if (observer != nullptr) observer->before(steps[k]);
     run_step(steps[k], offsets[k]);
   });
@@ -232,8 +233,8 @@ std::unique_ptr<Graph> Executor::capture_step(int step, int repeats) {
   if (runs_on_host(plan_.steps[step])) return nullptr;
   std::vector<std::vector<int>> chain(repeats);
   for (int k = 1; k < repeats; ++k) chain[k] = {k - 1};
-  session_.workspace().begin_step(0);
-  return session_.device().capture(chain, [&](int /*repeat*/) { run_step(step); });
+  device_state_.workspace().begin_step(0);
+  return device_state_.device().capture(chain, [&](int /*repeat*/) { run_step(step); });
 }
 
 void Executor::run_op(const std::string& name, const std::vector<Tensor>& reads,
@@ -244,9 +245,15 @@ void Executor::run_op(const std::string& name, const std::vector<Tensor>& reads,
   std::vector<Tensor> tensors = reads;
   tensors.insert(tensors.end(), writes.begin(), writes.end());
   std::vector<Memory> owned;
-  session_.workspace().begin_step(0);
-  Run::Context context{
-      session_.device(), &session_.workspace(), step, kMaxSteps, tensors, state_, {}, owned};
+  device_state_.workspace().begin_step(0);
+  StepContext context{device_state_.device(),
+                      &device_state_.workspace(),
+                      step,
+                      kMaxSteps,
+                      tensors,
+                      state_,
+                      {},
+                      owned};
   Run run(context);
   find_op(name)(run);
   MINI_CHECK(owned.empty());

@@ -1,8 +1,8 @@
-// Runs a plan's steps on a session's device: one by one, or as a captured graph.
+// Runs a plan's steps on a device: one by one, or as a captured graph.
 #pragma once
 
 #include "core/base/fault.h"
-#include "core/engine/session.h"
+#include "core/engine/device_state.h"
 
 namespace mini {
 
@@ -17,7 +17,7 @@ class Observer {
 
 class Executor {
  public:
-  Executor(Session& session, const Net& net, const Plan& plan, PassState* state);
+  Executor(DeviceState& device_state, const Net& net, const Plan& plan, PassState* state);
 
   // Enqueues steps [0, end). Unobserved, a range that has run once is captured and then replayed.
   // Only a run of the whole plan can have `collectives`, and a captured one always has.
@@ -47,7 +47,7 @@ class Executor {
   std::byte* address(int buffer);
   Tensor tensor(const Operand& operand);
 
-  Session& session() const { return session_; }
+  DeviceState& device_state() const { return device_state_; }
   const Net& net() const { return net_; }
   const Plan& plan() const { return plan_; }
   PassState* state() const { return state_; }
@@ -63,7 +63,7 @@ class Executor {
   void call(int number, int64_t workspace_offset);
   bool runs_on_host(const Step& step) const;
 
-  Session& session_;
+  DeviceState& device_state_;
   const Net& net_;
   const Plan& plan_;
   PassState* state_;

@@ -4,7 +4,7 @@
 
 namespace mini {
 
-void run_on_host(const Run::Context& on_gpu, int64_t red_zone,
+void run_on_host(const StepContext& on_gpu, int64_t red_zone,
                  const std::function<void(Run&)>& body) {
   Device& gpu = on_gpu.device;
   const std::unique_ptr<Device> cpu = make_cpu_device();
@@ -24,8 +24,8 @@ void run_on_host(const Run::Context& on_gpu, int64_t red_zone,
   }
 
   std::vector<Memory> owned;
-  Run::Context context{*cpu,    nullptr, on_gpu.step,   on_gpu.step_number,
-                       tensors, &state,  on_gpu.random, owned};
+  StepContext context{*cpu,    nullptr, on_gpu.step,   on_gpu.step_number,
+                      tensors, &state,  on_gpu.random, owned};
   Run run(context);
   body(run);
 

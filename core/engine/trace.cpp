@@ -72,7 +72,7 @@ double Sketch::distance(const Sketch& other) const {
 
 class Trace::Watcher : public Observer {
  public:
-  Watcher(Trace& trace, Runner& runner) : trace_(trace), runner_(runner) {}
+  Watcher(Trace& trace, BatchRunner& runner) : trace_(trace), runner_(runner) {}
 
   void after(int number) override {
     const Step& step = plan().steps[number];
@@ -126,7 +126,7 @@ class Trace::Watcher : public Observer {
   }
 
   Trace& trace_;
-  Runner& runner_;
+  BatchRunner& runner_;
 };
 
 Trace::Trace(const std::string& path, int64_t iterations) : path_(path), iterations_(iterations) {
@@ -135,14 +135,14 @@ Trace::Trace(const std::string& path, int64_t iterations) : path_(path), iterati
 
 Trace::~Trace() = default;
 
-void Trace::watch(Runner& runner) {
-  const Session& session = runner.executor().session();
+void Trace::watch(BatchRunner& runner) {
+  const DeviceState& device_state = runner.executor().device_state();
   if (watchers_.empty()) {
     require_no_input(path_);
     out_.open(path_);
     out_ << Json{{"minitrain_trace", kTraceVersion},
-                 {"run", session.describe()},
-                 {"precision", name_of(*session.settings().precision)}}
+                 {"run", device_state.describe()},
+                 {"precision", name_of(*device_state.settings().precision)}}
          << '\n';
   }
   runner.observe(watchers_.emplace_back(std::make_unique<Watcher>(*this, runner)).get());

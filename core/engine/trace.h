@@ -4,7 +4,7 @@
 #include <array>
 #include <fstream>
 
-#include "core/engine/runner.h"
+#include "core/engine/batch_runner.h"
 
 namespace mini {
 
@@ -39,7 +39,7 @@ class Trace {
   Trace(const std::string& path, int64_t iterations);
   ~Trace();
 
-  void watch(Runner& runner);
+  void watch(BatchRunner& runner);
 
   // Without it, the batch's number stands for the iteration.
   void set_iteration(int64_t iteration) { iteration_ = iteration; }

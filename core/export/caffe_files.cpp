@@ -9,7 +9,7 @@
 #include "core/base/users_files.h"
 #include "core/export/passes.h"
 #include "core/formats/blob_file.h"
-#include "core/model/model_file.h"
+#include "core/model/weights_file.h"
 
 namespace mini {
 namespace {

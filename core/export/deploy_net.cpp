@@ -6,7 +6,7 @@
 #include "core/config/prototxt.h"
 #include "core/config/schema.h"
 #include "core/model/class_names.h"
-#include "core/model/model_file.h"
+#include "core/model/weights_file.h"
 
 namespace mini {
 namespace {

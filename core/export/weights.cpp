@@ -3,7 +3,7 @@
 
 #include "core/base/text.h"
 #include "core/export/passes.h"
-#include "core/model/model_file.h"
+#include "core/model/weights_file.h"
 
 namespace mini {
 namespace {

@@ -25,10 +25,10 @@ std::vector<std::string> TestSize::shortfalls(const Net& net) const {
 }
 
 // An output can have other shapes in other batches, so each element has a weight of its own.
-std::optional<std::vector<Array>> mean_outputs(Runner& runner, const Net& net, int64_t first,
+std::optional<std::vector<Array>> mean_outputs(BatchRunner& runner, const Net& net, int64_t first,
                                                const TestSize& size,
                                                const std::function<bool()>& after_batch) {
-  Ranks& ranks = runner.executor().session().ranks();
+  Ranks& ranks = runner.executor().device_state().ranks();
   std::vector<Array> means;
   size_t elements = 0;
   for (const int id : net.outputs)
@@ -38,7 +38,7 @@ std::optional<std::vector<Array>> mean_outputs(Runner& runner, const Net& net, i
   ranks.together([&] {
     if (runner.batch() != ranks.turn().share(first)) runner.seek(ranks.turn().share(first));
     while (runner.batch() < ranks.turn().share(first + size.batches) && totals.back() == 0) {
-      const auto rows = static_cast<double>(runner.supply().rows(runner.batch()));
+      const auto rows = static_cast<double>(runner.inputs().rows(runner.batch()));
       runner.run();
       runner.drain();
       double* total = totals.data();

@@ -1,7 +1,7 @@
 // Running a net over many batches, and averaging what comes out.
 #pragma once
 
-#include "core/engine/runner.h"
+#include "core/engine/batch_runner.h"
 
 namespace mini {
 
@@ -19,7 +19,7 @@ struct TestSize {
 
 // The mean of each output over the job's batches from `first` on, weighted by their records. Every
 // rank must call it, and runs its share. If `after_batch` says false on any, there is no result.
-std::optional<std::vector<Array>> mean_outputs(Runner& runner, const Net& net, int64_t first,
+std::optional<std::vector<Array>> mean_outputs(BatchRunner& runner, const Net& net, int64_t first,
                                                const TestSize& size,
                                                const std::function<bool()>& after_batch);
 

@@ -40,18 +40,18 @@ Model::Model(const Options& prototxt, NetRequest net_request,
   for (const std::string& warning : net_.warnings) log_warning(warning);
 }
 
-Runner& Model::start() {
-  session_ = std::make_unique<Session>(settings_);
-  runner_ = std::make_unique<Runner>(*session_, net_, request);
-  reserve_memory(*session_, {runner_.get()});
-  parameters_.initialise(*session_);
+BatchRunner& Model::start() {
+  device_state_ = std::make_unique<DeviceState>(settings_);
+  runner_ = std::make_unique<BatchRunner>(*device_state_, net_, request);
+  reserve_memory(*device_state_, {runner_.get()});
+  parameters_.initialise(*device_state_);
   return *runner_;
 }
 
 Arrays Model::evaluate(const Arrays& inputs, const Arrays& gradients) {
-  Runner& runner = *runner_;
+  BatchRunner& runner = *runner_;
   require_inputs(net_, inputs);
-  runner.supply().give({inputs});
+  runner.inputs().give({inputs});
   for (const auto& [id, operand] : runner.plan().given_diffs)
     runner.write(operand, gradients.at(net_.values[id].name));
   runner.run();

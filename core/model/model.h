@@ -1,8 +1,8 @@
 // One net with its weights on a device, without a solver.
 #pragma once
 
-#include "core/engine/runner.h"
-#include "core/model/model_file.h"
+#include "core/engine/batch_runner.h"
+#include "core/model/weights_file.h"
 
 namespace mini {
 
@@ -15,14 +15,14 @@ class Model {
   Model& operator=(const Model&) = delete;
 
   // Opens the device, plans and puts the weights there.
-  Runner& start();
+  BatchRunner& start();
 
   // One batch. Gives the outputs and kept values by name; with keep_diffs also BLOB.diff for inputs
   // and LAYER.K.diff for parameters.
   Arrays evaluate(const Arrays& inputs, const Arrays& gradients = {});
 
-  Runner& runner() { return *runner_; }
-  Session& session() { return *session_; }
+  BatchRunner& runner() { return *runner_; }
+  DeviceState& device_state() { return *device_state_; }
   const Options& prototxt() const { return prototxt_; }
   const Net& net() const { return net_; }
   const KeyedNet& keyed() const { return keyed_; }
@@ -37,8 +37,8 @@ class Model {
   Parameters parameters_;
   KeyedNet keyed_;
   Loading loading_;
-  std::unique_ptr<Session> session_;
-  std::unique_ptr<Runner> runner_;
+  std::unique_ptr<DeviceState> device_state_;
+  std::unique_ptr<BatchRunner> runner_;
 };
 
 }  // namespace mini

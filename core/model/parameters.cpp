@@ -65,15 +65,15 @@ std::vector<std::string> Parameters::add(const Net& net) {
   return keys;
 }
 
-void Parameters::initialise(Session& session) {
+void Parameters::initialise(DeviceState& device_state) {
   for (const auto& [key, entry] : entries_) {
     const Shape& shape = entry.format.shape;
-    session.write(key, entry.format,
-                  loaded.contains(key)
-                      ? loaded[key]
-                      : Array{shape, entry.filler.values(entry.random, shape.count())});
+    device_state.write(key, entry.format,
+                       loaded.contains(key)
+                           ? loaded[key]
+                           : Array{shape, entry.filler.values(entry.random, shape.count())});
     for (const std::string& history : {history_key(key, 0), history_key(key, 1)}) {
-      if (loaded.contains(history)) session.write(history, entry.format, loaded[history]);
+      if (loaded.contains(history)) device_state.write(history, entry.format, loaded[history]);
     }
   }
   loaded.clear();

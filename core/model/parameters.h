@@ -1,7 +1,7 @@
 // The parameters of all the nets of a job. Nets share them by layer name, as in Caffe.
 #pragma once
 
-#include "core/engine/session.h"
+#include "core/engine/device_state.h"
 
 namespace mini {
 
@@ -24,7 +24,7 @@ class Parameters {
   }
 
   // Puts every weight on the device: the loaded one, else its filler's.
-  void initialise(Session& session);
+  void initialise(DeviceState& device_state);
 
  private:
   struct Entry {

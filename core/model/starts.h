@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/model/model_file.h"
+#include "core/model/weights_file.h"
 
 namespace mini {
 

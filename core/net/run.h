@@ -28,10 +28,11 @@ struct Product {
   bool relu = false;
 };
 
+struct StepContext;
+
 class Run {
  public:
-  struct Context;
-  explicit Run(Context& context) : context_(context) {}
+  explicit Run(StepContext& context) : context_(context) {}
 
   Tensor bottom(int i) const { return at({Role::bottom, i}); }
   Tensor top(int i) const { return at({Role::top, i}); }
@@ -81,10 +82,10 @@ class Run {
   uint64_t* miss_slot() const;
   void require_reachable(const void* pointer) const;  // throws wrong-device
   void require_rank(const Shape& shape, int indices) const;
-  Context& context() const { return context_; }  // opaque outside minitrain
+  StepContext& context() const { return context_; }  // opaque outside minitrain
 
  private:
-  Context& context_;
+  StepContext& context_;
 };
 
 }  // namespace mini

@@ -18,7 +18,7 @@ class Forward {
     }
     if (node.is_input) {
       for (const PortSpec& top : node.tops) {
-        const std::string key = cat(b_.request.scope, "/input/", top.id, b_.request.variant);
+        const std::string key = cat(b_.request.scope, "/input/", top.id, b_.request.shapes_suffix);
         b_.plan.inputs[top.id] = values_[top.id] = b_.lasting(key, b_.value(top.id), {top.shape});
       }
     } else if (node.aliases()) {
@@ -77,7 +77,7 @@ class Forward {
     if (node.source) {
       const Format rows{{kBatchSlots, node.batch_size, node.source->row_bytes()}, Type::u8};
       const Operand batch =
-          b_.lasting(cat(b_.request.scope, "/batch/", node.members[0], b_.request.variant),
+          b_.lasting(cat(b_.request.scope, "/batch/", node.members[0], b_.request.shapes_suffix),
                      {.name = node.spec.name + ".batch"}, rows);
       all.push_back({{Role::batch, 0}, b_.plan.batches[node.members[0]] = batch});
     }

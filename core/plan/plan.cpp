@@ -17,7 +17,7 @@ Plan make_plan(const Net& net, const PlanRequest& request) {
   PlanBuilder b(net, request);
   Plan& plan = b.plan;
   plan.red_zone = request.red_zone;
-  plan.variant = request.variant;
+  plan.shapes_suffix = request.shapes_suffix;
   plan.turn = request.turn;
   plan.collective = request.collective;
   plan.nodes = fuse(net, request);

@@ -82,7 +82,7 @@ struct Step {
 struct PlanRequest {
   std::string scope;                    // tells this net's lasting buffers from another's
   std::vector<std::string> param_keys;  // where each parameter lives
-  std::string variant;  // ends the keys of buffers whose size follows the batch's shape
+  std::string shapes_suffix;  // ends the keys of buffers whose size follows the batch's shape
   Turn turn;
   bool collective = false;  // gradients and faults are shared with the other ranks
   bool bf16 = false;
@@ -107,7 +107,7 @@ struct Plan {
 
   // As requested.
   int64_t red_zone = 0;
-  std::string variant;
+  std::string shapes_suffix;
   Turn turn;
   bool collective = false;
 

@@ -11,30 +11,31 @@ constexpr char kDigest = '#';  // starts a value that is not for people to read
 
 }  // namespace
 
-Course course_of(const Job& job, const Session& session) {
-  const auto& [optimizer, schedule, stepvalues, clip, iter_size, average_loss] = job.spec.rule;
+Course course_of(const TrainingSetup& setup, const DeviceState& device_state) {
+  const auto& [optimizer, schedule, stepvalues, clip, iter_size, average_loss] = setup.spec.rule;
   const bool ends = schedule.policy == RateSchedule::Policy::poly ||
                     schedule.policy == RateSchedule::Policy::cosine;
-  Course course = {{"the device", session.device().kind() == DeviceKind::gpu ? "a GPU" : "the CPU"},
-                   {"--precision", name_of(*session.settings().precision)},
-                   {"the seed", cat(*job.progress.seed)},
-                   {"iter_size times the ranks", cat(iter_size * session.ranks().size())},
-                   {"base_lr", exact(schedule.base)},
-                   {"lr_policy", job.prototxt.text("lr_policy")},
-                   {"gamma", exact(schedule.gamma)},
-                   {"power", exact(schedule.power)},
-                   {"stepsize", cat(schedule.stepsize)},
-                   {"stepvalue", bracketed(stepvalues)},
-                   {"warmup_iter", cat(schedule.warmup)},
-                   {"min_lr", exact(schedule.floor)},
-                   {"the schedule's max_iter", ends ? cat(schedule.max_iter) : "none"},
-                   {"momentum", exact(optimizer.momentum)},
-                   {optimizer.is_adam() ? "momentum2" : "rms_decay", exact(optimizer.momentum2)},
-                   {"delta", exact(optimizer.delta)},
-                   {"weight_decay", exact(optimizer.weight_decay)},
-                   {"regularization_type", optimizer.l1 ? "L1" : "L2"},
-                   {"clip_gradients", exact(clip)}};
-  for (const Node& node : job.nets[0].nodes) {
+  Course course = {
+      {"the device", device_state.device().kind() == DeviceKind::gpu ? "a GPU" : "the CPU"},
+      {"--precision", name_of(*device_state.settings().precision)},
+      {"the seed", cat(*setup.progress.seed)},
+      {"iter_size times the ranks", cat(iter_size * device_state.ranks().size())},
+      {"base_lr", exact(schedule.base)},
+      {"lr_policy", setup.prototxt.text("lr_policy")},
+      {"gamma", exact(schedule.gamma)},
+      {"power", exact(schedule.power)},
+      {"stepsize", cat(schedule.stepsize)},
+      {"stepvalue", bracketed(stepvalues)},
+      {"warmup_iter", cat(schedule.warmup)},
+      {"min_lr", exact(schedule.floor)},
+      {"the schedule's max_iter", ends ? cat(schedule.max_iter) : "none"},
+      {"momentum", exact(optimizer.momentum)},
+      {optimizer.is_adam() ? "momentum2" : "rms_decay", exact(optimizer.momentum2)},
+      {"delta", exact(optimizer.delta)},
+      {"weight_decay", exact(optimizer.weight_decay)},
+      {"regularization_type", optimizer.l1 ? "L1" : "L2"},
+      {"clip_gradients", exact(clip)}};
+  for (const Node& node : setup.nets[0].nodes) {
     std::string& digest = course["layer " + node.spec.name];
     digest = cat(kDigest, checksum_of(digest + node.spec.options.wire_format()));
     if (!node.source) continue;
@@ -44,10 +45,10 @@ Course course_of(const Job& job, const Session& session) {
   return course;
 }
 
-uint64_t run_identity(const Job& job, const Course& course) {
+uint64_t run_identity(const TrainingSetup& setup, const Course& course) {
   Random mixed;
   for (const auto& [name, value] : course) mixed = mixed.fork(name).fork(value);
-  for (const auto& [key, array] : job.parameters.loaded) {
+  for (const auto& [key, array] : setup.parameters.loaded) {
     mixed = mixed.fork(checksum_of(
         {reinterpret_cast<const char*>(array.values.data()), array.values.size() * sizeof(float)}));
   }

@@ -28,8 +28,8 @@ class Facts {
   Json list = Json::array();
 };
 
-void add_net(Facts& facts, const Job& job, size_t number) {
-  const Net& net = job.nets[number];
+void add_net(Facts& facts, const TrainingSetup& setup, size_t number) {
+  const Net& net = setup.nets[number];
   const std::string of_net = cat(" of the ", name_of(net.phase), " net");
   facts.add("the layer count" + of_net, std::to_string(net.nodes.size()));
   for (const Node& node : net.nodes) {
@@ -40,8 +40,8 @@ void add_net(Facts& facts, const Job& job, size_t number) {
     for (const PortSpec& top : node.tops)
       facts.add("the shape of " + net.values[top.id].name, cat(top.shape));
     for (const PortSpec& param : node.params) {
-      const auto loaded = job.parameters.loaded.find(job.keyed[number].keys[param.id]);
-      facts.add_array("the weights of " + layer, loaded == job.parameters.loaded.end()
+      const auto loaded = setup.parameters.loaded.find(setup.keyed[number].keys[param.id]);
+      facts.add_array("the weights of " + layer, loaded == setup.parameters.loaded.end()
                                                      ? std::vector<float>()
                                                      : loaded->second.values);
     }
@@ -49,9 +49,9 @@ void add_net(Facts& facts, const Job& job, size_t number) {
 }
 
 // What a person would fix first comes first.
-Facts facts_of(const Job& job, const Session& session) {
-  const Settings& settings = session.settings();
-  const Device& device = session.device();
+Facts facts_of(const TrainingSetup& setup, const DeviceState& device_state) {
+  const Settings& settings = device_state.settings();
+  const Device& device = device_state.device();
   Facts facts;
   facts.add("minitrain's version", MINI_VERSION);
   facts.add("the device", device.kind() == DeviceKind::gpu ? "a GPU" : "the CPU");
@@ -59,21 +59,21 @@ Facts facts_of(const Job& job, const Session& session) {
   facts.add("--precision", name_of(*settings.precision));
   facts.add("--mode", settings.debug ? "debug" : "release");
   facts.add("--deterministic", settings.deterministic ? "on" : "off");
-  facts.add("the iteration to start from", std::to_string(job.progress.iteration));
-  facts.add("the number of nets", std::to_string(job.nets.size()));
-  for (size_t i = 0; i < job.nets.size(); ++i) add_net(facts, job, i);
-  facts.add_digest("the solver", job.prototxt.wire_format(), job.prototxt.where());
-  facts.add("the seed", std::to_string(*job.progress.seed));
+  facts.add("the iteration to start from", std::to_string(setup.progress.iteration));
+  facts.add("the number of nets", std::to_string(setup.nets.size()));
+  for (size_t i = 0; i < setup.nets.size(); ++i) add_net(facts, setup, i);
+  facts.add_digest("the solver", setup.prototxt.wire_format(), setup.prototxt.where());
+  facts.add("the seed", std::to_string(*setup.progress.seed));
   return facts;
 }
 
 }  // namespace
 
-void require_same_job(const Job& job, Session& session) {
-  Ranks& ranks = session.ranks();
+void require_same_job(const TrainingSetup& setup, DeviceState& device_state) {
+  Ranks& ranks = device_state.ranks();
   if (ranks.size() == 1) return;
   const std::string text =
-      facts_of(job, session).list.dump(-1, ' ', false, Json::error_handler_t::replace);
+      facts_of(setup, device_state).list.dump(-1, ' ', false, Json::error_handler_t::replace);
   const Json leader = Json::parse(ranks.gather(ranks.leads() ? text : "")[0]);
   const Json own = Json::parse(text);
   ranks.together([&] {

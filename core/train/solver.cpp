@@ -27,46 +27,48 @@ std::vector<std::pair<std::string, const Buffer*>> carried_buffers(const Plan& p
 
 }  // namespace
 
-Solver::Solver(JobRequest request, Trace* trace, Ranks& ranks) : ranks_(ranks), trace_(trace) {
+Solver::Solver(TrainingRequest request, Trace* trace, Ranks& ranks) : ranks_(ranks), trace_(trace) {
   request.turn = ranks.turn();
   const uint64_t seed = request.default_seed.value_or(request.settings.seed_or_default());
   request.default_seed = std::stoull(ranks.gather(std::to_string(seed))[0]);
   ranks.together([&] {
-    job_.emplace(request);
-    files_.emplace(job_->spec.snapshot_prefix, job_->inputs, job_->spec.keep_snapshots);
+    setup_.emplace(request);
+    files_.emplace(setup_->spec.snapshot_prefix, setup_->inputs, setup_->spec.keep_snapshots);
     if (request.trains && ranks.leads()) files_->lock();
-    session_.emplace(job_->settings, ranks);
+    device_state_.emplace(setup_->settings, ranks);
   });
-  require_same_job(*job_, *session_);
+  require_same_job(*setup_, *device_state_);
   if (ranks.collective()) {
     const auto varies = [](const Net& net) { return net.varies(); };
-    session_->connect(std::any_of(job_->nets.begin(), job_->nets.end(), varies));
+    device_state_->connect(std::any_of(setup_->nets.begin(), setup_->nets.end(), varies));
   }
   ranks.together([&] { set_up(); });
   if (ranks.collective()) train().rehearse(true);
 }
 
 void Solver::set_up() {
-  progress_ = job_->progress;
+  progress_ = setup_->progress;
   iteration_ = progress_.iteration;
-  last_snapshot_ = job_->resumed_from;
+  last_snapshot_ = setup_->resumed_from;
 
-  std::vector<const Runner*> all;
-  for (int i = 0; i < std::ssize(job_->nets); ++i) {
-    PlanRequest request = job_->plan_request(i);
+  std::vector<const BatchRunner*> all;
+  for (int i = 0; i < std::ssize(setup_->nets); ++i) {
+    PlanRequest request = setup_->plan_request(i);
     request.collective = i == 0 && ranks_.collective();
     all.push_back(
-        runners_.emplace_back(std::make_unique<Runner>(*session_, job_->nets[i], request)).get());
-    if (i > 0 && job_->test_sizes[i - 1].records)
-      runners_[i]->supply().end_at(*job_->test_sizes[i - 1].records);
+        runners_
+            .emplace_back(std::make_unique<BatchRunner>(*device_state_, setup_->nets[i], request))
+            .get());
+    if (i > 0 && setup_->test_sizes[i - 1].records)
+      runners_[i]->inputs().end_at(*setup_->test_sizes[i - 1].records);
   }
   log_start();
   take_course();
-  reserve_memory(*session_, all);
-  job_->parameters.initialise(*session_);
+  reserve_memory(*device_state_, all);
+  setup_->parameters.initialise(*device_state_);
   if (!progress_.first_weight) progress_.first_weight = largest_weight();
-  session_->put(clock_address(), Clock{.iteration = iteration_});
-  train().seek(first_smoothed_ = iteration_ * job_->spec.rule.iter_size);
+  device_state_->put(clock_address(), Clock{.iteration = iteration_});
+  train().seek(first_smoothed_ = iteration_ * setup_->spec.rule.iter_size);
   progress_.carried.clear();
   for (const auto& runner : runners_) {
     restore_carried_state(*runner);
@@ -76,9 +78,9 @@ void Solver::set_up() {
 }
 
 void Solver::take_course() {
-  const Course before = std::exchange(progress_.course, course_of(*job_, *session_));
-  if (!progress_.run) progress_.run = run_identity(*job_, progress_.course);
-  if (job_->resumed_from.empty()) return;
+  const Course before = std::exchange(progress_.course, course_of(*setup_, *device_state_));
+  if (!progress_.run) progress_.run = run_identity(*setup_, progress_.course);
+  if (setup_->resumed_from.empty()) return;
   if (before.empty())
     return log_info(
         "The state does not say how it was trained, so a change of the solver or the net would go "
@@ -88,13 +90,13 @@ void Solver::take_course() {
     log_warning("The run does not go on exactly as it would have: " + abridged(changes));
 }
 
-void Solver::restore_carried_state(const Runner& runner) {
-  const Arrays& saved = job_->progress.carried;
+void Solver::restore_carried_state(const BatchRunner& runner) {
+  const Arrays& saved = setup_->progress.carried;
   for (const auto& [name, buffer] : carried_buffers(runner.plan())) {
     const auto found =
         saved.find(saved.contains(name) ? name : buffer->key);  // as version 2 has it
     if (found != saved.end() && found->second.shape == buffer->format.shape) {
-      session_->write(buffer->key, buffer->format, progress_.carried[name] = found->second);
+      device_state_->write(buffer->key, buffer->format, progress_.carried[name] = found->second);
     } else if (found != saved.end() || (iteration_ > 0 && &runner == &train())) {
       log_warning(cat("The state holds nothing that fits ", buffer->content.name,
                       ", which starts from zero"));
@@ -103,34 +105,35 @@ void Solver::restore_carried_state(const Runner& runner) {
 }
 
 float Solver::largest_weight() {
-  const KeyedNet& keyed = job_->keyed[0];
+  const KeyedNet& keyed = setup_->keyed[0];
   float largest = 0;
   for (size_t id = 0; id < keyed.keys.size(); ++id) {
     if (!keyed.net->params[id].learns()) continue;
     std::vector<float> values(keyed.net->params[id].format.shape.count());
     const int64_t bytes = keyed.net->params[id].format.bytes();
-    session_->device().copy(values.data(), session_->lasting(keyed.keys[id], bytes), bytes);
+    device_state_->device().copy(values.data(), device_state_->lasting(keyed.keys[id], bytes),
+                                 bytes);
     for (const float value : values) largest = std::max(largest, std::abs(value));
   }
   return largest;
 }
 
 void Solver::log_start() {
-  log_info(cat("Running on ", session_->describe(), ", seed ", *progress_.seed));
+  log_info(cat("Running on ", device_state_->describe(), ", seed ", *progress_.seed));
   if (ranks_.collective()) {
     log_info(cat("The job has ", counted(ranks_.size(), "rank"), ", and sums gradients with ",
-                 session_->collective()->name()));
+                 device_state_->collective()->name()));
   }
-  log_summary(job_->nets[0], train().plan());
+  log_summary(setup_->nets[0], train().plan());
   for (size_t i = 1; i < runners_.size(); ++i)
-    log_info(headline(job_->nets[i], runners_[i]->plan()));
-  for (const std::string& note : job_->notes) log_info(note);
-  for (const std::string& warning : job_->warnings) log_warning(warning);
+    log_info(headline(setup_->nets[i], runners_[i]->plan()));
+  for (const std::string& note : setup_->notes) log_info(note);
+  for (const std::string& warning : setup_->warnings) log_warning(warning);
 }
 
 void Solver::step() {
   if (trace_ != nullptr) trace_->set_iteration(iteration_);
-  for (int64_t left = job_->spec.rule.iter_size; left > 0; --left) train().run(left == 1);
+  for (int64_t left = setup_->spec.rule.iter_size; left > 0; --left) train().run(left == 1);
   ++iteration_;
   if (progress_.first_loss) return;
   drain();
@@ -140,16 +143,16 @@ void Solver::step() {
 void Solver::recover(bool skip) {
   Clock now = clock();
   now.iteration += skip ? 1 : 0;
-  session_->put(clock_address(), now);
+  device_state_->put(clock_address(), now);
   iteration_ = now.iteration;
-  train().seek(first_smoothed_ = iteration_ * job_->spec.rule.iter_size);
-  if (session_->captures_collectives()) train().capture_again();
+  train().seek(first_smoothed_ = iteration_ * setup_->spec.rule.iter_size);
+  if (device_state_->captures_collectives()) train().capture_again();
 }
 
 void Solver::probe() {
   if (trace_ != nullptr) trace_->set_iteration(iteration_);
   ranks_.together([&] {
-    for (int64_t i = 0; i < job_->spec.rule.iter_size; ++i) train().run();
+    for (int64_t i = 0; i < setup_->spec.rule.iter_size; ++i) train().run();
     drain();
   });
 }
@@ -157,13 +160,13 @@ void Solver::probe() {
 std::optional<std::vector<Array>> Solver::test(int number, const std::function<bool()>& go_on) {
   if (trace_ != nullptr) trace_->set_iteration(iteration_);
   if (std::exchange(tested_at_, iteration_) != iteration_) before_tests_ = progress_;
-  Runner& runner = *runners_[number + 1];
-  const TestSize& size = job_->test_sizes[number];
+  BatchRunner& runner = *runners_[number + 1];
+  const TestSize& size = setup_->test_sizes[number];
   int64_t& position = progress_.test_batches[number];
   if (size.records) position = 0;
   std::optional<std::vector<Array>> means;
   try {
-    means = mean_outputs(runner, job_->nets[number + 1], position, size, go_on);
+    means = mean_outputs(runner, setup_->nets[number + 1], position, size, go_on);
   } catch (Error& error) {
     error.iteration = iteration_;
     if (!is_fatal(error)) runner.seek(0);
@@ -172,7 +175,7 @@ std::optional<std::vector<Array>> Solver::test(int number, const std::function<b
   if (!means) return means;
   position += size.batches;
   remember_carried_state(runner, progress_);
-  if (number > 0 || !job_->best_output) return means;
+  if (number > 0 || !setup_->best_output) return means;
   claim_files();
   ranks_.together([&] {
     if (ranks_.leads()) keep_if_best(*means);
@@ -181,9 +184,10 @@ std::optional<std::vector<Array>> Solver::test(int number, const std::function<b
 }
 
 void Solver::keep_if_best(const std::vector<Array>& means) {
-  const Net& net = job_->nets[1];
-  const Value& output = net.values[net.outputs[*job_->best_output]];
-  const BestScore now{output.name, means[*job_->best_output].values[0], iteration_, progress_.run};
+  const Net& net = setup_->nets[1];
+  const Value& output = net.values[net.outputs[*setup_->best_output]];
+  const BestScore now{output.name, means[*setup_->best_output].values[0], iteration_,
+                      progress_.run};
   const bool comparable = best_ && best_->output == now.output;
   if (comparable &&
       (output.loss_weight > 0 ? now.value >= best_->value : now.value <= best_->value))
@@ -191,12 +195,13 @@ void Solver::keep_if_best(const std::vector<Array>& means) {
   best_ = now;
   const std::string path = files_->names().best_weights();
   log_info(cat("The best ", now.output, " so far: saving ", path));
-  files_->save_best(weights_file_bytes(path, job_->keyed[0], *session_, {job_->recipe, best_}));
+  files_->save_best(
+      weights_file_bytes(path, setup_->keyed[0], *device_state_, {setup_->recipe, best_}));
 }
 
-void Solver::remember_carried_state(const Runner& runner, Progress& progress) {
+void Solver::remember_carried_state(const BatchRunner& runner, Progress& progress) {
   for (const auto& [name, buffer] : carried_buffers(runner.plan()))
-    progress.carried[name] = session_->read(buffer->key, buffer->format);
+    progress.carried[name] = device_state_->read(buffer->key, buffer->format);
 }
 
 void Solver::claim_files() {
@@ -204,15 +209,15 @@ void Solver::claim_files() {
   ranks_.together([&] {
     if (!ranks_.leads()) return;
     Progress start = progress_;
-    start.iteration = job_->progress.iteration;
-    files_->claim(start, job_->resumed_from);
+    start.iteration = setup_->progress.iteration;
+    files_->claim(start, setup_->resumed_from);
     best_ = WeightsNotes::read(files_->names().best_weights()).best;
-    if (best_ && (job_->resumed_from.empty() || best_->run.value_or(*start.run) != start.run))
+    if (best_ && (setup_->resumed_from.empty() || best_->run.value_or(*start.run) != start.run))
       best_.reset();
   });
-  if (ranks_.gather(files_->holds(job_->resumed_from, job_->progress.iteration) ? "yes" : "")[0] ==
-      "yes")
-    snapshot_at_ = job_->progress.iteration;
+  if (ranks_.gather(
+          files_->holds(setup_->resumed_from, setup_->progress.iteration) ? "yes" : "")[0] == "yes")
+    snapshot_at_ = setup_->progress.iteration;
   claimed_ = true;
 }
 
@@ -235,11 +240,11 @@ void Solver::snapshot(bool after_fault) {
     progress.healthy =
         progress_.healthy && largest_weight() <= kMostWeightGrowth * limit(progress_.first_weight);
     remember_carried_state(train(), progress);
-    std::string weights =
-        weights_file_bytes(names.weights(iteration), job_->keyed[0], *session_, {job_->recipe});
+    std::string weights = weights_file_bytes(names.weights(iteration), setup_->keyed[0],
+                                             *device_state_, {setup_->recipe});
     progress.weights_checksum = checksum_of(weights);
     std::string state = state_file_bytes(names.state(iteration), names.weights(iteration), progress,
-                                         job_->keyed[0], job_->spec.rule, *session_);
+                                         setup_->keyed[0], setup_->spec.rule, *device_state_);
     files_->save_snapshot(iteration, std::move(weights), std::move(state), !after_fault);
   });
   snapshot_at_ = iteration;
@@ -276,9 +281,9 @@ std::vector<Array> Solver::outputs() {
 // Not through the executor, whose arena may be what did not fit.
 void* Solver::clock_address() {
   const Plan& plan = train().plan();
-  return session_->lasting(plan.buffers[plan.clock.buffer].key, sizeof(Clock));
+  return device_state_->lasting(plan.buffers[plan.clock.buffer].key, sizeof(Clock));
 }
 
-Clock Solver::clock() { return session_->fetch<Clock>(clock_address()); }
+Clock Solver::clock() { return device_state_->fetch<Clock>(clock_address()); }
 
 }  // namespace mini

@@ -1,9 +1,9 @@
-// A job on a device: its iterations, tests and snapshots. solve() puts them in order.
+// Training on a device: its iterations, tests and snapshots. run_training() puts them in order.
 #pragma once
 
-#include "core/engine/runner.h"
-#include "core/train/job.h"
+#include "core/engine/batch_runner.h"
 #include "core/train/run_files.h"
+#include "core/train/training_setup.h"
 
 namespace mini {
 
@@ -14,7 +14,7 @@ class Trace;
 class Solver {
  public:
   // Sets up and rehearses every net, so that what cannot work fails here.
-  explicit Solver(JobRequest request, Trace* trace = nullptr, Ranks& ranks = Ranks::alone());
+  explicit Solver(TrainingRequest request, Trace* trace = nullptr, Ranks& ranks = Ranks::alone());
 
   // Enqueues one iteration, and waits only for a run's first. So a fault may be thrown by a later
   // call, or by drain().
@@ -48,27 +48,27 @@ class Solver {
   const std::string& last_snapshot() const {
     return ranks_.leads() && claimed_ ? files_->last_whole() : last_snapshot_;
   }
-  const Job& job() const { return *job_; }
-  Session& session() { return *session_; }
-  Runner& train() { return *runners_[0]; }
+  const TrainingSetup& setup() const { return *setup_; }
+  DeviceState& device_state() { return *device_state_; }
+  BatchRunner& train() { return *runners_[0]; }
 
  private:
   void set_up();
   void log_start();
   void take_course();
-  void restore_carried_state(const Runner& runner);
+  void restore_carried_state(const BatchRunner& runner);
   float largest_weight();
   void* clock_address();
-  void remember_carried_state(const Runner& runner, Progress& progress);
+  void remember_carried_state(const BatchRunner& runner, Progress& progress);
   void keep_if_best(const std::vector<Array>& means);
 
   Ranks& ranks_;
-  std::optional<Job> job_;
+  std::optional<TrainingSetup> setup_;
   std::optional<RunFiles> files_;  // which only the leader writes
   bool claimed_ = false;
-  std::optional<Session> session_;
+  std::optional<DeviceState> device_state_;
   Trace* trace_;
-  std::vector<std::unique_ptr<Runner>> runners_;
+  std::vector<std::unique_ptr<BatchRunner>> runners_;
   int64_t iteration_ = 0;
   int64_t first_smoothed_ = 0;  // the earliest batch whose loss may count
 

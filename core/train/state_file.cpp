@@ -145,7 +145,7 @@ void StateFile::load_histories(const KeyedNet& keyed, const std::vector<LayerNam
 
 std::string state_file_bytes(const std::string& path, const std::string& weights,
                              const Progress& progress, const KeyedNet& keyed,
-                             const UpdateRule& rule, Session& session) {
+                             const UpdateRule& rule, DeviceState& device_state) {
   pb::SolverState state;
   state.set_iter(static_cast<int32_t>(progress.iteration));
   state.set_learned_net(weights);
@@ -157,7 +157,7 @@ std::string state_file_bytes(const std::string& path, const std::string& weights
     for (size_t id = 0; id < keyed.keys.size(); ++id) {
       const Format& format = keyed.net->params[id].format;
       const std::string key = history_key(keyed.keys[id], list);
-      to_proto(session.has(key) ? session.read(key, format) : Array::zeros(format.shape),
+      to_proto(device_state.has(key) ? device_state.read(key, format) : Array::zeros(format.shape),
                *state.add_history());
     }
   }

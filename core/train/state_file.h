@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/formats/blob_file.h"
-#include "core/model/model_file.h"
+#include "core/model/weights_file.h"
 
 namespace mini {
 
@@ -47,6 +47,6 @@ struct StateFile {
 
 std::string state_file_bytes(const std::string& path, const std::string& weights,
                              const Progress& progress, const KeyedNet& keyed,
-                             const UpdateRule& rule, Session& session);
+                             const UpdateRule& rule, DeviceState& device_state);
 
 }  // namespace mini

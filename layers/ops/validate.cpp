@@ -25,7 +25,7 @@ struct Validate {
 };
 
 void validate(Run& r) {
-  const Run::Context& context = r.context();
+  const StepContext& context = r.context();
   const Tensor values = r.bottom(0);
   r.for_each({ceil_div(values.count(), AnyReals::kWidth)},
              Validate{AnyReals(values), values.count(), context.constants<Domain>(),

@@ -13,7 +13,7 @@
 #include "core/config/prototxt.h"
 #include "core/formats/image_table.h"
 #include "core/formats/npy.h"
-#include "core/model/model_file.h"
+#include "core/model/weights_file.h"
 #include "core/train/solver_spec.h"
 #include "tools/common/trace_diff.h"
 #include "tools/convert/converters.h"

@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "core/device/context.h"
+#include "core/device/step_context.h"
 
 namespace {
 

@@ -4,7 +4,7 @@
 
 #include "core/base/files.h"
 #include "core/config/prototxt.h"
-#include "core/train/solve.h"
+#include "core/train/run_training.h"
 #include "tests/support/support.h"
 
 namespace mini {
@@ -38,7 +38,7 @@ void train(const Settings& settings, const std::string& snapshot,
                  .weights = weights,
                  .snapshot = snapshot,
                  .settings = settings});
-  solve(solver);
+  run_training(solver);
 }
 
 Array weights_in(const std::string& path) {
@@ -47,7 +47,8 @@ Array weights_in(const std::string& path) {
   model.start();
   std::vector<float> all;
   for (size_t id = 0; id < model.net().params.size(); ++id) {
-    const Array one = model.session().read(model.keyed().keys[id], model.net().params[id].format);
+    const Array one =
+        model.device_state().read(model.keyed().keys[id], model.net().params[id].format);
     all.insert(all.end(), one.values.begin(), one.values.end());
   }
   return {{std::ssize(all)}, all};

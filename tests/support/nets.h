@@ -1,7 +1,7 @@
 // Running a net, or a job, inside the test's own process.
 #pragma once
 
-#include "core/api/trial.h"
+#include "core/api/seeded_net.h"
 
 namespace mini {
 

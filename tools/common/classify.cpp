@@ -164,7 +164,7 @@ Classified classify(const ImageRequest& request) {
 
   const int64_t rows = fewest_rows(net, scores);
   model.request.kept_values.push_back(scores);
-  Runner& runner = model.start();
+  BatchRunner& runner = model.start();
   for (const std::string& file : request.files) {
     try {
       Array image = recipe.prepare(file);

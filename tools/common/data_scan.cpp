@@ -6,7 +6,7 @@
 #include "core/base/limits.h"
 #include "core/base/text.h"
 #include "core/data/source.h"
-#include "core/engine/runner.h"
+#include "core/engine/batch_runner.h"
 
 namespace mini {
 namespace {
@@ -79,10 +79,10 @@ class Scanner {
   }
 
   void run(DataScan& scan) {
-    Session session({.device = DeviceChoice::cpu, .separate_buffers = false});
-    PlanRequest request = plan_request(session.settings(), "scan", {});
+    DeviceState device_state({.device = DeviceChoice::cpu, .separate_buffers = false});
+    PlanRequest request = plan_request(device_state.settings(), "scan", {});
     for (const auto& entry : demands_) request.kept_values.push_back(entry.first);
-    Runner runner(session, part_, request);
+    BatchRunner runner(device_state, part_, request);
     for (int64_t batch = 0; batch * data_.batch_size < source_->size(); ++batch) {
       try {
         runner.run();

@@ -74,8 +74,8 @@ Settings NetFlags::settings(int local_rank) const {
   return s;
 }
 
-JobRequest NetFlags::job(const std::string& solver, const Words& weights,
-                         const std::string& snapshot, int local_rank) const {
+TrainingRequest NetFlags::setup(const std::string& solver, const Words& weights,
+                                const std::string& snapshot, int local_rank) const {
   return {solver, weights, snapshot, level_, stages_, settings(local_rank)};
 }
 

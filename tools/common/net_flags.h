@@ -3,7 +3,7 @@
 
 #include "core/engine/trace.h"
 #include "core/model/model.h"
-#include "core/train/job.h"
+#include "core/train/training_setup.h"
 #include "tools/common/command_line.h"
 
 namespace mini {
@@ -19,8 +19,8 @@ class NetFlags {
 
   // These load the plugins first. A host's ranks take the GPUs in turn.
   Settings settings(int local_rank = 0) const;
-  JobRequest job(const std::string& solver, const Words& weights, const std::string& snapshot,
-                 int local_rank = 0) const;
+  TrainingRequest setup(const std::string& solver, const Words& weights,
+                        const std::string& snapshot, int local_rank = 0) const;
   std::unique_ptr<Model> model(const std::string& prototxt, const Words& weights,
                                NetRequest request = {}, bool tune = true) const;
 

@@ -1,7 +1,7 @@
 // The signals that ask a training run to save or to stop.
 #pragma once
 
-#include "core/train/solve.h"
+#include "core/train/run_training.h"
 
 namespace mini {
 

@@ -14,7 +14,7 @@ double milliseconds(const std::function<void()>& work) {
 }
 
 double time_step(Executor& executor, int step) {
-  Device& device = executor.session().device();
+  Device& device = executor.device_state().device();
   const double first = milliseconds([&] {
     executor.run_step(step);
     device.wait();
@@ -36,7 +36,7 @@ class Timeline : public Observer {
  public:
   explicit Timeline(Executor& executor)
       : executor_(executor),
-        device_(executor.session().device()),
+        device_(executor.device_state().device()),
         nanoseconds_(executor.plan().steps.size()),
         stamps_(device_.allocate(bytes())) {}
 
@@ -75,7 +75,7 @@ class Timeline : public Observer {
 
 }  // namespace
 
-void fill_inputs(Runner& runner) {
+void fill_inputs(BatchRunner& runner) {
   const Plan& plan = runner.plan();
   for (const auto& input : plan.inputs) {
     const Operand& operand = input.second;
@@ -91,7 +91,7 @@ void fill_inputs(Runner& runner) {
   }
 }
 
-double time_whole(Runner& runner, const std::function<void()>& step, int64_t iterations) {
+double time_whole(BatchRunner& runner, const std::function<void()>& step, int64_t iterations) {
   const auto run = [&](int64_t count) {
     for (int64_t i = 0; i < count; ++i) step();
     runner.drain();
@@ -104,7 +104,7 @@ double time_whole(Runner& runner, const std::function<void()>& step, int64_t ite
   return times[times.size() / 2];
 }
 
-std::vector<StepTime> time_steps(Runner& runner) {
+std::vector<StepTime> time_steps(BatchRunner& runner) {
   const Plan& plan = runner.plan();
   const std::vector<double> starts = Timeline(runner.executor()).measure();
   std::vector<StepTime> times;

@@ -1,7 +1,7 @@
 // What mini_time measures.
 #pragma once
 
-#include "core/engine/runner.h"
+#include "core/engine/batch_runner.h"
 
 namespace mini {
 
@@ -16,12 +16,12 @@ struct StepTime {
 };
 
 // Gives Input layers random values, or 0 where a label or an index is due.
-void fill_inputs(Runner& runner);
+void fill_inputs(BatchRunner& runner);
 
 // Milliseconds for one call of `step`: the median of five runs of `iterations`, after a warm-up.
-double time_whole(Runner& runner, const std::function<void()>& step, int64_t iterations);
+double time_whole(BatchRunner& runner, const std::function<void()>& step, int64_t iterations);
 
 // Each step on its own, repeated. The runner is of no further use afterwards.
-std::vector<StepTime> time_steps(Runner& runner);
+std::vector<StepTime> time_steps(BatchRunner& runner);
 
 }  // namespace mini

@@ -1,4 +1,4 @@
-#include "core/device/context.h"
+#include "core/device/step_context.h"
 
 #include <algorithm>
 
@@ -17,7 +17,7 @@ Shape as_multiplied(const Tensor& matrix, bool transposed) {
 
 }  // namespace
 
-std::byte* Run::Context::own(int64_t bytes, const void* content) {
+std::byte* StepContext::own(int64_t bytes, const void* content) {
   if (bytes == 0) return nullptr;
   if (owned_used == owned.size()) {
     owned.push_back(device.allocate(bytes));
@@ -31,7 +31,7 @@ std::byte* Run::Context::own(int64_t bytes, const void* content) {
   return data;
 }
 
-Tensor Run::Context::tensor(void* data, const Format& format) const {
+Tensor StepContext::tensor(void* data, const Format& format) const {
   return {data,
           format,
           device.kind(),

@@ -49,7 +49,7 @@ struct WeightsNotes {
 // That of the last file that has one, as its weights override the others'. Else an empty one.
 std::shared_ptr<const Recipe> read_recipe(const std::vector<std::string>& files);
 
-std::string weights_file_bytes(const std::string& path, const KeyedNet& keyed, Session& session,
-                               const WeightsNotes& notes);
+std::string weights_file_bytes(const std::string& path, const KeyedNet& keyed,
+                               DeviceState& device_state, const WeightsNotes& notes);
 
 }  // namespace mini

@@ -3,13 +3,13 @@
 
 #include <array>
 
-#include "core/engine/supply.h"
+#include "core/engine/batch_inputs.h"
 
 namespace mini {
 
-class Runner {
+class BatchRunner {
  public:
-  Runner(Session& session, const Net& net, PlanRequest request);
+  BatchRunner(DeviceState& device_state, const Net& net, PlanRequest request);
 
   // Runs the whole plan once with the gate shut. Libraries pick their kernels and take their
   // workspace now, so whatever cannot work fails before the first iteration. A plan with
@@ -37,7 +37,7 @@ class Runner {
   void write(const Operand& operand, const Array& array);
 
   void observe(Observer* observer) { observers_.push_back(observer); }
-  Supply& supply() { return supply_; }
+  BatchInputs& inputs() { return inputs_; }
 
   // At the shapes of the latest batch.
   const Net& net() const { return *current_->net; }
@@ -54,7 +54,7 @@ class Runner {
   int64_t iter_size() const { return request_.update ? request_.update->iter_size : 1; }
   int64_t alarm() const;
   PassState fresh_state(int64_t batch) const;
-  void rehearse(Variant& variant, bool together);
+  void rehearse(CompiledNet& compiled, bool together);
   bool must_stop();
   void enqueue(bool update);
   void hold(const Error& error);
@@ -63,17 +63,17 @@ class Runner {
   std::optional<Held> replay(const std::set<int>& unfused, int64_t batch);
   Report trace_non_finite(Held first, int64_t batch);
 
-  // Members go in reverse order, and a variant waits for the device before it goes.
-  Session& session_;
+  // Members go in reverse order, and a compiled net waits for the device before it goes.
+  DeviceState& device_state_;
   PlanRequest request_;
   PassState* state_;
   Memory alarm_;
-  Supply supply_;
+  BatchInputs inputs_;
   std::vector<std::unique_ptr<Event>> done_;  // one for each slot
-  Variants variants_;
-  std::shared_ptr<Variant> current_;
-  std::array<std::shared_ptr<Variant>, 2 * kBatchSlots> recent_;  // by batch
-  std::shared_ptr<Variant> faulty_;
+  CompiledNetCache cache_;
+  std::shared_ptr<CompiledNet> current_;
+  std::array<std::shared_ptr<CompiledNet>, 2 * kBatchSlots> recent_;  // by batch
+  std::shared_ptr<CompiledNet> faulty_;
   std::vector<Observer*> observers_;
   std::optional<Held> held_;
   bool limping_ = false;
@@ -82,6 +82,6 @@ class Runner {
 
 // Throws out-of-memory, with the largest users and a batch size that fits, unless these plans can
 // share the device. Then reserves their arena.
-void reserve_memory(Session& session, const std::vector<const Runner*>& runners);
+void reserve_memory(DeviceState& device_state, const std::vector<const BatchRunner*>& runners);
 
 }  // namespace mini

@@ -3,16 +3,17 @@
 
 #include "core/monitor/metrics.h"
 #include "core/monitor/pace.h"
-#include "core/train/job.h"
+#include "core/train/training_setup.h"
 
 namespace mini {
 
-class Monitor {
+class TrainingLog {
  public:
-  Monitor(const Job& job, int64_t images_per_iteration, bool progress_line, bool metrics);
-  Monitor(const Monitor&) = delete;
-  Monitor& operator=(const Monitor&) = delete;
-  ~Monitor();
+  TrainingLog(const TrainingSetup& setup, int64_t images_per_iteration, bool progress_line,
+              bool metrics);
+  TrainingLog(const TrainingLog&) = delete;
+  TrainingLog& operator=(const TrainingLog&) = delete;
+  ~TrainingLog();
 
   // The progress line is due, and glance() renews it. `done` counts iterations.
   bool wants_glance() const;
@@ -27,7 +28,7 @@ class Monitor {
   void keep(int64_t iteration, const std::string& phase, const Net& net, double loss,
             const std::vector<Array>& outputs);
 
-  const Job& job_;
+  const TrainingSetup& setup_;
   bool progress_line_;
   std::optional<Metrics> metrics_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();

@@ -1,4 +1,4 @@
-#include "core/engine/supply.h"
+#include "core/engine/batch_inputs.h"
 
 #include <algorithm>
 
@@ -6,33 +6,33 @@
 
 namespace mini {
 
-Supply::Supply(Session& session, const Net& net, Turn turn)
-    : session_(session), net_(net), turn_(turn) {
+BatchInputs::BatchInputs(DeviceState& device_state, const Net& net, Turn turn)
+    : device_state_(device_state), net_(net), turn_(turn) {
   for (const Node& node : net.nodes) {
     if (!node.source) continue;
-    feeds_.push_back({&node, std::make_unique<Feeder>(session.device(), node.source,
-                                                      node.batch_size, kBatchSlots, turn)});
+    feeds_.push_back({&node, std::make_unique<Prefetcher>(device_state.device(), node.source,
+                                                          node.batch_size, kBatchSlots, turn)});
   }
 }
 
-void Supply::seek(int64_t batch) {
-  for (const Feed& feed : feeds_) feed.feeder->seek(batch);
+void BatchInputs::seek(int64_t batch) {
+  for (const Feed& feed : feeds_) feed.prefetcher->seek(batch);
 }
 
-int64_t Supply::rows(int64_t batch) const {
+int64_t BatchInputs::rows(int64_t batch) const {
   if (feeds_.empty()) return 1;
   const int64_t size = feeds_[0].node->batch_size;
   return end_ ? std::min(size, *end_ - turn_.of(batch) * size) : size;
 }
 
-double Supply::seconds_waited() const {
+double BatchInputs::seconds_waited() const {
   double sum = 0;
-  for (const Feed& feed : feeds_) sum += feed.feeder->seconds_waited();
+  for (const Feed& feed : feeds_) sum += feed.prefetcher->seconds_waited();
   return sum;
 }
 
-void Supply::add_shapes(const Node& data, int64_t rows, const std::vector<Shape>& of_record,
-                        Shapes& shapes) const {
+void BatchInputs::add_shapes(const Node& data, int64_t rows, const std::vector<Shape>& of_record,
+                             Shapes& shapes) const {
   if (rows == data.batch_size && of_record.empty()) return;
   for (size_t i = 0; i < data.tops.size(); ++i) {
     const PortSpec& top = data.tops[i];
@@ -40,13 +40,13 @@ void Supply::add_shapes(const Node& data, int64_t rows, const std::vector<Shape>
   }
 }
 
-std::shared_ptr<Variant> Supply::short_variant(Variants& variants) const {
+std::shared_ptr<CompiledNet> BatchInputs::for_short_batch(CompiledNetCache& cache) const {
   const int64_t rows = end_ ? *end_ % feeds_[0].node->batch_size : 0;
   if (rows == 0) return nullptr;
   Shapes shapes;
   for (const Feed& feed : feeds_) add_shapes(*feed.node, rows, {}, shapes);
   try {
-    return variants.with(shapes);
+    return cache.with(shapes);
   } catch (Error& error) {
     error.because = cat("the last batch of the whole set has ", counted(rows, "record"));
     error.help = cat("let the net's shapes follow batch_size, or choose one that divides ", *end_);
@@ -54,7 +54,7 @@ std::shared_ptr<Variant> Supply::short_variant(Variants& variants) const {
   }
 }
 
-void Supply::blame_record(Error& error, int64_t batch, const Shapes& shapes) const {
+void BatchInputs::blame_record(Error& error, int64_t batch, const Shapes& shapes) const {
   const auto resized = [&](const Feed& feed) {
     const PortSpec& top = feed.node->tops[0];
     return feed.node->source->varies() && shapes.contains(top.id) && shapes.at(top.id) != top.shape;
@@ -78,13 +78,13 @@ void Supply::blame_record(Error& error, int64_t batch, const Shapes& shapes) con
   }
 }
 
-std::shared_ptr<Variant> Supply::feed(int64_t batch, Variants& variants) {
+std::shared_ptr<CompiledNet> BatchInputs::feed(int64_t batch, CompiledNetCache& cache) {
   Shapes shapes;
   std::vector<const std::byte*> bytes;
-  for (const auto& [node, feeder] : feeds_) {
-    feeder->release_before(batch - kBatchSlots + 1);
+  for (const auto& [node, prefetcher] : feeds_) {
+    prefetcher->release_before(batch - kBatchSlots + 1);
     try {
-      const Feeder::Batch got = feeder->acquire(batch);
+      const Prefetcher::Batch got = prefetcher->acquire(batch);
       bytes.push_back(got.rows);
       add_shapes(*node, end_ ? rows(batch) : node->batch_size, got.shapes, shapes);
     } catch (Error& error) {
@@ -96,25 +96,25 @@ std::shared_ptr<Variant> Supply::feed(int64_t batch, Variants& variants) {
   const std::vector<int> inputs = given != nullptr ? net_.inputs() : std::vector<int>();
   for (const int id : inputs) shapes[id] = given->at(net_.values[id].name).shape;
 
-  std::shared_ptr<Variant> variant;
+  std::shared_ptr<CompiledNet> compiled;
   try {
-    variant = variants.with(shapes);
+    compiled = cache.with(shapes);
   } catch (Error& error) {
     blame_record(error, batch, shapes);
     throw;
   }
   for (size_t i = 0; i < feeds_.size(); ++i) {
-    const Operand& slots = variant->plan.batches.at(feeds_[i].node->members[0]);
+    const Operand& slots = compiled->plan.batches.at(feeds_[i].node->members[0]);
     const int64_t size = slots.format.bytes() / kBatchSlots;
-    session_.device().send(variant->executor.address(slots.buffer) + batch % kBatchSlots * size,
-                           bytes[i], size);
+    device_state_.device().send(
+        compiled->executor.address(slots.buffer) + batch % kBatchSlots * size, bytes[i], size);
   }
   for (const int id : inputs) {
-    const Operand& operand = variant->plan.inputs.at(id);
-    session_.write(variant->executor.address(operand.buffer), operand.format,
-                   given->at(net_.values[id].name));
+    const Operand& operand = compiled->plan.inputs.at(id);
+    device_state_.write(compiled->executor.address(operand.buffer), operand.format,
+                        given->at(net_.values[id].name));
   }
-  return variant;
+  return compiled;
 }
 
 void require_inputs(const Net& net, const Arrays& given) {

@@ -1,4 +1,4 @@
-#include "core/train/job.h"
+#include "core/train/training_setup.h"
 
 #include <algorithm>
 
@@ -13,7 +13,7 @@
 
 namespace mini {
 
-Job::Job(const JobRequest& request) : turn_(request.turn) {
+TrainingSetup::TrainingSetup(const TrainingRequest& request) : turn_(request.turn) {
   std::vector<Report> problems;
   const auto attempt = [&](const auto& part) {
     try {
@@ -107,7 +107,7 @@ Job::Job(const JobRequest& request) : turn_(request.turn) {
     warnings.push_back(cat(option.where.str(), ": ", option.field, " has no effect"));
 }
 
-void Job::add_net(const SolverSpec::NetSource& source) {
+void TrainingSetup::add_net(const SolverSpec::NetSource& source) {
   const Net& net = nets.emplace_back(Net::build(source.prototxt, {source.state, *progress.seed}));
   keyed.push_back({&net, parameters.add(net)});
   for (const std::string& warning : net.warnings) {
@@ -116,7 +116,7 @@ void Job::add_net(const SolverSpec::NetSource& source) {
   }
 }
 
-void Job::require_loss() const {
+void TrainingSetup::require_loss() const {
   if (std::ranges::any_of(nets[0].values,
                           [](const Value& value) { return value.loss_weight != 0; }))
     return;
@@ -135,7 +135,7 @@ void Job::require_loss() const {
 }
 
 // Even with no snapshot planned: a fault or a signal makes one.
-void Job::require_room() const {
+void TrainingSetup::require_room() const {
   int64_t weights = std::ssize(recipe);
   int64_t histories = 0;
   int64_t framing = 0;  // at most
@@ -170,7 +170,7 @@ void Job::require_room() const {
 }
 
 // The first test net's inputs. Without one, the train net's, under the options of its TEST phase.
-void Job::make_recipe() {
+void TrainingSetup::make_recipe() {
   NetState state = spec.train->state;
   Recipe made = recipe_of_outputs(spec.train->prototxt, state);
   for (size_t i = 1; i < nets.size(); ++i) {
@@ -192,7 +192,7 @@ void Job::make_recipe() {
   recipe = made.json();
 }
 
-void Job::size_tests() {
+void TrainingSetup::size_tests() {
   for (size_t i = 0; i < spec.tests.size(); ++i) {
     const std::optional<TestSize> whole = TestSize::whole_set(nets[i + 1]);
     if (spec.tests[i].batches == 0 && !whole) {
@@ -207,7 +207,7 @@ void Job::size_tests() {
   }
 }
 
-void Job::find_best_output() {
+void TrainingSetup::find_best_output() {
   if (!prototxt.has("keep_best")) return;
   if (spec.tests.empty())
     prototxt.refuse("keep_best", "keep_best has no test to go by",
@@ -225,7 +225,7 @@ void Job::find_best_output() {
                   suggest(wanted, names, "use one of " + join(names)));
 }
 
-void Job::resume(StateFile& state) {
+void TrainingSetup::resume(StateFile& state) {
   Loading loading;
   try {
     state.require_its_weights();
@@ -251,7 +251,7 @@ void Job::resume(StateFile& state) {
   }
 }
 
-PlanRequest Job::plan_request(int net) const {
+PlanRequest TrainingSetup::plan_request(int net) const {
   PlanRequest request = mini::plan_request(settings, cat("net", net), keyed[net].keys);
   request.backward = net == 0;
   if (net == 0) request.update = spec.rule;

@@ -11,9 +11,9 @@
 
 namespace mini {
 
-class Inspector : public Observer {
+class DebugChecker : public Observer {
  public:
-  explicit Inspector(Executor& executor);
+  explicit DebugChecker(Executor& executor);
 
   void begin(int64_t batch, bool new_iteration);
   void before(int step) override;
@@ -76,7 +76,7 @@ class Inspector : public Observer {
   [[noreturn]] void fail(const Infinity& infinity);
 
   Executor& executor_;
-  Session& session_;
+  DeviceState& device_state_;
   const Plan& plan_;
   Diagnosis diagnosis_;
   bool has_custom_layer_;

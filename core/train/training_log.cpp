@@ -1,4 +1,4 @@
-#include "core/train/monitor.h"
+#include "core/train/training_log.h"
 
 #include <numeric>
 
@@ -14,9 +14,9 @@ void log_outputs(const char* kind, const std::vector<std::string>& lines) {
     log_info(cat("    ", kind, " net output #", i, ": ", lines[i]));
 }
 
-std::vector<std::string> scores_of(const Job& job) {
+std::vector<std::string> scores_of(const TrainingSetup& setup) {
   std::vector<std::string> names;
-  for (const Net& net : job.nets) {
+  for (const Net& net : setup.nets) {
     for (const int id : net.outputs) {
       if (net.values[id].loss_weight == 0) names.push_back(net.values[id].name);
     }
@@ -26,29 +26,30 @@ std::vector<std::string> scores_of(const Job& job) {
 
 }  // namespace
 
-Monitor::Monitor(const Job& job, int64_t images_per_iteration, bool progress_line, bool metrics)
-    : job_(job),
+TrainingLog::TrainingLog(const TrainingSetup& setup, int64_t images_per_iteration,
+                         bool progress_line, bool metrics)
+    : setup_(setup),
       progress_line_(progress_line),
-      pace_({job.progress.iteration}, job.spec.max_iter, images_per_iteration),
-      displayed_{job.progress.iteration} {
-  if (metrics && (job.spec.display > 0 || !job.spec.tests.empty()))
-    metrics_.emplace(job.spec.snapshot_prefix, job.progress.iteration, scores_of(job));
+      pace_({setup.progress.iteration}, setup.spec.max_iter, images_per_iteration),
+      displayed_{setup.progress.iteration} {
+  if (metrics && (setup.spec.display > 0 || !setup.spec.tests.empty()))
+    metrics_.emplace(setup.spec.snapshot_prefix, setup.progress.iteration, scores_of(setup));
 }
 
-Monitor::~Monitor() {
+TrainingLog::~TrainingLog() {
   if (progress_line_) show_status("");
 }
 
-double Monitor::seconds() const {
+double TrainingLog::seconds() const {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
 }
 
 // Each glance drains the device's queue, so without a line to show they are rare.
-bool Monitor::wants_glance() const {
+bool TrainingLog::wants_glance() const {
   return progress_line_ ? seconds() - glanced_ > 0.25 : !hinted_ && seconds() - glanced_ > 10;
 }
 
-void Monitor::glance(int64_t done, float loss, double seconds_waited) {
+void TrainingLog::glance(int64_t done, float loss, double seconds_waited) {
   pace_.note({done, glanced_ = seconds(), seconds_waited});
   if (progress_line_) show_status(pace_.line(loss));
   if (pace_.percent_starved() == 0 || std::exchange(hinted_, true)) return;
@@ -57,29 +58,29 @@ void Monitor::glance(int64_t done, float loss, double seconds_waited) {
                   "give the job more cores"));
 }
 
-void Monitor::trained(int64_t iteration, float loss, float rate,
-                      const std::vector<Array>& outputs) {
+void TrainingLog::trained(int64_t iteration, float loss, float rate,
+                          const std::vector<Array>& outputs) {
   if (metrics_) metrics_->add(iteration, "train", kRate, rate);
-  keep(iteration, "train", job_.nets[0], loss, outputs);
+  keep(iteration, "train", setup_.nets[0], loss, outputs);
   if (progress_line_) return;
   const Moment before = std::exchange(displayed_, {iteration, seconds()});
   const double took = displayed_.seconds - before.seconds;
   log_info(cat("Iteration ", iteration, " (",
                static_cast<double>(iteration - before.iteration) / took, " iter/s, ", took, "s/",
-               job_.spec.display, " iters), loss = ", loss));
-  log_outputs("Train", output_lines(job_.nets[0], outputs));
+               setup_.spec.display, " iters), loss = ", loss));
+  log_outputs("Train", output_lines(setup_.nets[0], outputs));
   log_info(cat("Iteration ", iteration, ", lr = ", rate));
 }
 
-void Monitor::testing(int64_t iteration, int test) {
+void TrainingLog::testing(int64_t iteration, int test) {
   test_began_ = seconds();
   const std::string line = cat("Iteration ", iteration, ", Testing net (#", test, ')');
   progress_line_ ? show_status(line) : log_info(line);
 }
 
-void Monitor::tested(int64_t iteration, int test, const std::vector<Array>& means) {
+void TrainingLog::tested(int64_t iteration, int test, const std::vector<Array>& means) {
   pace_.pause(seconds() - test_began_);
-  const Net& net = job_.nets[test + 1];
+  const Net& net = setup_.nets[test + 1];
   double loss = 0;
   std::vector<std::string> scalars;
   for (size_t k = 0; k < means.size(); ++k) {
@@ -92,12 +93,12 @@ void Monitor::tested(int64_t iteration, int test, const std::vector<Array>& mean
   keep(iteration, phase, net, loss, means);
   if (progress_line_)
     return log_info(cat("Iteration ", iteration, ", ", phase, ": ", join(scalars)));
-  if (job_.spec.test_compute_loss) log_info(cat("Test loss: ", loss));
+  if (setup_.spec.test_compute_loss) log_info(cat("Test loss: ", loss));
   log_outputs("Test", output_lines(net, means));
 }
 
-void Monitor::keep(int64_t iteration, const std::string& phase, const Net& net, double loss,
-                   const std::vector<Array>& outputs) {
+void TrainingLog::keep(int64_t iteration, const std::string& phase, const Net& net, double loss,
+                       const std::vector<Array>& outputs) {
   if (!metrics_) return;
   metrics_->add(iteration, phase, kTotalLoss, static_cast<float>(loss));
   for (size_t k = 0; k < outputs.size(); ++k) {

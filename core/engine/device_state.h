@@ -10,9 +10,9 @@
 
 namespace mini {
 
-class Session {
+class DeviceState {
  public:
-  explicit Session(const Settings& settings, Ranks& ranks = Ranks::alone());
+  explicit DeviceState(const Settings& settings, Ranks& ranks = Ranks::alone());
 
   // For plans with collectives. Every rank must call it.
   void connect(bool shapes_vary);

@@ -1,10 +1,10 @@
-#include "core/train/solve.h"
+#include "core/train/run_training.h"
 
 #include "core/base/crash.h"
 #include "core/base/log.h"
 #include "core/base/problems.h"
 #include "core/base/text.h"
-#include "core/train/monitor.h"
+#include "core/train/training_log.h"
 
 namespace mini {
 namespace {
@@ -20,24 +20,24 @@ bool lies_in_the_batch(const Report& fault) {
 }
 
 int64_t images_per_iteration(Solver& solver) {
-  const Shape& first = solver.job().nets[0].values.at(0).shape;
-  return (first.rank() > 0 ? first[0] : 1) * solver.job().spec.rule.iter_size *
-         solver.session().ranks().size();
+  const Shape& first = solver.setup().nets[0].values.at(0).shape;
+  return (first.rank() > 0 ? first[0] : 1) * solver.setup().spec.rule.iter_size *
+         solver.device_state().ranks().size();
 }
 
 class Training {
  public:
-  Training(Solver& solver, const Conduct& conduct)
+  Training(Solver& solver, const TrainingOptions& options)
       : solver_(solver),
-        conduct_(conduct),
-        spec_(solver.job().spec),
-        ranks_(solver.session().ranks()),
-        monitor_(solver.job(), images_per_iteration(solver),
-                 conduct.progress_line && ranks_.leads(), conduct.metrics && ranks_.leads()) {}
+        options_(options),
+        spec_(solver.setup().spec),
+        ranks_(solver.device_state().ranks()),
+        log_(solver.setup(), images_per_iteration(solver), options.progress_line && ranks_.leads(),
+             options.metrics && ranks_.leads()) {}
 
   void run() {
     const CrashAdvice advice([this](Report& report) { advise_after_crash(report); });
-    log_info("Solving " + solver_.job().nets[0].name);
+    log_info("Solving " + solver_.setup().nets[0].name);
     try {
       bool over = false;
       while (!over) over = skipping([&] { return iterate(); });
@@ -63,13 +63,13 @@ class Training {
     } catch (const Error& own) {
       if (is_fatal(own)) throw;
       Error fault = *ranks_.agree(own);
-      if (!lies_in_the_batch(fault) || conduct_.max_skips == 0) throw std::move(fault);
-      if (++skips_ > conduct_.max_skips) {
-        fault.help += cat("\n--max-skips allows ", conduct_.max_skips, ", and this is one more");
+      if (!lies_in_the_batch(fault) || options_.max_skips == 0) throw std::move(fault);
+      if (++skips_ > options_.max_skips) {
+        fault.help += cat("\n--max-skips allows ", options_.max_skips, ", and this is one more");
         throw std::move(fault);
       }
       fault.state =
-          cat("no update used this batch; skip ", skips_, " of at most ", conduct_.max_skips);
+          cat("no update used this batch; skip ", skips_, " of at most ", options_.max_skips);
       const std::string text = fault.text();
       log_warning("Skipping an iteration: " + text.substr(0, text.size() - 1));
     }
@@ -93,7 +93,7 @@ class Training {
       if (due(iteration, spec_.display)) {
         solver_.drain();
         const float loss = solver_.smoothed_loss();
-        monitor_.trained(iteration, loss, solver_.clock().last_rate, solver_.outputs());
+        log_.trained(iteration, loss, solver_.clock().last_rate, solver_.outputs());
       }
       if (due(iteration + 1, spec_.snapshot_interval)) {
         solver_.drain();
@@ -106,7 +106,7 @@ class Training {
 
   // A signal to the job reaches its ranks one by one, and should give one snapshot.
   Request listen() {
-    const Request heard = conduct_.poll();
+    const Request heard = options_.poll();
     if (heard == Request::snapshot && Time::now() < std::exchange(echoes_until_, {})) return asked_;
     return asked_ = std::max(asked_, heard);
   }
@@ -117,15 +117,15 @@ class Training {
     solver_.retry_files();
     std::array<float, 3> votes = {};  // for a glance, and for each request
     if (asked_ != Request::none) votes[static_cast<int>(asked_)] = 1;
-    if (has_loss_ && ranks_.leads() && monitor_.wants_glance()) votes[0] = 1;
+    if (has_loss_ && ranks_.leads() && log_.wants_glance()) votes[0] = 1;
     ranks_.sum(votes);
     if (votes == decltype(votes){}) return;
     const auto voted = [&](Request request) { return votes[static_cast<int>(request)] > 0; };
     solver_.drain();
     const bool unasked = std::exchange(asked_, Request::none) == Request::none;
     if (votes[0] > 0)
-      monitor_.glance(solver_.iteration(), solver_.smoothed_loss(),
-                      solver_.train().supply().seconds_waited());
+      log_.glance(solver_.iteration(), solver_.smoothed_loss(),
+                  solver_.train().inputs().seconds_waited());
     stopped_ = voted(Request::stop);
     if (stopped_ || voted(Request::snapshot)) solver_.snapshot();
     if (voted(Request::snapshot) && unasked) echoes_until_ = Time::now() + std::chrono::seconds(2);
@@ -136,15 +136,15 @@ class Training {
     solver_.drain();
     const auto go_on = [&] { return listen() < Request::stop; };
     for (int i = 0; i < std::ssize(spec_.tests); ++i) {
-      monitor_.testing(solver_.iteration(), i);
+      log_.testing(solver_.iteration(), i);
       try {
         const std::optional<std::vector<Array>> means = solver_.test(i, go_on);
         if (!means) return false;
-        monitor_.tested(solver_.iteration(), i, *means);
+        log_.tested(solver_.iteration(), i, *means);
       } catch (const Error& fault) {
         // With a variance of 0, each BatchNorm multiplies by 316, and sixteen of them overflow.
         if (fault.code != Code::non_finite || solver_.iteration() > 0 ||
-            !solver_.job().lacks_statistics)
+            !solver_.setup().lacks_statistics)
           throw;
         log_warning(
             cat("The test before training has no result: batch norm has no statistics yet, and ",
@@ -167,7 +167,7 @@ class Training {
       solver_.probe();
       log_info(cat("Iteration ", solver_.iteration(), ", loss = ", solver_.smoothed_loss()));
     } catch (const Error& fault) {
-      if (!lies_in_the_batch(fault) || conduct_.max_skips == 0) throw;
+      if (!lies_in_the_batch(fault) || options_.max_skips == 0) throw;
       solver_.recover(false);
     }
   }
@@ -196,16 +196,16 @@ class Training {
     if (report.code == Code::rank_mismatch) return;
     if (ranks_.size() > 1) report.rank = ranks_.rank();
     report.state +=
-        cat("; to find the cause, run\nmini_train --solver ", solver_.job().prototxt.where().file,
-            last.empty() ? "" : " --snapshot " + last, " --seed ", *solver_.job().progress.seed,
+        cat("; to find the cause, run\nmini_train --solver ", solver_.setup().prototxt.where().file,
+            last.empty() ? "" : " --snapshot " + last, " --seed ", *solver_.setup().progress.seed,
             ranks_.size() > 1 ? cat(" --ranks ", ranks_.size()) : "", " --mode debug");
   }
 
   Solver& solver_;
-  const Conduct& conduct_;
+  const TrainingOptions& options_;
   const SolverSpec& spec_;
   Ranks& ranks_;
-  Monitor monitor_;
+  TrainingLog log_;
   Request asked_ = Request::none;
   Time::time_point echoes_until_;
   int64_t skips_ = 0;
@@ -215,10 +215,10 @@ class Training {
 
 }  // namespace
 
-void solve(Solver& solver, const Conduct& conduct) {
-  if (solver.iteration() > solver.job().spec.max_iter) return;  // the job has said so
+void run_training(Solver& solver, const TrainingOptions& options) {
+  if (solver.iteration() > solver.setup().spec.max_iter) return;  // the job has said so
   solver.claim_files();
-  Training(solver, conduct).run();
+  Training(solver, options).run();
 }
 
 }  // namespace mini

@@ -1,4 +1,4 @@
-#include "core/engine/inspector.h"
+#include "core/engine/debug_checker.h"
 
 #include <algorithm>
 
@@ -24,9 +24,9 @@ int64_t most_findings(const Plan& plan) {
 
 }  // namespace
 
-Inspector::Inspector(Executor& executor)
+DebugChecker::DebugChecker(Executor& executor)
     : executor_(executor),
-      session_(executor.session()),
+      device_state_(executor.device_state()),
       plan_(executor.plan()),
       diagnosis_(executor.net(), plan_),
       has_custom_layer_(std::any_of(plan_.steps.begin(), plan_.steps.end(),
@@ -34,20 +34,20 @@ Inspector::Inspector(Executor& executor)
       known_(plan_.buffers.size()),
       capacity_(most_findings(plan_)),
       used_(capacity_),
-      findings_(session_.device().allocate(capacity_ * kFindingsBytes)),
-      reached_(session_.device().allocate_pinned(sizeof(int64_t))) {}
+      findings_(device_state_.device().allocate(capacity_ * kFindingsBytes)),
+      reached_(device_state_.device().allocate_pinned(sizeof(int64_t))) {}
 
-bool Inspector::is_custom(const Step& step) const {
+bool DebugChecker::is_custom(const Step& step) const {
   return step.op == nullptr && !plan_.nodes[step.node].type->plugin.empty();
 }
 
-bool Inspector::hashes(int step, const Argument& argument) const {
+bool DebugChecker::hashes(int step, const Argument& argument) const {
   const Buffer& buffer = plan_.buffers[argument.operand.buffer];
   return argument.access != Access::read || is_custom(plan_.steps[step]) || buffer.last == step ||
          buffer.format.bytes() <= kAlwaysHashed;
 }
 
-void Inspector::begin(int64_t batch, bool new_iteration) {
+void DebugChecker::begin(int64_t batch, bool new_iteration) {
   batch_ = batch;
   blamed_node_ = -1;
   awaited_.clear();
@@ -61,7 +61,7 @@ void Inspector::begin(int64_t batch, bool new_iteration) {
   }
 }
 
-void Inspector::before(int step) {
+void DebugChecker::before(int step) {
   const Step& at = plan_.steps[step];
   if (at.barrier || is_custom(at)) settle();
   if (awaited_.empty()) clear_findings();
@@ -85,7 +85,7 @@ void Inspector::before(int step) {
   bystanders_at_ = probe_bystanders();
 }
 
-void Inspector::after(int step) {
+void DebugChecker::after(int step) {
   const Step& at = plan_.steps[step];
   if (at.pass == Pass::update || at.contract || at.barrier || at.collective) return settle();
   if (!at.arguments.empty()) awaited_.back().arguments_at = used_;
@@ -100,19 +100,21 @@ void Inspector::after(int step) {
   if (step + 1 == std::ssize(plan_.steps)) settle();
 }
 
-Tensor Inspector::raw_bytes(void* data, int64_t count) const {
-  return {
-      data, {{count}, Type::u8}, session_.device().kind(), {&executor_.state()->pending.miss.word}};
+Tensor DebugChecker::raw_bytes(void* data, int64_t count) const {
+  return {data,
+          {{count}, Type::u8},
+          device_state_.device().kind(),
+          {&executor_.state()->pending.miss.word}};
 }
 
-void Inspector::queue_probe(const Tensor& tensor, Probing::Scope scope) {
+void DebugChecker::queue_probe(const Tensor& tensor, Probing::Scope scope) {
   MINI_CHECK(used_ < capacity_);
   ++used_;
   queued_.push_back(tensor);
   scopes_.push_back(scope);
 }
 
-void Inspector::launch_probes() {
+void DebugChecker::launch_probes() {
   const int64_t count = std::ssize(queued_);
   if (count == 0) return;
   std::byte* first = findings_.get() + (used_ - count) * kFindingsBytes;
@@ -120,22 +122,24 @@ void Inspector::launch_probes() {
                    Probing{std::exchange(scopes_, {}), reached(), used_});
 }
 
-void Inspector::clear_findings() {
+void DebugChecker::clear_findings() {
   results_.assign(std::exchange(used_, 0), Findings{});
   if (!results_.empty())
-    session_.device().copy(findings_.get(), results_.data(), std::ssize(results_) * kFindingsBytes);
+    device_state_.device().copy(findings_.get(), results_.data(),
+                                std::ssize(results_) * kFindingsBytes);
   *reached() = 0;
 }
 
-void Inspector::settle() {
+void DebugChecker::settle() {
   const std::vector<Awaited> all = std::exchange(awaited_, {});
   if (all.empty()) return;
   FaultRecord record;
   try {
     launch_probes();
-    record = session_.fetch<PassState>(executor_.state()).pending;
+    record = device_state_.fetch<PassState>(executor_.state()).pending;
     results_.resize(used_);
-    if (used_ > 0) session_.device().copy(results_.data(), findings_.get(), used_ * kFindingsBytes);
+    if (used_ > 0)
+      device_state_.device().copy(results_.data(), findings_.get(), used_ * kFindingsBytes);
   } catch (Error& error) {
     // The step that killed the context is the first whose probe never ran.
     const auto lost = [&](const Awaited& a) { return a.arguments_at >= *reached(); };
@@ -152,7 +156,7 @@ void Inspector::settle() {
   }
 }
 
-void Inspector::judge_record(const FaultRecord& record) {
+void DebugChecker::judge_record(const FaultRecord& record) {
   const Report report = diagnosis_.explain(record, batch_);
   if (report.code == Code::non_finite) {
     const Known& known = known_[diagnosis_.locate(record.bad).first];
@@ -161,7 +165,7 @@ void Inspector::judge_record(const FaultRecord& record) {
   fail(report, std::min(record.bad.step(), record.miss.step()));
 }
 
-void Inspector::judge_red_zones(const Awaited& awaited) {
+void DebugChecker::judge_red_zones(const Awaited& awaited) {
   const std::vector<Argument>& arguments = plan_.steps[awaited.step].arguments;
   const Findings* first = results_.data() + awaited.arguments_at;
   const Findings* end = first + arguments.size();
@@ -183,7 +187,7 @@ void Inspector::judge_red_zones(const Awaited& awaited) {
       awaited.step);
 }
 
-void Inspector::judge_arguments(const Awaited& awaited) {
+void DebugChecker::judge_arguments(const Awaited& awaited) {
   const int step = awaited.step;
   const std::vector<Argument>& arguments = plan_.steps[step].arguments;
   std::shared_ptr<const Infinity> inherited;
@@ -222,8 +226,8 @@ void Inspector::judge_arguments(const Awaited& awaited) {
   }
 }
 
-void Inspector::judge_values(int step, const Operand& operand, const Findings& found,
-                             const std::shared_ptr<const Infinity>& inherited) {
+void DebugChecker::judge_values(int step, const Operand& operand, const Findings& found,
+                                const std::shared_ptr<const Infinity>& inherited) {
   Known& known = known_[operand.buffer];
   known = {true, found.hash, nullptr};
   if (const uint64_t nan = std::min(found.nan, found.poison); nan != Findings::kNone) {
@@ -241,7 +245,7 @@ void Inspector::judge_values(int step, const Operand& operand, const Findings& f
 }
 
 // A raw kernel can write anywhere, so around a custom layer all other memory is watched too.
-std::vector<Inspector::Bystander> Inspector::find_bystanders(int step) {
+std::vector<DebugChecker::Bystander> DebugChecker::find_bystanders(int step) {
   const std::vector<Argument>& arguments = plan_.steps[step].arguments;
   std::map<int64_t, int64_t> live;
   std::vector<Bystander> all;
@@ -254,25 +258,25 @@ std::vector<Inspector::Bystander> Inspector::find_bystanders(int step) {
       all.push_back({i, raw_bytes(executor_.address(i), buffer.format.bytes())});
     }
   }
-  if (!session_.settings().separate_buffers) {
+  if (!device_state_.settings().separate_buffers) {
     live[plan_.arena_bytes] = 0;
     int64_t end = 0;
     for (const auto& [offset, bytes] : live) {
-      if (offset > end) all.push_back({-1, raw_bytes(session_.arena(0) + end, offset - end)});
+      if (offset > end) all.push_back({-1, raw_bytes(device_state_.arena(0) + end, offset - end)});
       end = offset + bytes;
     }
   }
   return all;
 }
 
-int64_t Inspector::probe_bystanders() {
+int64_t DebugChecker::probe_bystanders() {
   const int64_t first = used_;
   for (const Bystander& bystander : bystanders_) queue_probe(bystander.bytes);
   launch_probes();
   return first;
 }
 
-void Inspector::judge_bystanders(int step, int64_t before, int64_t after) {
+void DebugChecker::judge_bystanders(int step, int64_t before, int64_t after) {
   for (size_t i = 0; i < bystanders_.size(); ++i) {
     if (results_[before + i].hash == results_[after + i].hash) continue;
     const int buffer = bystanders_[i].buffer;
@@ -287,7 +291,7 @@ void Inspector::judge_bystanders(int step, int64_t before, int64_t after) {
 }
 
 // Run::at() hands out only live buffers. A layer that kept a raw pointer now reads NaN through it.
-void Inspector::poison_the_dead(int step) {
+void DebugChecker::poison_the_dead(int step) {
   std::vector<Tensor> dead;
   for (const Argument& argument : plan_.steps[step].arguments) {
     const Buffer& buffer = plan_.buffers[argument.operand.buffer];
@@ -298,13 +302,13 @@ void Inspector::poison_the_dead(int step) {
   executor_.run_op("poison", {}, dead, int64_t{0});
 }
 
-void Inspector::fail(Report report, int step) {
+void DebugChecker::fail(Report report, int step) {
   blamed_node_ = plan_.steps[step].node;
   diagnosis_.blame(report, step);
   throw Error(std::move(report));
 }
 
-void Inspector::fail(const Infinity& infinity) {
+void DebugChecker::fail(const Infinity& infinity) {
   blamed_node_ = infinity.node;
   throw Error(infinity.report);
 }

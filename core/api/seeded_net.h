@@ -8,10 +8,10 @@ namespace mini {
 // The prototxt of a net that feeds one layer, "it", with bottoms x0, x1... and tops y0, y1...
 std::string net_around(const std::string& layer, const std::vector<Shape>& bottoms, int tops = 1);
 
-class Trial {
+class SeededNet {
  public:
   // The TRAIN phase, with every gradient, starting from a random gradient of each output.
-  Trial(const std::string& prototxt, const Settings& settings);
+  SeededNet(const std::string& prototxt, const Settings& settings);
 
   // The same batch each time, from the arrays below.
   Arrays run();

@@ -1,4 +1,4 @@
-#include "core/model/model_file.h"
+#include "core/model/weights_file.h"
 
 #include <algorithm>
 
@@ -172,8 +172,8 @@ void Loading::require_complete(const std::string& help) const {
   throw Error(report);
 }
 
-std::string weights_file_bytes(const std::string& path, const KeyedNet& keyed, Session& session,
-                               const WeightsNotes& notes) {
+std::string weights_file_bytes(const std::string& path, const KeyedNet& keyed,
+                               DeviceState& device_state, const WeightsNotes& notes) {
   pb::NetParameter file;
   file.set_name(keyed.net->name);
   for (const Node& node : keyed.net->nodes) {
@@ -184,7 +184,7 @@ std::string weights_file_bytes(const std::string& path, const KeyedNet& keyed, S
     layer.set_name(node.spec.name);
     layer.set_type(node.spec.type);
     for (const PortSpec& port : node.params) {
-      Array array = session.read(keyed.keys[port.id], keyed.net->params[port.id].format);
+      Array array = device_state.read(keyed.keys[port.id], keyed.net->params[port.id].format);
       array.shape = port.shape;
       to_proto(array, *layer.add_blobs());
     }

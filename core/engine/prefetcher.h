@@ -14,14 +14,14 @@
 
 namespace mini {
 
-class Feeder {
+class Prefetcher {
  public:
   // The reader may hold `in_flight` batches at once. Nothing is read until it asks for the first.
-  Feeder(Device& device, std::shared_ptr<const Source> source, int64_t batch_size,
-         int64_t in_flight, Turn turn = {});
-  Feeder(const Feeder&) = delete;
-  Feeder& operator=(const Feeder&) = delete;
-  ~Feeder() { stop(); }
+  Prefetcher(Device& device, std::shared_ptr<const Source> source, int64_t batch_size,
+             int64_t in_flight, Turn turn = {});
+  Prefetcher(const Prefetcher&) = delete;
+  Prefetcher& operator=(const Prefetcher&) = delete;
+  ~Prefetcher() { stop(); }
 
   void seek(int64_t batch);
 

@@ -1,4 +1,4 @@
-#include "core/api/trial.h"
+#include "core/api/seeded_net.h"
 
 #include "core/base/text.h"
 #include "core/config/prototxt.h"
@@ -52,7 +52,7 @@ std::string net_around(const std::string& layer, const std::vector<Shape>& botto
   return cat(inputs, "layer { name: 'it'", ports, ' ', layer, "\n}\n");
 }
 
-Trial::Trial(const std::string& prototxt, const Settings& settings)
+SeededNet::SeededNet(const std::string& prototxt, const Settings& settings)
     : model(parse_prototxt(Prototxt::net, prototxt + "\nforce_backward: true", "net.prototxt"),
             {{Phase::train}}, {}, settings) {
   const Net& net = model.net();
@@ -78,14 +78,15 @@ Trial::Trial(const std::string& prototxt, const Settings& settings)
   model.start();
 }
 
-Arrays Trial::run() {
+Arrays SeededNet::run() {
   for (const auto& [name, id] : param_ids_)
-    model.session().write(model.keyed().keys[id], model.net().params[id].format, weights.at(name));
+    model.device_state().write(model.keyed().keys[id], model.net().params[id].format,
+                               weights.at(name));
   model.runner().seek(0);
   return model.evaluate(inputs, gradients);
 }
 
-double Trial::objective(const Arrays& results) const {
+double SeededNet::objective(const Arrays& results) const {
   double sum = 0;
   for (const auto& [name, gradient] : gradients) {
     const double weight = model.net().values[model.net().value_named(name)].loss_weight;

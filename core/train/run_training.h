@@ -8,7 +8,7 @@ namespace mini {
 // Each outranks those before it. A stop saves too.
 enum class Request : uint8_t { none, snapshot, stop };
 
-struct Conduct {
+struct TrainingOptions {
   // Asked before each iteration and between a test's batches.
   std::function<Request()> poll = [] { return Request::none; };
   int64_t max_skips = 0;  // iterations with bad data that may be passed over
@@ -17,6 +17,6 @@ struct Conduct {
 };
 
 // When a fault stops it, the state from before the bad batch has been saved.
-void solve(Solver& solver, const Conduct& conduct = {});
+void run_training(Solver& solver, const TrainingOptions& options = {});
 
 }  // namespace mini

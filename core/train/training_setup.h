@@ -7,7 +7,7 @@
 
 namespace mini {
 
-struct JobRequest {
+struct TrainingRequest {
   std::string solver;
   std::vector<std::string> weights;
   std::string snapshot;  // a path, or "auto"
@@ -21,12 +21,12 @@ struct JobRequest {
   Turn turn;
 };
 
-class Job {
+class TrainingSetup {
  public:
   // Throws one Error that holds every problem it could find.
-  explicit Job(const JobRequest& request);
-  Job(const Job&) = delete;
-  Job& operator=(const Job&) = delete;
+  explicit TrainingSetup(const TrainingRequest& request);
+  TrainingSetup(const TrainingSetup&) = delete;
+  TrainingSetup& operator=(const TrainingSetup&) = delete;
 
   // Net 0 is the train net, and the test nets follow.
   PlanRequest plan_request(int net) const;

@@ -1,14 +1,14 @@
 // Where a net's batches come from: its data layers' sources, and the arrays of a caller.
 #pragma once
 
-#include "core/engine/feeder.h"
-#include "core/engine/variants.h"
+#include "core/engine/compiled_net.h"
+#include "core/engine/prefetcher.h"
 
 namespace mini {
 
-class Supply {
+class BatchInputs {
  public:
-  Supply(Session& session, const Net& net, Turn turn);
+  BatchInputs(DeviceState& device_state, const Net& net, Turn turn);
 
   void seek(int64_t batch);
 
@@ -19,25 +19,25 @@ class Supply {
   void end_at(int64_t records) { end_ = records; }
   int64_t rows(int64_t batch) const;  // that are used; 1 in a net with no dataset
 
-  // The variant for that short batch, or null if there is none that all records share.
-  std::shared_ptr<Variant> short_variant(Variants& variants) const;
+  // The net for that short batch, or null if there is none that all records share.
+  std::shared_ptr<CompiledNet> for_short_batch(CompiledNetCache& cache) const;
 
-  // Sends the batch to the variant that fits it. The batch's slot must be free.
-  std::shared_ptr<Variant> feed(int64_t batch, Variants& variants);
+  // Sends the batch to the compiled net that fits it. The batch's slot must be free.
+  std::shared_ptr<CompiledNet> feed(int64_t batch, CompiledNetCache& cache);
 
   double seconds_waited() const;  // for records
 
  private:
   struct Feed {
     const Node* node;
-    std::unique_ptr<Feeder> feeder;
+    std::unique_ptr<Prefetcher> prefetcher;
   };
 
   void add_shapes(const Node& data, int64_t rows, const std::vector<Shape>& of_record,
                   Shapes& shapes) const;
   void blame_record(Error& error, int64_t batch, const Shapes& shapes) const;
 
-  Session& session_;
+  DeviceState& device_state_;
   const Net& net_;
   Turn turn_;
   std::vector<Feed> feeds_;

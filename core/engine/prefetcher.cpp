@@ -1,4 +1,4 @@
-#include "core/engine/feeder.h"
+#include "core/engine/prefetcher.h"
 
 #include <omp.h>
 
@@ -28,8 +28,8 @@ std::optional<Report> try_record(const Source& source, int64_t position,
   return report;
 }
 
-Feeder::Feeder(Device& device, std::shared_ptr<const Source> source, int64_t batch_size,
-               int64_t in_flight, Turn turn)
+Prefetcher::Prefetcher(Device& device, std::shared_ptr<const Source> source, int64_t batch_size,
+                       int64_t in_flight, Turn turn)
     : device_(device),
       source_(std::move(source)),
       batch_size_(batch_size),
@@ -38,7 +38,7 @@ Feeder::Feeder(Device& device, std::shared_ptr<const Source> source, int64_t bat
       parts_(ceil_div(batch_size, rows_per_part_)),
       slots_(source_->prefetch + in_flight) {}
 
-void Feeder::stop() {
+void Prefetcher::stop() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
@@ -49,18 +49,18 @@ void Feeder::stop() {
   stopping_ = false;
 }
 
-void Feeder::seek(int64_t batch) {
+void Prefetcher::seek(int64_t batch) {
   stop();
   std::fill(slots_.begin(), slots_.end(), Slot{});
   oldest_held_ = batch;
   next_task_ = batch * parts_;
 }
 
-std::byte* Feeder::rows_of(int64_t batch) const {
+std::byte* Prefetcher::rows_of(int64_t batch) const {
   return ring_.get() + batch % std::ssize(slots_) * batch_size_ * source_->row_bytes();
 }
 
-Feeder::Batch Feeder::acquire(int64_t batch) {
+Prefetcher::Batch Prefetcher::acquire(int64_t batch) {
   if (threads_.empty()) {
     const int64_t bytes = std::ssize(slots_) * batch_size_ * source_->row_bytes();
     if (!ring_ && !source_->varies()) ring_ = device_.allocate_pinned(bytes);
@@ -79,7 +79,7 @@ Feeder::Batch Feeder::acquire(int64_t batch) {
   return {source_->varies() ? slot.shaped.bytes.data() : rows_of(batch), slot.shaped.shapes};
 }
 
-void Feeder::release_before(int64_t batch) {
+void Prefetcher::release_before(int64_t batch) {
   {
     const std::lock_guard lock(mutex_);
     for (; oldest_held_ < batch; ++oldest_held_) slot_of(oldest_held_) = {};
@@ -87,7 +87,7 @@ void Feeder::release_before(int64_t batch) {
   parts_ > 1 ? room_.notify_all() : room_.notify_one();
 }
 
-void Feeder::work() {
+void Prefetcher::work() {
   use_given_cores();
   std::unique_lock lock(mutex_);
   for (;;) {

@@ -1,4 +1,4 @@
-#include "core/engine/session.h"
+#include "core/engine/device_state.h"
 
 #include "core/base/allowance.h"
 #include "core/base/log.h"
@@ -36,7 +36,7 @@ int64_t red_zone_for(const Settings& settings) {
 
 }  // namespace
 
-Session::Session(const Settings& settings, Ranks& ranks)
+DeviceState::DeviceState(const Settings& settings, Ranks& ranks)
     : settings_(settings),
       ranks_(ranks),
       device_(open_device(settings, ranks.local_rank())),
@@ -60,20 +60,20 @@ Session::Session(const Settings& settings, Ranks& ranks)
 }
 
 // Collectives are captured on all ranks or on none, so no rank's own batch may have a say in it.
-void Session::connect(bool shapes_vary) {
+void DeviceState::connect(bool shapes_vary) {
   collective_ = open_collective(*device_, ranks_);
   captures_collectives_ = collective_->can_be_captured() && !settings_.debug && !shapes_vary;
 }
 
-std::string Session::describe() const {
+std::string DeviceState::describe() const {
   return cat(device_->name(), ", ", name_of(*settings_.precision), ", ",
              settings_.debug ? "debug" : "release", " mode",
              settings_.deterministic ? ", deterministic" : "");
 }
 
-int64_t Session::red_zone() const { return red_zone_for(settings_); }
+int64_t DeviceState::red_zone() const { return red_zone_for(settings_); }
 
-std::byte* Session::lasting(const std::string& key, int64_t bytes) {
+std::byte* DeviceState::lasting(const std::string& key, int64_t bytes) {
   Block& block = lasting_[key];
   if (!block.memory) {
     block = {device_->allocate(bytes + 2 * red_zone()), bytes};
@@ -83,7 +83,7 @@ std::byte* Session::lasting(const std::string& key, int64_t bytes) {
   return block.memory.get() + red_zone();
 }
 
-std::byte* Session::arena(int64_t bytes) {
+std::byte* DeviceState::arena(int64_t bytes) {
   if (bytes > arena_.bytes) {
     device_->wait();
     arena_ = {};
@@ -92,13 +92,13 @@ std::byte* Session::arena(int64_t bytes) {
   return arena_.memory.get();
 }
 
-Array Session::read(const void* data, const Format& format) const {
+Array DeviceState::read(const void* data, const Format& format) const {
   std::vector<std::byte> bytes(format.bytes());
   device_->copy(bytes.data(), data, format.bytes());
   return decode(bytes, format);
 }
 
-void Session::write(void* data, const Format& format, const Array& array) const {
+void DeviceState::write(void* data, const Format& format, const Array& array) const {
   device_->copy(data, encode(array, format).data(), format.bytes());
 }
 

@@ -9,7 +9,7 @@ namespace mini {
 
 class Collective;
 
-struct Run::Context {
+struct StepContext {
   Device& device;
   Workspace* workspace;  // null if each temporary is to have an allocation of its own
   const Step& step;
