@@ -3,7 +3,7 @@ pkg_check_modules(turbojpeg REQUIRED IMPORTED_TARGET libturbojpeg)
 include(GoogleTest)
 add_subdirectory(plugins)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp support/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp support/*.cpp)
 add_executable(mini_tests ${sources})
 target_link_libraries(mini_tests PRIVATE mini_tools GTest::gmock GTest::gtest_main
   nlohmann_json::nlohmann_json PkgConfig::hdf5 PkgConfig::lmdb PkgConfig::images PkgConfig::turbojpeg PNG::PNG ZLIB::ZLIB ${LEVELDB_LIBRARY})

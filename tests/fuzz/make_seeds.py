@@ -67,8 +67,8 @@ def idx_files():
 
 
 def layer_cases():
-    """The cases of layers_test.cpp, as a layer's text, its bottoms' shapes and its tops' count."""
-    source = re.sub(r'"\s+"', "", (ROOT / "tests/layers_test.cpp").read_text())
+    """The cases of registry_test.cpp, as a layer's text, its bottoms' shapes and its tops' count."""
+    source = re.sub(r'"\s+"', "", (ROOT / "tests/layers/registry_test.cpp").read_text())
     shapes = r"(\{(?:\{[\d, ]*\}[,\s]*)*\}|\{[\d, ]+\})(?:,\s*(\d+))?"
     for kind, options, bottoms, tops in re.findall(rf'\{{"(\w+)",\s*"(.*)",\s*{shapes}', source):
         yield f"type: '{kind}' {options}", bottoms, tops

@@ -121,4 +121,34 @@ void write_hdf5(const std::string& path,
   H5Fclose(file);
 }
 
+void write_segmentation(const std::string& solver_lines,
+                        const std::function<void(int, Record&, Record&)>& change) {
+  const auto pair = [&](int i) {
+    Record image = banded_image(i, {1, 5 + i % 10, 5 + i / 10});
+    Record mask = image;
+    for (float& x : mask.values.values) x = x >= 150 ? 1 : 0;
+    image.floats = true;
+    if (change) change(i, image, mask);
+    return std::pair(image, mask);
+  };
+  write_lmdb("images", 100, [&](int i) { return pair(i).first; });
+  write_lmdb("masks", 100, [&](int i) { return pair(i).second; });
+  write_file(
+      "net.prototxt",
+      "layer { name: 'images' type: 'Data' top: 'data' transform_param { scale: 0.01 mean_value: "
+      "125 } data_param { source: 'images' batch_size: 1 } }\n"
+      "layer { name: 'masks' type: 'Data' top: 'label' data_param { source: 'masks' batch_size: 1 "
+      "} }\n"
+      "layer { name: 'conv' type: 'Convolution' bottom: 'data' top: 'conv' convolution_param { "
+      "num_output: 4 kernel_size: 3 weight_filler { type: 'xavier' } } }\n"
+      "layer { name: 'relu' type: 'ReLU' bottom: 'conv' top: 'conv' }\n"
+      "layer { name: 'up' type: 'Deconvolution' bottom: 'conv' top: 'up' convolution_param { "
+      "num_output: 2 kernel_size: 5 weight_filler { type: 'xavier' } } }\n"
+      "layer { name: 'crop' type: 'Crop' bottom: 'up' bottom: 'data' top: 'score' crop_param { "
+      "offset: 1 } }\n"
+      "layer { name: 'loss' type: 'SoftmaxWithLoss' bottom: 'score' bottom: 'label' top: 'loss' "
+      "}\n");
+  write_solver(solver_lines);
+}
+
 }  // namespace mini

@@ -31,6 +31,11 @@ void write_solver(const std::string& lines);
 void write_job(const std::string& solver_lines, const std::string& middle = "",
                const std::string& transform = "");
 
+// A small FCN on 100 sizes, with images and masks in a layer each as Caffe has them. A pixel's
+// label says whether it is bright.
+void write_segmentation(const std::string& solver_lines,
+                        const std::function<void(int, Record&, Record&)>& change = {});
+
 // Pixels are interleaved RGB or grey.
 std::string png_bytes(int channels, int height, int width, const std::vector<uint8_t>& pixels);
 std::string jpeg_bytes(int height, int width, const std::vector<uint8_t>& rgb);

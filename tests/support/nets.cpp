@@ -72,4 +72,8 @@ void load_test_plugins() {
   for (const char* name : {"planted", "host_gather", "focal_loss"}) load_plugin(plugin_path(name));
 }
 
+std::string problems_in(const std::string& layers) {
+  return error_text([&] { net_from(kInput + layers); });
+}
+
 }  // namespace mini

@@ -8,6 +8,12 @@ namespace mini {
 Net net_from(const std::string& prototxt, Phase phase = Phase::train);
 Plan plan_from(const Net& net, PlanRequest request = {});
 
+inline const std::string kInput =
+    "layer { name: 'in' type: 'Input' top: 'x' input_param { shape { dim: [2, 3, 8, 8] } } }\n";
+
+// The text of the errors in a net of these layers after kInput.
+std::string problems_in(const std::string& layers);
+
 // One layer's forward on these bottoms, with its fillers for weights.
 Arrays forward(const std::string& layer, const std::vector<Array>& bottoms,
                const Settings& settings, int tops = 1);

@@ -1,4 +1,4 @@
-// Crops, masks that follow their images, and records that bring shapes of their own.
+// Crops, and masks that follow their images.
 #include <gmock/gmock.h>
 
 #include "core/base/files.h"
@@ -14,7 +14,6 @@ namespace mini {
 namespace {
 
 MINI_ON_EACH_DEVICE(Crops);
-MINI_ON_EACH_DEVICE(ChangingShapes);
 using Sources = InFolder;
 
 // Each pixel tells its place: 16 y + x + 1.
@@ -124,107 +123,6 @@ TEST_F(Sources, MasksThatAreNotTheImagesAreRefused) {
       std::tuple(
           "record031",
           "the record's labels in masks have the shape [1, 4, 5], and should have [1, 4, 4]"));
-}
-
-// A small FCN on 100 sizes, with images and masks in a layer each as Caffe has them. A pixel's
-// label says whether it is bright.
-void write_segmentation(const std::string& solver_lines,
-                        const std::function<void(int, Record&, Record&)>& change = {}) {
-  const auto pair = [&](int i) {
-    Record image = banded_image(i, {1, 5 + i % 10, 5 + i / 10});
-    Record mask = image;
-    for (float& x : mask.values.values) x = x >= 150 ? 1 : 0;
-    image.floats = true;
-    if (change) change(i, image, mask);
-    return std::pair(image, mask);
-  };
-  write_lmdb("images", 100, [&](int i) { return pair(i).first; });
-  write_lmdb("masks", 100, [&](int i) { return pair(i).second; });
-  write_file(
-      "net.prototxt",
-      "layer { name: 'images' type: 'Data' top: 'data' transform_param { scale: 0.01 mean_value: "
-      "125 } data_param { source: 'images' batch_size: 1 } }\n"
-      "layer { name: 'masks' type: 'Data' top: 'label' data_param { source: 'masks' batch_size: 1 "
-      "} }\n"
-      "layer { name: 'conv' type: 'Convolution' bottom: 'data' top: 'conv' convolution_param { "
-      "num_output: 4 kernel_size: 3 weight_filler { type: 'xavier' } } }\n"
-      "layer { name: 'relu' type: 'ReLU' bottom: 'conv' top: 'conv' }\n"
-      "layer { name: 'up' type: 'Deconvolution' bottom: 'conv' top: 'up' convolution_param { "
-      "num_output: 2 kernel_size: 5 weight_filler { type: 'xavier' } } }\n"
-      "layer { name: 'crop' type: 'Crop' bottom: 'up' bottom: 'data' top: 'score' crop_param { "
-      "offset: 1 } }\n"
-      "layer { name: 'loss' type: 'SoftmaxWithLoss' bottom: 'score' bottom: 'label' top: 'loss' "
-      "}\n");
-  write_solver(solver_lines);
-}
-
-TEST_P(ChangingShapes, ANetLearnsFromThemInBoundedMemory) {
-  write_segmentation("max_iter: 1000 average_loss: 20");
-  Solver solver({.solver = "solver.prototxt", .settings = settings()});
-  const auto loss_after = [&](int steps) {
-    for (int i = 0; i < steps; ++i) solver.step();
-    solver.drain();
-    return solver.smoothed_loss();
-  };
-  const float first = loss_after(3);
-  loss_after(200);
-  const int64_t peak = solver.device_state().device().peak_bytes();
-  EXPECT_LT(loss_after(200), first / 3);
-  EXPECT_EQ(solver.device_state().device().peak_bytes(), peak);
-}
-
-TEST_P(ChangingShapes, ResumeAndDebugModeGiveTheSameBits) {
-  write_segmentation(
-      "max_iter: 20 snapshot: 9 iter_size: 2 test_interval: 15 test_whole_set: true");
-  train(settings());
-  const std::string unbroken = take_snapshot("run_iter_20");
-  train(settings(true), "run_iter_9.solverstate");
-  EXPECT_TRUE(take_snapshot("run_iter_20") == unbroken);
-}
-
-TEST_P(ChangingShapes, AFaultIsPlacedInItsOwnBatchsShape) {
-  for (const bool debug : {false, true}) {
-    write_segmentation("max_iter: 50 iter_size: 2", [](int i, Record&, Record& mask) {
-      if (i == 26) mask.values.values.back() = 2;
-    });
-    Error error = error_from([&] { train(settings(debug)); });
-    EXPECT_EQ(std::tuple(error.record, error.index, error.iteration),
-              std::tuple("record026", std::vector<int64_t>{0, 0, 10, 6}, 13));
-    write_segmentation("max_iter: 50 iter_size: 2", [](int i, Record& image, Record&) {
-      if (i == 27) image.values.values[8] = NAN;
-    });
-    error = error_from([&] { train(settings(debug)); });
-    EXPECT_EQ(std::tuple(error.record, error.index, error.layer),
-              std::tuple("record027", std::vector<int64_t>{0, 0, 1, 1}, "images"));
-  }
-}
-
-TEST_P(ChangingShapes, ARecordThatTheNetDoesNotFitIsNamed) {
-  write_segmentation("max_iter: 50", [](int i, Record& image, Record& mask) {
-    if (i == 12) image = mask = {Array::zeros({1, 2, 9})};
-    if (i == 40) mask.values.values[0] = 7;
-  });
-  const Error error = error_from([] { train(settings()); });
-  EXPECT_EQ(std::tuple(error.code, error.layer, error.record, error.because, error.state),
-            std::tuple(Code::record_invalid, "conv", "record012",
-                       "the record has the shape [1, 2, 9], and the first has [1, 5, 5]",
-                       "no update used this batch; saved run_iter_12.solverstate"));
-
-  write_job("max_iter: 9");
-  replace_in("net.prototxt", "batch_size: 4", "batch_size: 1");
-  write_lmdb("train_lmdb", 9, [](int i) { return banded_image(i, {1, 8, i == 3 ? 9 : 8}); });
-  const std::string text =
-      "error[record-invalid]: score.0 would need the shape [4, 168], and it has [4, 144]\n"
-      "  layer    score (InnerProduct), net.prototxt:8\n"
-      "  when     train iteration 3\n"
-      "  record   \"record003\" in train_lmdb\n"
-      "  because  the record has the shape [1, 8, 9], and the first has [1, 8, 8]\n"
-      "  help     resize or remove the record, or set crop_size\n";
-  EXPECT_EQ(error_text([] { train(settings()); }),
-            text + "  state    no update used this batch; saved run_iter_3.solverstate\n");
-  const DataScan scan = scan_data({&TrainingSetup({.solver = "solver.prototxt"}).nets[0]}, 1);
-  ASSERT_EQ(scan.problems.size(), 1);
-  EXPECT_EQ(scan.problems[0].text(), text);
 }
 
 TEST_F(Sources, AScanFollowsChangingShapes) {
