@@ -33,10 +33,10 @@ Versions read_versions() {
 }
 
 int count_devices() {
-  const std::vector<std::string> warnings = judge(read_versions());
+  const std::vector<Report> warnings = judge(read_versions());
   static std::once_flag once;
   std::call_once(once, [&] {
-    for (const std::string& warning : warnings) log_warning(warning);
+    for (const Report& warning : warnings) log_warning(warning);
   });
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);

@@ -25,8 +25,9 @@ void* library() {
     const std::string reason = found == nullptr ? dlerror() : "";
     if (found == nullptr) found = dlopen((MINI_NCCL_FOLDER "/" + name).c_str(), RTLD_NOW);
     if (found == nullptr)
-      log_warning("Gradients go through the hosts, which is slow, since NCCL does not load: " +
-                  reason);
+      log_warning(
+          {Code::slow_setup,
+           "Gradients go through the hosts, which is slow, since NCCL does not load: " + reason});
     return found;
   }();
   return handle;
@@ -114,7 +115,8 @@ std::unique_ptr<Collective> connect_nccl(Ranks& ranks, cudaStream_t stream, bool
 namespace mini::cuda {
 
 bool has_nccl() {
-  warn_once("Gradients go through the hosts, which is slow, since this build has no NCCL");
+  warn_once({Code::slow_setup,
+             "Gradients go through the hosts, which is slow, since this build has no NCCL"});
   return false;
 }
 

@@ -18,8 +18,8 @@ struct Wishes {
   bool show_plan = false;
 };
 
-void print(const std::vector<std::string>& lines, const char* prefix = "") {
-  for (const std::string& line : lines) fmt::print("{}{}\n", prefix, line);
+void print(const std::vector<std::string>& lines) {
+  for (const std::string& line : lines) fmt::print("{}\n", line);
 }
 
 void write_shapes(const std::string& path, const Net& net) {
@@ -113,7 +113,7 @@ int check(const Words& words) {
       nets.push_back(&net);
     }
     print(setup.notes);
-    print(setup.warnings, "Warning: ");
+    for (const Report& warning : setup.warnings) fmt::print("Warning: {}\n", warning.message);
     check_nets(nets, requests, flags.settings(), wishes);
   } else if (!prototxt.empty()) {
     const std::unique_ptr<Model> model = flags.model(prototxt, weights);

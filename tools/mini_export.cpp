@@ -65,7 +65,7 @@ int run(const Words& words) {
   for (const std::string& plugin : plugins) load_plugin(plugin);
   const ExportSummary summary = export_net(request);
   for (const std::string& text : summary.lines) log_info(text);
-  for (const std::string& text : summary.warnings) log_warning(text);
+  for (const Report& warning : summary.warnings) log_warning(warning);
   return 0;
 }
 

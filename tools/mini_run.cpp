@@ -163,7 +163,7 @@ int run(const Words& words) {
     throw;
   }
   if (!weights.empty() && !model->loading().unfilled.empty())
-    log_warning(model->loading().describe()[1]);
+    log_warning({Code::weights_incomplete, model->loading().describe()[1]});
   if (net.outputs.empty() && blobs.empty() && !backward && saved_weights.empty())
     usage_error("the net has no output, since a Silence layer reads its results",
                 "name the blobs to write with --blobs");

@@ -24,8 +24,9 @@ void compare_inputs(const Net& net, const Recipe& trained) {
       continue;
     const std::string now = images->recipe(before->blob).steps();
     if (now != before->steps())
-      log_warning(cat("Layer ", node.spec.name, " does not prepare images as in training. Here: ",
-                      now, ". In training: ", before->steps()));
+      log_warning({Code::recipe_differs, cat("Layer ", node.spec.name,
+                                             " does not prepare images as in training. Here: ", now,
+                                             ". In training: ", before->steps())});
   }
 }
 
@@ -65,7 +66,7 @@ int test(const Words& words) {
                 "remove --classes and --confusion");
   if (!matrix_file.empty()) require_writable(matrix_file);
   const Recipe outputs = recipe_of_outputs(model->prototxt(), flags.state(), *trained);
-  for (const std::string& text : match_classes(net, outputs.classes)) log_warning(text);
+  for (const Report& warning : match_classes(net, outputs.classes)) log_warning(warning);
   compare_inputs(net, *trained);
   Words names;
   if (judge != nullptr) {

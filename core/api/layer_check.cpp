@@ -64,7 +64,7 @@ std::string check_on_gpu(const std::string& prototxt, const Arrays& expected) {
   } catch (const Error& error) {
     const char* required = std::getenv("MINI_REQUIRE_GPU");
     if (required != nullptr && std::string_view(required) == "1") throw;
-    log_warning("The GPU was not checked: " + error.message);
+    log_warning({Code::gpu_unchecked, "The GPU was not checked: " + error.message});
     return "";
   }
   for (const auto& [name, array] : SeededNet(prototxt, checking_on(DeviceChoice::gpu)).run()) {

@@ -8,42 +8,62 @@ namespace {
 struct CodeInfo {
   Code code;
   std::string_view name;
-  int status;
+  CodeKind kind;
 };
 
 constexpr CodeInfo kCodes[] = {
-    {Code::usage, "usage", 2},
-    {Code::config_syntax, "config-syntax", 2},
-    {Code::config_invalid, "config-invalid", 2},
-    {Code::unknown_layer, "unknown-layer", 2},
-    {Code::unknown_blob, "unknown-blob", 2},
-    {Code::shape_mismatch, "shape-mismatch", 2},
-    {Code::size_overflow, "size-overflow", 2},
-    {Code::file_missing, "file-missing", 2},
-    {Code::file_corrupt, "file-corrupt", 2},
-    {Code::weights_mismatch, "weights-mismatch", 2},
-    {Code::state_mismatch, "state-mismatch", 2},
-    {Code::layer_invalid, "layer-invalid", 2},
-    {Code::record_invalid, "record-invalid", 3},
-    {Code::label_out_of_range, "label-out-of-range", 3},
-    {Code::index_out_of_range, "index-out-of-range", 3},
-    {Code::index_not_integer, "index-not-integer", 3},
-    {Code::value_out_of_range, "value-out-of-range", 3},
-    {Code::non_finite, "non-finite", 3},
-    {Code::out_of_bounds, "out-of-bounds", 3},
-    {Code::buffer_overrun, "buffer-overrun", 3},
-    {Code::unwritten_output, "unwritten-output", 3},
-    {Code::input_modified, "input-modified", 3},
-    {Code::wrong_device, "wrong-device", 4},
-    {Code::out_of_memory, "out-of-memory", 4},
-    {Code::device_fault, "device-fault", 4},
-    {Code::no_device, "no-device", 4},
-    {Code::arch_mismatch, "arch-mismatch", 4},
-    {Code::version_mismatch, "version-mismatch", 4},
-    {Code::cpu_unsupported, "cpu-unsupported", 4},
-    {Code::io_error, "io-error", 4},
-    {Code::internal, "internal", 5},
-    {Code::rank_mismatch, "rank-mismatch", 4},
+    {Code::usage, "usage", CodeKind::setup},
+    {Code::config_syntax, "config-syntax", CodeKind::setup},
+    {Code::config_invalid, "config-invalid", CodeKind::setup},
+    {Code::unknown_layer, "unknown-layer", CodeKind::setup},
+    {Code::unknown_blob, "unknown-blob", CodeKind::setup},
+    {Code::shape_mismatch, "shape-mismatch", CodeKind::setup},
+    {Code::size_overflow, "size-overflow", CodeKind::setup},
+    {Code::file_missing, "file-missing", CodeKind::setup},
+    {Code::file_corrupt, "file-corrupt", CodeKind::setup},
+    {Code::weights_mismatch, "weights-mismatch", CodeKind::setup},
+    {Code::state_mismatch, "state-mismatch", CodeKind::setup},
+    {Code::layer_invalid, "layer-invalid", CodeKind::setup},
+    {Code::record_invalid, "record-invalid", CodeKind::data},
+    {Code::label_out_of_range, "label-out-of-range", CodeKind::data},
+    {Code::index_out_of_range, "index-out-of-range", CodeKind::data},
+    {Code::index_not_integer, "index-not-integer", CodeKind::data},
+    {Code::value_out_of_range, "value-out-of-range", CodeKind::data},
+    {Code::non_finite, "non-finite", CodeKind::data},
+    {Code::out_of_bounds, "out-of-bounds", CodeKind::kernel},
+    {Code::buffer_overrun, "buffer-overrun", CodeKind::kernel},
+    {Code::unwritten_output, "unwritten-output", CodeKind::kernel},
+    {Code::input_modified, "input-modified", CodeKind::kernel},
+    {Code::wrong_device, "wrong-device", CodeKind::machine},
+    {Code::out_of_memory, "out-of-memory", CodeKind::machine},
+    {Code::device_fault, "device-fault", CodeKind::machine},
+    {Code::no_device, "no-device", CodeKind::machine},
+    {Code::arch_mismatch, "arch-mismatch", CodeKind::machine},
+    {Code::version_mismatch, "version-mismatch", CodeKind::machine},
+    {Code::cpu_unsupported, "cpu-unsupported", CodeKind::machine},
+    {Code::io_error, "io-error", CodeKind::machine},
+    {Code::rank_mismatch, "rank-mismatch", CodeKind::machine},
+    {Code::internal, "internal", CodeKind::internal},
+    {Code::no_effect, "no-effect", CodeKind::warning},
+    {Code::differs_from_caffe, "differs-from-caffe", CodeKind::warning},
+    {Code::out_of_step, "out-of-step", CodeKind::warning},
+    {Code::class_names, "class-names", CodeKind::warning},
+    {Code::values_rounded, "values-rounded", CodeKind::warning},
+    {Code::data_skipped, "data-skipped", CodeKind::warning},
+    {Code::split_overlaps, "split-overlaps", CodeKind::warning},
+    {Code::no_statistics, "no-statistics", CodeKind::warning},
+    {Code::weights_edited, "weights-edited", CodeKind::warning},
+    {Code::weights_incomplete, "weights-incomplete", CodeKind::warning},
+    {Code::recipe_differs, "recipe-differs", CodeKind::warning},
+    {Code::export_differs, "export-differs", CodeKind::warning},
+    {Code::files_moved, "files-moved", CodeKind::warning},
+    {Code::save_failed, "save-failed", CodeKind::warning},
+    {Code::snapshot_passed_over, "snapshot-passed-over", CodeKind::warning},
+    {Code::resume_differs, "resume-differs", CodeKind::warning},
+    {Code::nothing_to_train, "nothing-to-train", CodeKind::warning},
+    {Code::slow_setup, "slow-setup", CodeKind::warning},
+    {Code::older_library, "older-library", CodeKind::warning},
+    {Code::gpu_unchecked, "gpu-unchecked", CodeKind::warning},
 };
 
 constexpr bool codes_are_in_order() {
@@ -78,7 +98,18 @@ std::string with_comma(const std::string& a, const std::string& b) {
 }  // namespace
 
 std::string_view name_of(Code code) { return kCodes[static_cast<int>(code)].name; }
-int exit_status(Code code) { return kCodes[static_cast<int>(code)].status; }
+CodeKind kind_of(Code code) { return kCodes[static_cast<int>(code)].kind; }
+
+int exit_status(Code code) {
+  switch (kind_of(code)) {
+    case CodeKind::warning: return 0;
+    case CodeKind::setup: return 2;
+    case CodeKind::data:
+    case CodeKind::kernel: return 3;
+    case CodeKind::machine: return 4;
+    default: return 5;
+  }
+}
 
 Code code_named(std::string_view name) {
   for (const CodeInfo& info : kCodes) {
@@ -90,7 +121,8 @@ Code code_named(std::string_view name) {
 std::string Location::str() const { return line > 0 ? cat(file, ':', line) : file; }
 
 std::string Report::text() const {
-  std::string out = cat("error[", name_of(code), "]: ", message, '\n');
+  std::string out = cat(kind_of(code) == CodeKind::warning ? "warning[" : "error[", name_of(code),
+                        "]: ", message, '\n');
   if (layer.empty() && layer_type.empty()) {
     add_row(out, "file", where.str());
   } else {

@@ -1,4 +1,4 @@
-// Every failure is an Error: a stable code, the facts, and what to do about it.
+// Every error and every warning is a Report: a stable code, the facts, and what to do about it.
 #pragma once
 
 #include <array>
@@ -12,8 +12,9 @@
 
 namespace mini {
 
-// docs/errors.md describes each. New codes go at the end.
+// docs/errors.md describes each.
 enum class Code {
+  // Wrong with the command or its files.
   usage,
   config_syntax,
   config_invalid,
@@ -26,16 +27,22 @@ enum class Code {
   weights_mismatch,
   state_mismatch,
   layer_invalid,
+
+  // Wrong with the values of a batch.
   record_invalid,
   label_out_of_range,
   index_out_of_range,
   index_not_integer,
   value_out_of_range,
   non_finite,
+
+  // Wrong with a layer's code.
   out_of_bounds,
   buffer_overrun,
   unwritten_output,
   input_modified,
+
+  // Wrong with the machine or the job.
   wrong_device,
   out_of_memory,
   device_fault,
@@ -44,10 +51,37 @@ enum class Code {
   version_mismatch,
   cpu_unsupported,
   io_error,
-  internal,
   rank_mismatch,
+
+  // A bug of ours.
+  internal,
+
+  // Warnings, after which the work goes on.
+  no_effect,
+  differs_from_caffe,
+  out_of_step,
+  class_names,
+  values_rounded,
+  data_skipped,
+  split_overlaps,
+  no_statistics,
+  weights_edited,
+  weights_incomplete,
+  recipe_differs,
+  export_differs,
+  files_moved,
+  save_failed,
+  snapshot_passed_over,
+  resume_differs,
+  nothing_to_train,
+  slow_setup,
+  older_library,
+  gpu_unchecked,
 };
 
+enum class CodeKind : uint8_t { setup, data, kernel, machine, internal, warning };
+
+CodeKind kind_of(Code code);
 std::string_view name_of(Code code);
 Code code_named(std::string_view name);  // `internal` if there is none such
 int exit_status(Code code);
@@ -84,8 +118,15 @@ struct Report {
   std::optional<int> rank;  // the process that met it, in a job of several
   std::string host;
 
+  bool fatal = false;  // the job is gone, though the code does not always mean that
+
   std::string text() const;
 };
+
+// After such an error nothing more can run, be saved, or be agreed with other ranks.
+inline bool is_fatal(const Report& report) {
+  return report.fatal || report.code == Code::device_fault;
+}
 
 class Error : public std::exception, public Report {
  public:

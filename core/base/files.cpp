@@ -65,7 +65,7 @@ bool has_combining_marks(std::string_view name) {
 
 }  // namespace
 
-void require_exists(const std::string& path, std::string_view what) {
+void require_exists(const std::string& path, std::string_view what, std::string_view advice) {
   std::error_code error;
   if (fs::exists(path, error)) return note_input(path);
 
@@ -86,6 +86,8 @@ void require_exists(const std::string& path, std::string_view what) {
     help = cat("did you mean ", fs::path(path).replace_filename(close).string(), '?');
     if (has_combining_marks(close) != has_combining_marks(name))
       help += " Its accents are in another Unicode form: convmv --nfc or --nfd renames files";
+  } else if (!advice.empty()) {
+    help = advice;
   } else if (fs::path(path).is_relative()) {
     help +=
         ": a relative one counts from the working directory, or from the prototxt that names it";

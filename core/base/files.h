@@ -7,8 +7,9 @@
 
 namespace mini {
 
-// Throws file-missing unless the path exists. `what` is its role: "weights file".
-void require_exists(const std::string& path, std::string_view what);
+// Throws file-missing unless the path exists. `what` is its role: "weights file". `advice` is
+// the help where no likelier cause is found.
+void require_exists(const std::string& path, std::string_view what, std::string_view advice = "");
 
 std::string read_file(const std::string& path, std::string_view what);
 

@@ -12,13 +12,21 @@ namespace {
 
 std::mutex status_mutex;
 std::string status;
+std::vector<std::weak_ptr<LogSink>> sinks;
 
 // Erases the line, and draws with wrapping off, so that a narrow window does not scroll.
 void draw(const std::string& line) {
   std::fputs((line.empty() ? "\r\x1b[K" : "\r\x1b[K\x1b[?7l" + line + "\x1b[?7h").c_str(), stderr);
 }
 
-void write(google::LogSeverity severity, std::string_view line, const char* file, int number) {
+std::shared_ptr<LogSink> newest_sink() {
+  const std::lock_guard lock(status_mutex);
+  std::erase_if(sinks, [](const auto& sink) { return sink.expired(); });
+  return sinks.empty() ? nullptr : sinks.back().lock();
+}
+
+void write(std::string_view line, const Report* warning, const char* file, int number) {
+  if (const std::shared_ptr<LogSink> sink = newest_sink()) return (*sink)(line, warning);
   static std::once_flag once;
   std::call_once(once, [] {
 #ifdef MINI_GLOG_HAS_YEAR
@@ -30,25 +38,37 @@ void write(google::LogSeverity severity, std::string_view line, const char* file
   });
   const std::lock_guard lock(status_mutex);
   if (!status.empty()) draw("");
-  google::LogMessage(file, number, severity).stream() << line;
+  google::LogMessage(file, number, warning != nullptr ? google::GLOG_WARNING : google::GLOG_INFO)
+          .stream()
+      << line;
   if (!status.empty()) draw(status);
 }
 
 }  // namespace
 
 void log_info(std::string_view line, const char* file, int number) {
-  write(google::GLOG_INFO, line, file, number);
+  write(line, nullptr, file, number);
 }
 
-void log_warning(std::string_view line, const char* file, int number) {
-  write(google::GLOG_WARNING, line, file, number);
+void log_warning(const Report& warning, const char* file, int number) {
+  write(warning.message, &warning, file, number);
 }
 
-void warn_once(const std::string& line, const char* file, int number) {
+void warn_once(const Report& warning, const char* file, int number) {
   static std::mutex mutex;
   static std::set<std::string> given;
-  const std::lock_guard lock(mutex);
-  if (given.insert(line).second) log_warning(line, file, number);
+  std::unique_lock lock(mutex);
+  if (!given.insert(warning.message).second) return;
+  lock.unlock();
+  log_warning(warning, file, number);
+}
+
+std::shared_ptr<LogSink> redirect_log(LogSink sink) {
+  if (!sink) return nullptr;
+  auto held = std::make_shared<LogSink>(std::move(sink));
+  const std::lock_guard lock(status_mutex);
+  sinks.push_back(held);
+  return held;
 }
 
 void show_status(std::string_view line) {

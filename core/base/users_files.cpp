@@ -71,7 +71,7 @@ void make_way(const std::string& path, const std::function<bool(const std::strin
   const std::string aside =
       name_for_earlier(fs::path(path).replace_extension(), fs::path(path).extension());
   move_file(path, aside);
-  log_warning(cat("The file that was ", path, " is now ", aside));
+  log_warning({Code::files_moved, cat("The file that was ", path, " is now ", aside)});
 }
 
 std::string name_for_earlier(const std::string& stem, const std::string& ending) {

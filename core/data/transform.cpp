@@ -69,8 +69,9 @@ Transform Transform::from(const LayerSpec& layer) {
     if (layer.legacy) return own;
     if (o.has(field))
       own.refuse(field, cat(field, " is given twice"), "keep the one in transform_param");
-    warn_once(cat(own.where(field).str(), ": ", field,
-                  " is applied, where Caffe would ignore it: move it into transform_param"));
+    warn_once({Code::differs_from_caffe,
+               cat(own.where(field).str(), ": ", field,
+                   " is applied, where Caffe would ignore it: move it into transform_param")});
     return own;
   };
   Transform t{.scale = holder("scale").real("scale"),

@@ -38,7 +38,7 @@ std::string advice_for_card(int status) {
   }
 }
 
-std::vector<std::string> judge(const Versions& versions) {
+std::vector<Report> judge(const Versions& versions) {
   if (versions.driver.major == 0) {
     throw Error(
         {.code = Code::no_device,
@@ -52,7 +52,7 @@ std::vector<std::string> judge(const Versions& versions) {
                                 ", and minitrain was built with CUDA ", cuda.str()),
                  .help = cat("update the driver, or build with CUDA ", versions.driver.major)});
   }
-  std::vector<std::string> warnings;
+  std::vector<Report> warnings;
   for (const auto& [name, built, loaded] : versions.libraries) {
     const std::string fact =
         cat(name, ' ', loaded.str(), " is loaded, and minitrain was built with ", built.str());
@@ -62,7 +62,7 @@ std::vector<std::string> judge(const Versions& versions) {
                    .help = cat("put the folder of ", name, ' ', built.major,
                                " first in LD_LIBRARY_PATH, or build again")});
     }
-    if (loaded.minor < built.minor) warnings.push_back(fact);
+    if (loaded.minor < built.minor) warnings.push_back({Code::older_library, fact});
   }
   return warnings;
 }

@@ -32,7 +32,7 @@ std::string describe(const std::vector<Versions::Library>& libraries);
 std::string advice_for_card(int status);
 
 // Throws no-device or version-mismatch; returns warnings.
-std::vector<std::string> judge(const Versions& versions);
+std::vector<Report> judge(const Versions& versions);
 
 struct PointerReading {
   bool pageable = false;   // ordinary host memory

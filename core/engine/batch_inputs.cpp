@@ -70,7 +70,7 @@ void BatchInputs::blame_record(Error& error, int64_t batch, const Shapes& shapes
   error.further.clear();
   if (error.code == Code::out_of_memory) {
     error.help = "crop or shrink the largest images, or use --precision bf16";
-  } else if (exit_status(error.code) == 2) {
+  } else if (kind_of(error.code) == CodeKind::setup) {
     error.code = Code::record_invalid;
     error.help = "resize or remove the record, or set crop_size";
     error.expected_shape = data.tops[0].shape.slice(1).dims();

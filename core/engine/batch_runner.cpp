@@ -213,7 +213,8 @@ std::optional<BatchRunner::Held> BatchRunner::replay(const std::set<int>& unfuse
       compiled->executor.run(end, {compiled->checker.get()}, false);
     }
   } catch (const Error& error) {
-    if (exit_status(error.code) == 3) return Held{error, fused_layers_blamed(*compiled)};
+    if (kind_of(error.code) == CodeKind::data || kind_of(error.code) == CodeKind::kernel)
+      return Held{error, fused_layers_blamed(*compiled)};
   }
   return std::nullopt;
 }

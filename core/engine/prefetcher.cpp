@@ -23,7 +23,7 @@ std::optional<Report> try_record(const Source& source, int64_t position,
               .help = "remove or replace the record"};
   }
   report.source = source.name();
-  if (exit_status(report.code) == 3)
+  if (kind_of(report.code) == CodeKind::data)
     report.record = source.record_at(position);  // not the file's fault
   return report;
 }

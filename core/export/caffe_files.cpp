@@ -37,8 +37,9 @@ void warn_of_later_additions(DeployNet& net) {
       users["ceil_mode"].push_back(p.name());
   }
   for (const auto& [addition, names] : users) {
-    net.warnings.push_back(cat("Caffe 1.0 has no ", addition, ", and cannot read layer ", names[0],
-                               names.size() > 1 ? cat(" and ", names.size() - 1, " more") : ""));
+    net.warnings.push_back({Code::export_differs,
+                            cat("Caffe 1.0 has no ", addition, ", and cannot read layer ", names[0],
+                                names.size() > 1 ? cat(" and ", names.size() - 1, " more") : "")});
   }
 }
 

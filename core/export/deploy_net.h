@@ -31,7 +31,7 @@ struct DeployNet {
   std::vector<DeployLayer> layers;
   std::vector<std::string> outputs;  // each is the last value of its name
   Recipe recipe;                     // with an input for each that takes images
-  std::vector<std::string> warnings;
+  std::vector<Report> warnings;
 
   Options prototxt() const;  // with each layer on the line that it has in the user's file
 

@@ -20,7 +20,7 @@ struct ExportRequest {
 
 struct ExportSummary {
   std::vector<std::string> lines;  // what went in and what came out, for the file's user
-  std::vector<std::string> warnings;
+  std::vector<Report> warnings;
 };
 
 ExportSummary export_net(const ExportRequest& request);

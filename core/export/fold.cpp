@@ -137,9 +137,10 @@ void choose_statistics(DeployNet& net) {
   }
   const auto warn = [&](const std::vector<std::string>& names, const char* fact) {
     if (names.empty()) return;
-    net.warnings.push_back(cat("BatchNorm ", names[0],
-                               names.size() > 1 ? cat(" and ", names.size() - 1, " more") : "",
-                               ": ", fact));
+    net.warnings.push_back(
+        {Code::export_differs,
+         cat("BatchNorm ", names[0],
+             names.size() > 1 ? cat(" and ", names.size() - 1, " more") : "", ": ", fact)});
   };
   warn(stored,
        "the stored statistics are used, despite use_global_stats: false, so that an answer does "

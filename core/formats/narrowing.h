@@ -14,9 +14,9 @@ inline float narrowed(double value, const std::string& file) {
   constexpr double kLargestWhole = 0x1p64;
   if (narrow != value && std::abs(value) > kLargestLabel && std::abs(value) <= kLargestWhole &&
       value == std::trunc(value)) {
-    warn_once(file +
-              " holds integers past 2^24, which are rounded to floats. That spoils ids and "
-              "timestamps: number or subtract them first");
+    warn_once({Code::values_rounded,
+               file + " holds integers past 2^24, which are rounded to floats. That spoils ids and "
+                      "timestamps: number or subtract them first"});
   }
   return narrow;
 }

@@ -22,7 +22,7 @@ std::vector<std::string> names_beside(const std::string& dataset) {
   try {
     return read_classes(dataset.empty() ? "" : classes_beside(dataset));
   } catch (const Error& error) {
-    warn_once(error.message + ", so the classes have no names");
+    warn_once({Code::class_names, error.message + ", so the classes have no names"});
     return {};
   }
 }
@@ -66,17 +66,18 @@ std::vector<std::string> class_names(const Recipe& recipe, int64_t count, const 
   if (count == 1 && names.size() == 2 && !recipe.regression) return {names[1]};
   if (recipe.regression || are_own_numbers(names)) names.clear();
   if (!names.empty()) {
-    log_warning(cat("The dataset's classes.txt has ", counted(std::ssize(names), "name"),
-                    ", and the net has scores for ", count,
-                    std::ssize(names) < count ? ": the rest go by their numbers" : ""));
+    log_warning({Code::class_names,
+                 cat("The dataset's classes.txt has ", counted(std::ssize(names), "name"),
+                     ", and the net has scores for ", count,
+                     std::ssize(names) < count ? ": the rest go by their numbers" : "")});
   }
   while (std::ssize(names) < count) names.push_back(std::to_string(names.size()));
   names.resize(count);
   return names;
 }
 
-std::vector<std::string> match_classes(const Net& net, const std::vector<std::string>& trained) {
-  std::vector<std::string> warnings;
+std::vector<Report> match_classes(const Net& net, const std::vector<std::string>& trained) {
+  std::vector<Report> warnings;
   std::map<std::string, float> places;
   for (size_t k = 0; k < trained.size(); ++k) places.emplace(trained[k], k);
   for (size_t k = 0; k < trained.size(); ++k) places.emplace(lower_case(trained[k]), k);
@@ -103,8 +104,8 @@ std::vector<std::string> match_classes(const Net& net, const std::vector<std::st
         dynamic_cast<ImageSource*>(const_cast<Source*>(node.source.get()));  // nothing reads it yet
     if (all_known && images != nullptr && !images->labels() && node.tops.size() > 1) {
       images->renumber(labels);
-      warnings.push_back(
-          cat("The classes of ", node.source->name(), " are matched by name, since ", fact));
+      warnings.push_back({Code::class_names, cat("The classes of ", node.source->name(),
+                                                 " are matched by name, since ", fact)});
       continue;
     }
     Report report{

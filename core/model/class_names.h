@@ -15,6 +15,6 @@ std::vector<std::string> class_names(const Recipe& recipe, int64_t count, const 
 
 // Where a dataset of the net numbers its classes otherwise, its labels are matched by name. Gives a
 // warning for each such dataset, and throws config-invalid if that cannot be done.
-std::vector<std::string> match_classes(const Net& net, const std::vector<std::string>& trained);
+std::vector<Report> match_classes(const Net& net, const std::vector<std::string>& trained);
 
 }  // namespace mini

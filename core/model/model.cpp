@@ -37,7 +37,7 @@ Model::Model(const Options& prototxt, NetRequest net_request,
   loading_ = load_weights(weights, {keyed_}, parameters_);
   if (net_request.trained) require_statistics(keyed_, parameters_);
   request = plan_request(settings, "net", keyed_.keys);
-  for (const std::string& warning : net_.warnings) log_warning(warning);
+  for (const Report& warning : net_.warnings) log_warning(warning);
 }
 
 BatchRunner& Model::start() {

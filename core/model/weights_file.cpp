@@ -88,9 +88,11 @@ Loading load_weights(const std::vector<std::string>& files, const std::vector<Ke
     if (file.layer().empty() && stored.empty())
       refuse_if_foreign(path, start_of_file(path, 4096), "weights file");
     if (seal == Seal::broken || (seal == Seal::absent && !WeightsNotes::read(path).recipe.empty()))
-      warn_once(path +
-                " is not as it was saved: its checksum does not match. Unless you edited it, it is "
-                "damaged");
+      warn_once(
+          {Code::weights_edited,
+           path +
+               " is not as it was saved: its checksum does not match. Unless you edited it, it is "
+               "damaged"});
     for (const auto& entry : in_order) loading.stored.push_back(entry.first);
     std::set<LayerName> used;
     for (const KeyedNet& net : nets) {

@@ -71,7 +71,7 @@ void Metrics::attempt(const std::function<void()>& work) {
     work();
   } catch (const std::exception& error) {
     failed_ = true;
-    log_warning(cat("No more metrics are kept: ", error.what()));
+    log_warning({Code::save_failed, cat("No more metrics are kept: ", error.what())});
   }
 }
 

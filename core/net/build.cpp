@@ -254,16 +254,17 @@ Net Net::build(const Options& prototxt, const NetRequest& request) {
 
   Net net = std::move(builder.net);
   for (const auto& [field, uses] : builder.unread) {
-    net.warnings.push_back(cat(uses.first.str(), ": ", field, " has no effect on ",
-                               uses.second.size() > 1 ? "layers " : "layer ",
-                               abridged(uses.second)));
+    net.warnings.push_back(
+        {Code::no_effect,
+         cat(uses.first.str(), ": ", field, " has no effect on ",
+             uses.second.size() > 1 ? "layers " : "layer ", abridged(uses.second))});
   }
   net.name = prototxt.text("name");
   net.phase = request.state.phase;
   net.force_backward = prototxt.flag("force_backward");
   if (prototxt.flag("debug_info")) {
-    net.warnings.push_back(prototxt.where("debug_info").str() +
-                           ": debug_info has no effect; use --mode debug");
+    net.warnings.push_back({Code::no_effect, prototxt.where("debug_info").str() +
+                                                 ": debug_info has no effect; use --mode debug"});
   }
   for (int id = 0; id < std::ssize(net.values); ++id) {
     if (net.values[id].readers == 0) net.outputs.push_back(id);

@@ -85,9 +85,10 @@ void keep_in_step(Net& net) {
         if (targets.contains(input) || alone || !done.emplace(input, target, judges).second)
           continue;
         if (const std::string reason = pair_up(a, b); !reason.empty() && judges) {
-          net.warnings.push_back(cat(b.spec.options.where().str(), ": layers ", a.spec.name,
-                                     " and ", b.spec.name, " meet in ", node.spec.name,
-                                     " and are out of step, since ", reason));
+          net.warnings.push_back(
+              {Code::out_of_step,
+               cat(b.spec.options.where().str(), ": layers ", a.spec.name, " and ", b.spec.name,
+                   " meet in ", node.spec.name, " and are out of step, since ", reason)});
         }
       }
     }

@@ -51,9 +51,9 @@ struct Net {
   std::vector<Node> nodes;
   std::vector<Value> values;
   std::vector<Param> params;
-  std::vector<int> outputs;           // the values that nothing reads, by name
-  std::map<std::string, int> blobs;   // the last value of each name
-  std::vector<std::string> warnings;  // options that have no effect
+  std::vector<int> outputs;          // the values that nothing reads, by name
+  std::map<std::string, int> blobs;  // the last value of each name
+  std::vector<Report> warnings;      // options that have no effect
 
   // The same net on the same sources, with other shapes for tops of its Input and data layers.
   std::function<Net(const Net& self, const Shapes& shapes)> reshape;

@@ -68,11 +68,6 @@ auto lateness(const Report& report) {
 
 }  // namespace
 
-bool is_fatal(const Report& report) {
-  return report.code == Code::device_fault ||
-         (report.code == Code::rank_mismatch && report.help == kLostHelp);
-}
-
 Report fault_of_another_rank() {
   return {.code = Code::rank_mismatch, .message = "another rank met a fault"};
 }
@@ -134,7 +129,8 @@ void Ranks::exchange(const std::function<void()>& call) {
     throw Error({.code = Code::rank_mismatch,
                  .message = "the ranks have lost contact",
                  .help = kLostHelp,
-                 .because = cat("MPI says: ", error.what())});
+                 .because = cat("MPI says: ", error.what()),
+                 .fatal = true});
   }
   beat();
 }

@@ -59,9 +59,6 @@ class Ranks {
   int neighbours_ = 1;
 };
 
-// After such an error this rank cannot take part in a collective, and so nothing can be agreed.
-bool is_fatal(const Report& report);
-
 // What a rank throws when it stops for another's sake. Ranks::agree() replaces it.
 Report fault_of_another_rank();
 

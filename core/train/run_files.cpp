@@ -128,8 +128,8 @@ void RunFiles::set_aside(const std::string& path, bool leave_too) {
 
 void RunFiles::announce_set_aside() {
   if (!newly_aside_.empty())
-    log_warning(cat("Earlier files of this prefix are set aside in ", aside_, ": ",
-                    abridged(std::exchange(newly_aside_, {}))));
+    log_warning({Code::files_moved, cat("Earlier files of this prefix are set aside in ", aside_,
+                                        ": ", abridged(std::exchange(newly_aside_, {})))});
 }
 
 void RunFiles::save_snapshot(int64_t iteration, std::string weights, std::string state,
@@ -150,10 +150,10 @@ void RunFiles::save_best(std::string weights) {
 void RunFiles::send(std::optional<Parcel>& parcel) {
   if (deliver(parcel)) return;
   rescue(*parcel);
-  log_warning(cat(parcel->failure.message, "; it will be tried again, and ",
-                  parcel->rescued.empty()
-                      ? "no other folder takes it either"
-                      : "is for now " + parcel->rescued + parcel->files.back().first));
+  log_warning({Code::save_failed, cat(parcel->failure.message, "; it will be tried again, and ",
+                                      parcel->rescued.empty() ? "no other folder takes it either"
+                                                              : "is for now " + parcel->rescued +
+                                                                    parcel->files.back().first)});
   next_try_ = std::chrono::steady_clock::now() + (pause_ = 1s);
 }
 

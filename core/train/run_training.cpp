@@ -15,8 +15,7 @@ bool due(int64_t iteration, int64_t interval) { return interval > 0 && iteration
 
 // A kernel's own bug would not go away with the batch.
 bool lies_in_the_batch(const Report& fault) {
-  return fault.phase == "train" && fault.code >= Code::record_invalid &&
-         fault.code <= Code::non_finite;
+  return fault.phase == "train" && kind_of(fault.code) == CodeKind::data;
 }
 
 int64_t images_per_iteration(Solver& solver) {
@@ -71,7 +70,8 @@ class Training {
       fault.state =
           cat("no update used this batch; skip ", skips_, " of at most ", options_.max_skips);
       const std::string text = fault.text();
-      log_warning("Skipping an iteration: " + text.substr(0, text.size() - 1));
+      log_warning(
+          {Code::data_skipped, "Skipping an iteration: " + text.substr(0, text.size() - 1)});
     }
     solver_.recover(true);
     if (due(solver_.iteration(), spec_.snapshot_interval)) solver_.snapshot();
@@ -147,8 +147,9 @@ class Training {
             !solver_.setup().lacks_statistics)
           throw;
         log_warning(
-            cat("The test before training has no result: batch norm has no statistics yet, and ",
-                fault.message));
+            {Code::no_statistics,
+             cat("The test before training has no result: batch norm has no statistics yet, and ",
+                 fault.message)});
       }
     }
     return true;
@@ -156,7 +157,8 @@ class Training {
 
   void finish() {
     if (spec_.snapshot_after_train) solver_.snapshot();
-    if (skips_ > 0) log_warning(cat("Skipped ", counted(skips_, "iteration")));
+    if (skips_ > 0)
+      log_warning({Code::data_skipped, cat("Skipped ", counted(skips_, "iteration"))});
     if (due(solver_.iteration(), spec_.display)) log_last_loss();
     stopped_ = due(solver_.iteration(), spec_.test_interval) && !test();
     if (stopped_) solver_.snapshot();

@@ -46,7 +46,7 @@ std::vector<int64_t> Snapshots::iterations() const {
   return {all.rbegin(), all.rend()};
 }
 
-std::optional<StateFile> Snapshots::newest_whole(std::vector<std::string>& warnings) const {
+std::optional<StateFile> Snapshots::newest_whole(std::vector<Report>& warnings) const {
   std::vector<std::pair<fs::file_time_type, int64_t>> states;
   for (const int64_t iteration : iterations()) {
     std::error_code absent;
@@ -60,7 +60,8 @@ std::optional<StateFile> Snapshots::newest_whole(std::vector<std::string>& warni
       if (fresh) place->second.emplace(StateFile::read(state(iteration))).require_its_weights();
     } catch (const Error& error) {
       if (error.code != Code::file_corrupt && error.code != Code::file_missing) throw;
-      warnings.push_back(cat("Passing over ", state(iteration), ": ", error.message));
+      warnings.push_back({Code::snapshot_passed_over,
+                          cat("Passing over ", state(iteration), ": ", error.message)});
       place->second.reset();
     }
     return place->second;
@@ -77,7 +78,8 @@ std::optional<StateFile> Snapshots::newest_whole(std::vector<std::string>& warni
     if (!whole(iteration)) continue;
     const std::optional<uint64_t> own = whole(iteration)->progress.run;
     if (!own || !run || own == run) return std::move(whole(iteration));
-    warnings.push_back(cat("Passing over ", state(iteration), ": it belongs to an earlier run"));
+    warnings.push_back({Code::snapshot_passed_over,
+                        cat("Passing over ", state(iteration), ": it belongs to an earlier run")});
     whole(iteration).reset();
   }
   return std::nullopt;

@@ -17,7 +17,7 @@ class Snapshots {
   std::vector<int64_t> iterations() const;  // that have either file, the highest first
 
   // Of the run that wrote last. Adds a warning for each later one that it passes over.
-  std::optional<StateFile> newest_whole(std::vector<std::string>& warnings) const;
+  std::optional<StateFile> newest_whole(std::vector<Report>& warnings) const;
 
   // Removes a run's snapshots, but for the last `count`, its last healthy one, and any with a file
   // that `is_input`.

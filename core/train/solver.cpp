@@ -87,7 +87,8 @@ void Solver::take_course() {
         "unnoticed");
   if (const std::vector<std::string> changes = changes_between(before, progress_.course);
       !changes.empty())
-    log_warning("The run does not go on exactly as it would have: " + abridged(changes));
+    log_warning({Code::resume_differs,
+                 "The run does not go on exactly as it would have: " + abridged(changes)});
 }
 
 void Solver::restore_carried_state(const BatchRunner& runner) {
@@ -98,8 +99,8 @@ void Solver::restore_carried_state(const BatchRunner& runner) {
     if (found != saved.end() && found->second.shape == buffer->format.shape) {
       device_state_->write(buffer->key, buffer->format, progress_.carried[name] = found->second);
     } else if (found != saved.end() || (iteration_ > 0 && &runner == &train())) {
-      log_warning(cat("The state holds nothing that fits ", buffer->content.name,
-                      ", which starts from zero"));
+      log_warning({Code::resume_differs, cat("The state holds nothing that fits ",
+                                             buffer->content.name, ", which starts from zero")});
     }
   }
 }
@@ -128,7 +129,7 @@ void Solver::log_start() {
   for (size_t i = 1; i < runners_.size(); ++i)
     log_info(headline(setup_->nets[i], runners_[i]->plan()));
   for (const std::string& note : setup_->notes) log_info(note);
-  for (const std::string& warning : setup_->warnings) log_warning(warning);
+  for (const Report& warning : setup_->warnings) log_warning(warning);
 }
 
 void Solver::step() {

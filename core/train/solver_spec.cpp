@@ -91,8 +91,8 @@ void read_schedule(const Options& o, SolverSpec& spec) {
   if (s.policy == Policy::inv || s.policy == Policy::poly) {
     s.power = finite(o, "power");
     if (!o.has("power"))
-      spec.warnings.push_back(
-          cat(o.where("lr_policy").str(), ": with no power, ", policy, " never changes the rate"));
+      spec.warnings.push_back({Code::no_effect, cat(o.where("lr_policy").str(), ": with no power, ",
+                                                    policy, " never changes the rate")});
   }
   if (s.policy == Policy::multistep) {
     // As in Caffe, the rate changes at most once an iteration.
@@ -198,8 +198,9 @@ void read_snapshots(const Options& o, SolverSpec& spec) {
                          : folder       ? prefix / solver.stem()
                                         : prefix;
   if (o.text("snapshot_format") == "HDF5") {
-    spec.warnings.push_back(o.where("snapshot_format").str() +
-                            ": snapshots are written in Caffe's binary format, not as HDF5");
+    spec.warnings.push_back(
+        {Code::no_effect, o.where("snapshot_format").str() +
+                              ": snapshots are written in Caffe's binary format, not as HDF5"});
   }
 }
 

@@ -39,7 +39,7 @@ struct SolverSpec {
   bool snapshot_after_train = true;
   std::string snapshot_prefix;
   int64_t keep_snapshots = 0;  // 0 for all
-  std::vector<std::string> warnings;
+  std::vector<Report> warnings;
 };
 
 }  // namespace mini

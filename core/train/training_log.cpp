@@ -53,9 +53,10 @@ void TrainingLog::glance(int64_t done, float loss, double seconds_waited) {
   pace_.note({done, glanced_ = seconds(), seconds_waited});
   if (progress_line_) show_status(pace_.line(loss));
   if (pace_.percent_starved() == 0 || std::exchange(hinted_, true)) return;
-  log_warning(cat("Training waits for data ", pace_.percent_starved(),
-                  "% of the time: store smaller images (mini_data --size), use a local disk, or "
-                  "give the job more cores"));
+  log_warning({Code::slow_setup,
+               cat("Training waits for data ", pace_.percent_starved(),
+                   "% of the time: store smaller images (mini_data --size), use a local disk, or "
+                   "give the job more cores")});
 }
 
 void TrainingLog::trained(int64_t iteration, float loss, float rate,

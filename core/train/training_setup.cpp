@@ -104,14 +104,15 @@ TrainingSetup::TrainingSetup(const TrainingRequest& request) : turn_(request.tur
   for (int64_t& batches : progress.test_batches) batches = std::max<int64_t>(batches, 0);
   warnings.insert(warnings.end(), spec.warnings.begin(), spec.warnings.end());
   for (const Options::Unread& option : prototxt.unread())
-    warnings.push_back(cat(option.where.str(), ": ", option.field, " has no effect"));
+    warnings.push_back(
+        {Code::no_effect, cat(option.where.str(), ": ", option.field, " has no effect")});
 }
 
 void TrainingSetup::add_net(const SolverSpec::NetSource& source) {
   const Net& net = nets.emplace_back(Net::build(source.prototxt, {source.state, *progress.seed}));
   keyed.push_back({&net, parameters.add(net)});
-  for (const std::string& warning : net.warnings) {
-    if (std::find(warnings.begin(), warnings.end(), warning) == warnings.end())
+  for (const Report& warning : net.warnings) {
+    if (std::ranges::count(warnings, warning.message, &Report::message) == 0)
       warnings.push_back(warning);
   }
 }
@@ -174,7 +175,7 @@ void TrainingSetup::make_recipe() {
   NetState state = spec.train->state;
   Recipe made = recipe_of_outputs(spec.train->prototxt, state);
   for (size_t i = 1; i < nets.size(); ++i) {
-    for (const std::string& line : match_classes(nets[i], made.classes)) warnings.push_back(line);
+    for (const Report& warning : match_classes(nets[i], made.classes)) warnings.push_back(warning);
   }
   state.phase = Phase::test;
   const std::vector<LayerSpec> untested =
@@ -245,9 +246,10 @@ void TrainingSetup::resume(StateFile& state) {
   resumed_from = state.path;
   notes.push_back(cat("Resuming from ", state.path));
   if (progress.iteration >= spec.max_iter && prototxt.has("max_iter")) {
-    warnings.push_back(cat("There is nothing left to train: the state is at iteration ",
-                           progress.iteration, ", and max_iter is ", spec.max_iter,
-                           ". Raise max_iter, or fine-tune with --weights"));
+    warnings.push_back(
+        {Code::nothing_to_train, cat("There is nothing left to train: the state is at iteration ",
+                                     progress.iteration, ", and max_iter is ", spec.max_iter,
+                                     ". Raise max_iter, or fine-tune with --weights")});
   }
 }
 

@@ -45,7 +45,7 @@ class TrainingSetup {
   std::string recipe;               // for its weights, as JSON
   bool lacks_statistics = false;    // some layer's are still zeros
   std::vector<std::string> notes;
-  std::vector<std::string> warnings;
+  std::vector<Report> warnings;
 
  private:
   void add_net(const SolverSpec::NetSource& source);

@@ -335,7 +335,8 @@ class BatchNorm : public Layer {
     if (s.phase() == Phase::test && s.node().spec.trained &&
         std::exchange(batch_statistics_, false))
       warn_once(
-          "BatchNorm uses its stored statistics for answers, despite use_global_stats: false");
+          {Code::differs_from_caffe,
+           "BatchNorm uses its stored statistics for answers, despite use_global_stats: false"});
     s.node().mixes_rows = batch_statistics_;
     memory_ = o.real("moving_average_fraction");
     eps_ = o.real("eps");

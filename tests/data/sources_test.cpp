@@ -238,7 +238,7 @@ TEST_F(Sources, LayersThatMeetInALossDrawOneOrderAndTheSameCropsAndMirrors) {
   EXPECT_THAT(Network("net.prototxt", {}, kCpu).forward().at("gap").values, testing::Each(0));
   write_lmdb("b_lmdb", 9, image);
   EXPECT_THAT(
-      net_from(lmdb("x", "") + lmdb("y", "") + tail).warnings,
+      messages(net_from(lmdb("x", "") + lmdb("y", "") + tail).warnings),
       testing::ElementsAre(testing::EndsWith("are out of step, since they have 10 and 9 records")));
 }
 

@@ -40,7 +40,7 @@ TEST_F(Machine, AnotherMajorVersionIsAnErrorAndAnOlderMinorAWarning) {
             }),
             "error[version-mismatch]: cuDNN 8.9 is loaded, and minitrain was built with 9.19\n"
             "  help     put the folder of cuDNN 9 first in LD_LIBRARY_PATH, or build again\n");
-  EXPECT_EQ(judge(reading({13, 0}, {9, 14})),
+  EXPECT_EQ(messages(judge(reading({13, 0}, {9, 14}))),
             std::vector<std::string>{"cuDNN 9.14 is loaded, and minitrain was built with 9.19"});
   EXPECT_TRUE(judge(reading({14, 0}, {9, 20})).empty());
 }

@@ -90,7 +90,7 @@ TEST(ForkOptions, NvcaffesHintsDrawNoWarning) {
       net_around("type: 'Convolution' forward_math: FLOAT convolution_param { num_output: 1 "
                  "kernel_size: 1 cudnn_convolution_algo_seeker: FINDEX }",
                  {{1, 1, 1, 1}}));
-  EXPECT_EQ(net.warnings, std::vector<std::string>{});
+  EXPECT_EQ(messages(net.warnings), std::vector<std::string>{});
 }
 
 TEST(Unsupported, EachTypeIsRefusedOnceByNameEvenBehindAnother) {

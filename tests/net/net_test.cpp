@@ -75,7 +75,7 @@ TEST(Net, WarnsOfAnOptionWithNoEffectButNotOfAHint) {
   const Net net = net_from(kInput +
                            "layer { name: 'r' type: 'ReLU' bottom: 'x' top: 'x'\n relu_param { "
                            "engine: CUDNN }\n dropout_param {} }");
-  EXPECT_EQ(net.warnings,
+  EXPECT_EQ(messages(net.warnings),
             std::vector<std::string>{"net.prototxt:4: dropout_param has no effect on layer r"});
 }
 

@@ -88,4 +88,10 @@ std::string OnEachDevice::flags() {
   return cat(" --device ", on_gpu() ? "gpu" : "cpu", " --precision fp32 --deterministic ");
 }
 
+std::vector<std::string> messages(const std::vector<Report>& reports) {
+  std::vector<std::string> texts;
+  for (const Report& report : reports) texts.push_back(report.message);
+  return texts;
+}
+
 }  // namespace mini

@@ -18,6 +18,8 @@ std::string error_text(const std::function<void()>& work);
 // The error that `work` must throw.
 Error error_from(const std::function<void()>& work);
 
+std::vector<std::string> messages(const std::vector<Report>& reports);
+
 std::ostream& operator<<(std::ostream& out, Code code);
 std::ostream& operator<<(std::ostream& out, const Array& array);
 

@@ -17,7 +17,7 @@ using testing::HasSubstr;
 using Causes = InFolder;
 
 const Settings kCpu{.device = DeviceChoice::cpu};
-const std::string kInput =
+const std::string kRows =
     "layer { name: 'in' type: 'Input' top: 'x' input_param { shape { dim: [2, 3, 4, 4] } } }\n";
 
 std::string all_of(const Error& error) {
@@ -32,7 +32,7 @@ Error error_of(const std::string& prototxt) {
 
 TEST_F(Causes, AnUnknownTypeIsNamedAndNotItsOptions) {
   const std::string forks =
-      kInput +
+      kRows +
       "layer { name: 'a' type: 'ROIAlign' bottom: 'x' top: 'a' roi_align_param { pooled { h: 7 } "
       "mode: FAST } }\n"
       "layer { name: 'b' type: 'ROIAlign' bottom: 'x' top: 'b' pooling_param { sampling: 2 } }\n";
@@ -51,7 +51,7 @@ TEST_F(Causes, AnUnknownTypeIsNamedAndNotItsOptions) {
   EXPECT_EQ(error_of(forks + "forse_backward: true").further.at(0).help,
             "did you mean force_backward?");
   EXPECT_NO_THROW(net_from(
-      kInput + "layer { type: 'Odd' include { phase: TRAIN } odd_param { n: 1 } }", Phase::test));
+      kRows + "layer { type: 'Odd' include { phase: TRAIN } odd_param { n: 1 } }", Phase::test));
 }
 
 TEST_F(Causes, OtherFrameworksNamesPointToOursAndAFarNameToNone) {
@@ -66,7 +66,7 @@ TEST_F(Causes, OtherFrameworksNamesPointToOursAndAFarNameToNone) {
       {"ROIPooling", "docs/layers.md lists the types; load a custom one with --plugin"},
       {"Region", "docs/layers.md lists the types; load a custom one with --plugin"}};
   for (const auto& [type, help] : cases)
-    EXPECT_EQ(error_of(cat(kInput, "layer { type: '", type, "' bottom: 'x' top: 'y' }")).help, help)
+    EXPECT_EQ(error_of(cat(kRows, "layer { type: '", type, "' bottom: 'x' top: 'y' }")).help, help)
         << type;
 }
 
@@ -76,28 +76,28 @@ TEST_F(Causes, ABlobThatIsMadeElsewhereSaysWhere) {
     return cat("layer { name: 'm' type: 'TanH' bottom: 'x' top: 'y' ", rule, " }\n");
   };
   EXPECT_EQ(
-      error_of(kInput + maker("include { stage: 'val' }") + reader).text(),
+      error_of(kRows + maker("include { stage: 'val' }") + reader).text(),
       "error[unknown-blob]: there is no blob \"y\"\n"
       "  layer    r (ReLU), net.prototxt:3\n"
       "  blob     y\n"
       "  because  the rules of the layers that make it leave them out: m (net.prototxt:2)\n"
       "  help     name a stage with --stage, or in the solver's train_state or test_state: val\n");
-  EXPECT_THAT(error_of(kInput + maker("include { phase: TRAIN }") + reader).help,
+  EXPECT_THAT(error_of(kRows + maker("include { phase: TRAIN }") + reader).help,
               HasSubstr("this phase"));
-  EXPECT_EQ(error_of(kInput + reader + maker("")).because,
+  EXPECT_EQ(error_of(kRows + reader + maker("")).because,
             "layer m makes it only later (net.prototxt:3)");
-  EXPECT_EQ(net_from("input: 'x'\n" + kInput).nodes.size(), 1);
-  EXPECT_EQ(error_of("input: 'other'\n" + kInput).code, Code::config_invalid);
+  EXPECT_EQ(net_from("input: 'x'\n" + kRows).nodes.size(), 1);
+  EXPECT_EQ(error_of("input: 'other'\n" + kRows).code, Code::config_invalid);
 }
 
 TEST_F(Causes, LayersThatShareACauseShareItsMessage) {
-  std::string idle = kInput;
-  std::string broken = kInput;
+  std::string idle = kRows;
+  std::string broken = kRows;
   for (int i = 0; i < 15; ++i) {
     idle += cat("layer { name: 'l", i, "' type: 'TanH' bottom: 'x' top: 'x' relu_param { } }\n");
     broken += cat("layer { name: 'l", i, "' type: 'InnerProduct' bottom: 'x' top: 'y", i, "' }\n");
   }
-  EXPECT_THAT(net_from(idle).warnings,
+  EXPECT_THAT(messages(net_from(idle).warnings),
               testing::ElementsAre("net.prototxt:2: relu_param has no effect on layers l0, l1, l2, "
                                    "l3, l4, l5, l6, l7, l8, l9, l10, l11 and 3 more"));
   const Error error = error_of(broken);
@@ -167,9 +167,9 @@ TEST_F(Causes, ALossWithNoWeightAndFlatRowsAreNamedAsSuch) {
   const Error error = error_from([] { train(kCpu); });
   EXPECT_EQ(std::tuple(error.layer, error.message),
             std::tuple("loss", "every loss has a loss_weight of 0, so there is nothing to learn"));
-  EXPECT_EQ(error_of(kInput + "layer { type: 'Flatten' bottom: 'x' top: 'f' }"
-                              "layer { type: 'Convolution' bottom: 'f' top: 'y' convolution_param "
-                              "{ num_output: 1 kernel_size: 5 } }")
+  EXPECT_EQ(error_of(kRows + "layer { type: 'Flatten' bottom: 'x' top: 'f' }"
+                             "layer { type: 'Convolution' bottom: 'f' top: 'y' convolution_param "
+                             "{ num_output: 1 kernel_size: 5 } }")
                 .message,
             "the bottom [2, 48] is flat, with no axis for the kernel to move along");
 }

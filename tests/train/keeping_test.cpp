@@ -83,7 +83,7 @@ TEST_F(Keeping, AutoAndPruningKnowWhichRunAFileBelongsTo) {
   const TrainingSetup job({.solver = "solver.prototxt", .snapshot = "auto"});
   EXPECT_EQ(job.resumed_from, "run_iter_4.solverstate");
   EXPECT_THAT(
-      job.warnings,
+      messages(job.warnings),
       testing::Contains("Passing over run_iter_9.solverstate: it belongs to an earlier run"));
 
   const Snapshots files("run");

@@ -26,7 +26,7 @@ using SnapshotFiles = InFolder;
 const Settings kCpu{.device = DeviceChoice::cpu, .deterministic = true};
 
 int64_t newest_iteration() {
-  std::vector<std::string> warnings;
+  std::vector<Report> warnings;
   return Snapshots("run").newest_whole(warnings).value().progress.iteration;
 }
 
@@ -128,7 +128,7 @@ TEST_F(SnapshotFiles, AutoTakesTheNewestWholeOneOrStartsAfresh) {
   const TrainingSetup job(
       {.solver = "solver.prototxt", .weights = {"absent.caffemodel"}, .snapshot = "auto"});
   EXPECT_EQ(job.resumed_from, "run_iter_6.solverstate");
-  EXPECT_THAT(job.warnings,
+  EXPECT_THAT(messages(job.warnings),
               testing::ElementsAre("Passing over run_iter_12.solverstate: run_iter_12.solverstate "
                                    "is damaged: its checksum does not match",
                                    "Passing over run_iter_9.solverstate: the weights file "

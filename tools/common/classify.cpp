@@ -94,8 +94,9 @@ ImageRecipe recipe_for(const DeployNet& net, const Value& input, bool has_data_l
     refuse("the net was trained on numbers that are not pixels from 0 to 255", kGiveArrays);
   if (!known && !told && !request.weights.empty())
     log_warning(
-        "The weights do not say how they are fed. If they had a mean or a scale, give --mean and "
-        "--scale");
+        {Code::recipe_differs,
+         "The weights do not say how they are fed. If they had a mean or a scale, give --mean and "
+         "--scale"});
   if (told && std::exchange(recipe.net_scales, false))
     recipe.transform = {.crop = recipe.transform.crop};
   if (!request.mean.empty()) set_mean(recipe, request.mean);

@@ -198,7 +198,7 @@ class DatasetWriter {
       throw error;
     }
     progress_.clear();
-    log_warning(cat("Skipped ", error.record, ": ", error.message));
+    log_warning({Code::data_skipped, cat("Skipped ", error.record, ": ", error.message)});
     ++skipped_;
   }
 

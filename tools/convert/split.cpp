@@ -91,9 +91,10 @@ Split split_and_shuffle(const Examples& examples, const std::vector<int64_t>& or
     if (apart.val.empty() ||
         classes_among(examples, apart.train) < classes_among(examples, split.train)) {
       log_warning(
-          cat("Scores on val_lmdb will mean little: too few images differ to keep it apart from "
-              "train_lmdb. ",
-              example));
+          {Code::split_overlaps,
+           cat("Scores on val_lmdb will mean little: too few images differ to keep it apart from "
+               "train_lmdb. ",
+               example)});
     } else {
       split = std::move(apart);
       notes.push_back(dropped > 0 ? cat("Left out of training: ", counted(dropped, "image"),

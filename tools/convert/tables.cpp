@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 
+#include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/formats/image_table.h"
@@ -48,11 +49,13 @@ class Tables {
   Planes image(int64_t i) const {
     const auto [table, at] = row(i);
     try {
-      return Planes::of(from_.decoding.resized(from_.decoding.read(table.file(at))));
+      const std::string file = table.file(at);
+      require_exists(file, "image",
+                     "check the path, or name the folder that it counts from with --root");
+      return Planes::of(from_.decoding.resized(from_.decoding.read(file)));
     } catch (Error& error) {
+      error.code = Code::record_invalid;
       error.where = where(table, at);
-      if (error.help.starts_with("check the path"))
-        error.help = "check the path, or name the folder that it counts from with --root";
       throw;
     }
   }
@@ -94,8 +97,9 @@ class Numbering {
     if (!numbers_ && classes.empty()) {
       std::erase_if(uses, [](const auto& use) { return is_blank(use.first, false); });
       if (2 * named < std::ssize(uses)) {
-        log_warning(cat("The label ", std::ranges::find_if(uses, is_named)->first,
-                        " is no number, so all labels are taken for names, and numbered anew"));
+        log_warning({Code::class_names,
+                     cat("The label ", std::ranges::find_if(uses, is_named)->first,
+                         " is no number, so all labels are taken for names, and numbered anew")});
       }
       for (const auto& [name, usual] : usual_spellings(uses, examples.notes)) {
         if (name == usual) classes.push_back(name);

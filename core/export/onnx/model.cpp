@@ -69,8 +69,8 @@ Net at_other_batch(DeployNet& deploy, const Net& net, const Batch& batch) {
   } catch (const Error& error) {
     culprit = error.layer;
   }
-  deploy.warnings.push_back(
-      cat("The batch size is fixed at ", batch.size, ": layer ", culprit, " fits no other"));
+  deploy.warnings.push_back({Code::export_differs, cat("The batch size is fixed at ", batch.size,
+                                                       ": layer ", culprit, " fits no other")});
   return deploy.build();
 }
 
@@ -78,8 +78,9 @@ void warn_of_carried_state(DeployNet& deploy, const Net& net) {
   for (const Node& node : net.nodes) {
     if (!is_recurrent(node) || node.tops.size() > 1) continue;
     deploy.warnings.push_back(
-        cat("ONNX keeps no state between calls, so layer ", node.spec.name,
-            " starts each from zero; expose_hidden lets the caller carry it"));
+        {Code::export_differs,
+         cat("ONNX keeps no state between calls, so layer ", node.spec.name,
+             " starts each from zero; expose_hidden lets the caller carry it")});
   }
 }
 
@@ -159,8 +160,8 @@ void write_onnx(DeployNet& net, const std::string& path) {
     // An ONNX name has one value, and a layer may have worked on an input in place.
     const onnx::Name name = inputs.contains(output) ? graph.unused_name(output + "_out") : output;
     if (name != output)
-      net.warnings.push_back(
-          cat("The output ", output, " is named ", name, ", apart from the input"));
+      net.warnings.push_back({Code::export_differs, cat("The output ", output, " is named ", name,
+                                                        ", apart from the input")});
     graph.enter(name);
     if (!graph.rename(tensors[id], name))
       graph.rename(graph.node("Identity", {tensors[id]}, {}, 1)[0], name);
