@@ -47,6 +47,7 @@ target_include_directories(minitrain PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/layers>
   $<INSTALL_INTERFACE:include/minitrain> $<INSTALL_INTERFACE:include/minitrain/layers>)
 target_compile_options(minitrain PUBLIC ${mini_code_flags} PRIVATE ${mini_warning_flags})
+set_source_files_properties(${layer_sources} PROPERTIES COMPILE_DEFINITIONS MINI_BUILT_IN=true)
 set_source_files_properties(core/train/fingerprint.cpp PROPERTIES COMPILE_DEFINITIONS MINI_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(core/formats/leveldb_env.cpp PROPERTIES COMPILE_OPTIONS -fno-rtti)  # as LevelDB is built
 target_link_options(minitrain PUBLIC ${mini_link_flags})

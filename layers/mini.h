@@ -17,8 +17,13 @@
 #define MINI_GPU_CODE std::nullopt
 #endif
 
-// MINI_REGISTER_LAYER("Type", Class); and optionally .options(...) before the semicolon.
-#define MINI_REGISTER_LAYER(name, ...)                                                          \
-  MINI_AT_START_UP = &::mini::register_layer(                                                   \
-      name, []() -> std::unique_ptr<::mini::Layer> { return std::make_unique<__VA_ARGS__>(); }, \
-      MINI_GPU_CODE)
+#ifndef MINI_BUILT_IN  // which minitrain's own build defines
+#define MINI_BUILT_IN false
+#endif
+
+// MINI_REGISTER_LAYER("Type", Class), then any of LayerType's calls, then a semicolon.
+#define MINI_REGISTER_LAYER(name, ...)                                                    \
+  MINI_AT_START_UP = &::mini::register_layer(                                             \
+      ::mini::kAbi, name,                                                                 \
+      []() -> std::unique_ptr<::mini::Layer> { return std::make_unique<__VA_ARGS__>(); }, \
+      MINI_GPU_CODE, MINI_BUILT_IN)

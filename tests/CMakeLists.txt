@@ -6,7 +6,7 @@ add_subdirectory(plugins)
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp support/*.cpp)
 add_executable(mini_tests ${sources})
 target_link_libraries(mini_tests PRIVATE mini_tools GTest::gmock GTest::gtest_main
-  nlohmann_json::nlohmann_json PkgConfig::hdf5 PkgConfig::lmdb PkgConfig::images PkgConfig::turbojpeg PNG::PNG ZLIB::ZLIB ${LEVELDB_LIBRARY})
+  protobuf::libprotobuf PkgConfig::hdf5 PkgConfig::lmdb PkgConfig::images PkgConfig::turbojpeg PNG::PNG ZLIB::ZLIB ${LEVELDB_LIBRARY})
 target_compile_options(mini_tests PRIVATE -O0)
 add_dependencies(mini_tests ${mini_tools} ${plugins})
 gtest_discover_tests(mini_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)

@@ -30,7 +30,19 @@ struct Document {
   std::unique_ptr<protobuf::Message> root;
   protobuf::TextFormat::ParseInfoTree lines;
   std::set<std::pair<const protobuf::Message*, const protobuf::FieldDescriptor*>> read;
-  std::map<const protobuf::FieldDescriptor*, bool> asked;  // true for one taken as a hint
+
+  // What the layers did with each field that they looked at.
+  struct Use {
+    bool hint = false;
+    bool found_absent = false;  // by has()
+    bool took_default = false;
+  };
+  std::map<const protobuf::FieldDescriptor*, Use> asked;
+
+  // For an edited copy: what holds the lines that it still uses, and the first line of each block
+  // that has been added to a list of its root.
+  std::shared_ptr<const Document> original;
+  std::map<std::pair<const protobuf::FieldDescriptor*, int>, int> added_at;
 };
 
 struct Options::Block {

@@ -6,7 +6,7 @@
 
 #include "core/base/limits.h"
 #include "core/base/text.h"
-#include "core/config/prototxt.h"
+#include "core/tensor/shape.h"
 
 namespace mini {
 namespace {
@@ -133,21 +133,19 @@ Options legacy_input_layer(const Options& net) {
                    " input_dim and ", shapes.size(), " input_shape"),
                "give each input four input_dim, or one input_shape");
   }
-  const Location where = net.where("input");
-  std::string text =
-      std::string(std::max(where.line - 1, 0), '\n') + "layer { name: 'input' type: 'Input'";
-  for (const std::string& name : names) {
-    text += " top: '";
-    for (const char c : name) text += c == '\'' || c == '\\' ? cat('\\', c) : cat(c);
-    text += "'";
-  }
-  text += " input_param {";
+  Options layer = Options::layer("input", "Input", {}, names);
   for (int i = 0; i < std::ssize(names); ++i) {
-    const Shape shape =
-        shapes.empty() ? Shape(dims).slice(4 * i, 4 * i + 4) : Shape(shapes[i].integers("dim"));
-    text += cat(" shape { dim: ", shape, " }");
+    layer.add("input_param.shape.dim", shapes.empty() ? Shape(dims).slice(4 * i, 4 * i + 4).dims()
+                                                      : shapes[i].integers("dim"));
   }
-  return parse_prototxt(Prototxt::net, text + " } }", where.file).children("layer")[0];
+  return layer.at(net.where("input"));
+}
+
+std::map<std::string, LayerTraits>& declared_traits() {
+  static std::map<std::string, LayerTraits> all = {
+      {"HDF5Output", {.training_only = true}},
+      {"WindowData", {.dataset_block = "window_data_param", .reads_images = true, .channels = 3}}};
+  return all;
 }
 
 std::vector<Options> makers_of(const Options& net, const std::string& blob) {
@@ -169,7 +167,7 @@ void note_silenced_tops(std::vector<LayerSpec>& all) {
   std::map<std::string, bool> only_silenced;
   for (const LayerSpec& spec : all) {
     for (const std::string& bottom : spec.bottoms)
-      only_silenced.try_emplace(bottom, true).first->second &= spec.type == "Silence";
+      only_silenced.try_emplace(bottom, true).first->second &= spec.traits().discards;
   }
   for (LayerSpec& spec : all) {
     for (const std::string& top : spec.tops) {
@@ -179,6 +177,17 @@ void note_silenced_tops(std::vector<LayerSpec>& all) {
 }
 
 }  // namespace
+
+void declare_traits(const std::string& type, const LayerTraits& traits) {
+  declared_traits()[type] = traits;
+}
+
+LayerTraits LayerSpec::traits() const {
+  const auto found = declared_traits().find(type);
+  LayerTraits known = found == declared_traits().end() ? LayerTraits{} : found->second;
+  known.is_loss |= type.ends_with("Loss");
+  return known;
+}
 
 NetState NetState::overlaid_with(const Options& block) const {
   NetState state = *this;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 
+#include "core/config/layer_traits.h"
 #include "core/config/options.h"
 #include "core/config/phase.h"
 
@@ -26,6 +27,8 @@ struct ParamSpec {
   std::optional<float> decay_mult;
 };
 
+void declare_traits(const std::string& type, const LayerTraits& traits);
+
 struct Recipe;
 
 struct LayerSpec {
@@ -43,6 +46,12 @@ struct LayerSpec {
 
   // Set where trained weights are asked for answers: how they were fed, which may be empty.
   std::shared_ptr<const Recipe> trained;
+
+  // Those that its type declares. A type that does not exist here has those that Caffe gives it.
+  LayerTraits traits() const;
+
+  // A modern layer with the blocks of options that a deploy net needs, and nothing else.
+  Options deployed_blocks() const;
 
   // Names this layer in a report, unless the report has a layer or a place already.
   void blame(Report& report) const;

@@ -18,7 +18,7 @@ const Descriptor* look_up(const Block& block, std::string_view name) {
 
 const Descriptor& field_of(const Block& block, std::string_view name) {
   if (const Descriptor* field = look_up(block, name)) {
-    block.document->asked.emplace(field, false);
+    block.document->asked.try_emplace(field);
     return *field;
   }
   throw Error({.code = Code::layer_invalid,
@@ -38,6 +38,8 @@ const Descriptor& take(const Block& block, std::string_view name, bool repeated)
   const Descriptor& field = field_of(block, name);
   if (field.is_repeated() != repeated) wrong_type(field);
   block.document->read.emplace(block.message, &field);
+  if (!repeated && !block.message->GetReflection()->HasField(*block.message, &field))
+    block.document->asked[&field].took_default = true;
   return field;
 }
 
@@ -58,7 +60,15 @@ int64_t integer_at(const Block& block, const Descriptor& field, int i) {
   }
 }
 
+const int* line_of_added(const Block& block, const Descriptor& field, int i) {
+  const auto found = block.document->added_at.find({&field, i});
+  const bool added =
+      block.message == block.document->root.get() && found != block.document->added_at.end();
+  return added ? &found->second : nullptr;
+}
+
 Location location(const Block& block, const Descriptor& field, int i) {
+  if (const int* line = line_of_added(block, field, i)) return {block.document->file, *line};
   const int line = block.lines != nullptr ? block.lines->GetLocation(&field, i).line : -1;
   return {block.document->file, line >= 0 ? line + 1 : block.line};
 }
@@ -93,7 +103,9 @@ Options child_at(const Block& block, const Descriptor& field, int i) {
   const protobuf::Reflection& r = *m.GetReflection();
   auto inner = std::make_shared<Block>(block);
   inner->message = i < 0 ? &r.GetMessage(m, &field) : &r.GetRepeatedMessage(m, &field, i);
-  inner->lines = block.lines != nullptr ? block.lines->GetTreeForNested(&field, i) : nullptr;
+  inner->lines = block.lines != nullptr && line_of_added(block, field, i) == nullptr
+                     ? block.lines->GetTreeForNested(&field, i)
+                     : nullptr;
   inner->line = location(block, field, i).line;
   return Options(inner);
 }
@@ -125,7 +137,9 @@ bool Options::knows(std::string_view field) const { return look_up(*block_, fiel
 bool Options::has(std::string_view field) const {
   const Descriptor& found = field_of(*block_, field);
   if (found.is_repeated()) return size_of(*block_, found) > 0;
-  return block_->message->GetReflection()->HasField(*block_->message, &found);
+  const bool present = block_->message->GetReflection()->HasField(*block_->message, &found);
+  block_->document->asked[&found].found_absent |= !present;
+  return present;
 }
 
 int64_t Options::integer(std::string_view field) const {
@@ -181,7 +195,7 @@ std::string Options::path(std::string_view field) const {
 void Options::hint(std::string_view field) const {
   const Descriptor& found = field_of(*block_, field);
   take(*block_, field, found.is_repeated());
-  block_->document->asked[&found] = true;
+  block_->document->asked[&found].hint = true;
   if (found.cpp_type() != Descriptor::CPPTYPE_MESSAGE || !has(field)) return;
   for (const Options& inner : found.is_repeated() ? children(field) : std::vector{child(field)}) {
     for (const std::string& name : field_names(*found.message_type())) inner.hint(name);

@@ -1,5 +1,5 @@
-// One block of a prototxt, read by field name. It knows the line of each field, and which fields
-// nobody has read. No protobuf header leaks through it.
+// One block of a prototxt, read and set by field name. It knows the line of each field, and which
+// fields nobody has read. No protobuf header leaks through it.
 #pragma once
 
 #include <memory>
@@ -28,11 +28,31 @@ struct Extent {
   operator int64_t() const { return size; }
 };
 
+class OptionValue;
+
 class Options {
  public:
   struct Block;
   Options() = default;
   explicit Options(std::shared_ptr<const Block> block) : block_(std::move(block)) {}
+
+  explicit operator bool() const { return block_ != nullptr; }
+
+  // A net with no layers. Errors in it name `file`, and relative paths may count from there.
+  static Options net(const std::string& file = "net");
+  static Options parse_net(const std::string& text, const std::string& file = "net");
+  static Options layer(const std::string& name = "", const std::string& type = "",
+                       const std::vector<std::string>& bottoms = {},
+                       const std::vector<std::string>& tops = {});
+
+  // These change this block alone, and not its copies or the block that it was taken from. A path
+  // is a field, or leads through blocks to one: "convolution_param.weight_filler.type". They throw
+  // config-invalid if the schema has no such field, or the value does not fit it.
+  Options& set(std::string_view path, const OptionValue& value);
+  Options& add(std::string_view path, const OptionValue& value);  // to the path's first list
+  Options& clear(std::string_view path);
+
+  std::string str() const;  // as a prototxt has it
 
   bool knows(std::string_view field) const;  // it is in the schema
   bool has(std::string_view field) const;    // it is in the file
@@ -71,11 +91,51 @@ class Options {
   // Marks the block as belonging to a layer, for the origins of its extents.
   Options of_layer(const std::string& name) const;
 
+  // The same, for errors to find at that place.
+  Options at(const Location& where) const;
+
   std::string wire_format() const;
   const Block& block() const { return *block_; }  // opaque outside core/config
 
  private:
+  Block& own_block();
+
   std::shared_ptr<const Block> block_;
+};
+
+// A number, a flag, a string or an enum value's name, a block, or a list of these.
+class OptionValue {
+ public:
+  struct Item {
+    std::optional<int64_t> integer;
+    std::optional<double> real;
+    std::optional<std::string> text;
+    Options block;  // if it is none of those
+  };
+
+  template <class Number>
+  requires std::is_arithmetic_v<Number> OptionValue(Number number) : items(1) {
+    items[0].real = static_cast<double>(number);
+    if (std::is_integral_v<Number>) items[0].integer = static_cast<int64_t>(number);
+  }
+  OptionValue(const char* text) : OptionValue(std::string(text)) {}
+  OptionValue(const std::string& text) : items{{.text = text}} {}
+  OptionValue(const Options& block) : items{{.block = block}} {}
+  OptionValue(std::initializer_list<OptionValue> list) { append(list); }
+  template <class T>
+  OptionValue(const std::vector<T>& list) {
+    append(list);
+  }
+
+  std::vector<Item> items;
+
+ private:
+  template <class List>
+  void append(const List& list) {
+    for (const auto& each : list) {
+      for (const Item& item : OptionValue(each).items) items.push_back(item);
+    }
+  }
 };
 
 // A field that a layer adds to the schema; its default gives its type.

@@ -1,7 +1,6 @@
 #include "core/data/transform.h"
 
 #include <algorithm>
-#include <map>
 
 #include "core/base/log.h"
 #include "core/base/text.h"
@@ -41,11 +40,9 @@ Crop read_crop(const Options& o, int64_t size, Phase phase) {
 }  // namespace
 
 std::optional<Options> Transform::own_options(const LayerSpec& layer) {
-  static const std::map<std::string, std::string> kBlocks = {{"Data", "data_param"},
-                                                             {"ImageData", "image_data_param"},
-                                                             {"WindowData", "window_data_param"}};
-  if (!kBlocks.contains(layer.type)) return std::nullopt;
-  return layer.options.child(kBlocks.at(layer.type));
+  const LayerTraits traits = layer.traits();
+  if (!traits.reads_images) return std::nullopt;
+  return layer.options.child(traits.dataset_block);
 }
 
 bool Transform::is_given(const LayerSpec& layer) {

@@ -38,7 +38,7 @@ DebugChecker::DebugChecker(Executor& executor)
       reached_(device_state_.device().allocate_pinned(sizeof(int64_t))) {}
 
 bool DebugChecker::is_custom(const Step& step) const {
-  return step.op == nullptr && !plan_.nodes[step.node].type->plugin.empty();
+  return step.op == nullptr && !plan_.nodes[step.node].type->built_in;
 }
 
 bool DebugChecker::hashes(int step, const Argument& argument) const {

@@ -1,6 +1,4 @@
 // A deploy prototxt and its weights, as Caffe 1.0 wants them.
-#include <google/protobuf/text_format.h>
-
 #include <algorithm>
 #include <set>
 
@@ -10,6 +8,7 @@
 #include "core/export/passes.h"
 #include "core/formats/blob_file.h"
 #include "core/model/weights_file.h"
+#include "proto/net.pb.h"
 
 namespace mini {
 namespace {
@@ -29,12 +28,11 @@ constexpr std::string_view kOtherTypes =
 void warn_of_later_additions(DeployNet& net) {
   std::map<std::string, std::vector<std::string>> users;
   for (const DeployLayer& layer : net.layers) {
-    const pb::LayerParameter& p = layer.proto;
-    if (!is_among(p.type(), kInPlaceTypes) && !is_among(p.type(), kOtherTypes))
-      users[p.type()].push_back(p.name());
-    if (p.pooling_param().has_round_mode()) users["round_mode"].push_back(p.name());
-    if (p.type() == "Pooling" && !layer.source.options.child("pooling_param").flag("ceil_mode"))
-      users["ceil_mode"].push_back(p.name());
+    if (!is_among(layer.type, kInPlaceTypes) && !is_among(layer.type, kOtherTypes))
+      users[layer.type].push_back(layer.name);
+    for (const char* field : {"round_mode", "ceil_mode"}) {
+      if (layer.options.child("pooling_param").has(field)) users[field].push_back(layer.name);
+    }
   }
   for (const auto& [addition, names] : users) {
     net.warnings.push_back({Code::export_differs,
@@ -46,8 +44,7 @@ void warn_of_later_additions(DeployNet& net) {
 // In the layers from `first` on.
 void swap_blob_names(DeployNet& net, size_t first, const std::string& a, const std::string& b) {
   for (size_t i = first; i < net.layers.size(); ++i) {
-    pb::LayerParameter& p = net.layers[i].proto;
-    for (auto* blobs : {p.mutable_bottom(), p.mutable_top()}) {
+    for (auto* blobs : {&net.layers[i].bottoms, &net.layers[i].tops}) {
       for (std::string& blob : *blobs) blob = blob == a ? b : blob == b ? a : blob;
     }
   }
@@ -56,7 +53,7 @@ void swap_blob_names(DeployNet& net, size_t first, const std::string& a, const s
 // Gives the value that layer `number` makes in place a name of its own.
 void rename_top(DeployNet& net, size_t number, const std::string& old_name) {
   const std::string name = net.unused_name(old_name);
-  std::ranges::replace(*net.layers[number].proto.mutable_top(), old_name, name);
+  std::ranges::replace(net.layers[number].tops, old_name, name);
   swap_blob_names(net, number + 1, old_name, name);
   std::ranges::replace(net.outputs, old_name, name);
 }
@@ -98,16 +95,14 @@ void silence_other_tops(DeployNet& net) {
     if (std::ranges::count(net.outputs, name) == 0) unread.push_back(name);
   }
   if (!unread.empty())
-    net.layers.push_back(
-        net.layers.back().derive(net.unused_name("silence"), "Silence", unread, {}));
+    net.layers.push_back(net.layers.back().derive({net.unused_name("silence"), "Silence", unread}));
 }
 
 // Caffe gives a stored layer's weights to the first layer of its name.
 void name_layers_apart(DeployNet& net) {
   std::set<std::string> seen;
   for (DeployLayer& layer : net.layers) {
-    if (!seen.insert(layer.proto.name()).second)
-      layer.proto.set_name(net.unused_name(layer.proto.name()));
+    if (!seen.insert(layer.name).second) layer.name = net.unused_name(layer.name);
   }
 }
 
@@ -123,14 +118,11 @@ void write_caffe(DeployNet& net, const std::string& prototxt, const std::string&
   if (!net.name.empty()) stored.set_name(net.name);
   std::string text;
   for (const std::string& line : net.describe()) text += "# " + join(split(line, '\n'), " ") + '\n';
-  std::string header;
-  MINI_CHECK(google::protobuf::TextFormat::PrintToString(stored, &header));
-  text += header;
+  text += net.prototxt().str();
   for (const DeployLayer& layer : net.layers) {
-    text += text_of(layer.proto, false);
     pb::LayerParameter& entry = *stored.add_layer();
-    entry.set_name(layer.proto.name());
-    entry.set_type(layer.proto.type());
+    entry.set_name(layer.name);
+    entry.set_type(layer.type);
     for (const Array& blob : layer.weights) to_proto(blob, *entry.add_blobs());
   }
   const std::string weights =

@@ -3,85 +3,24 @@
 #include <algorithm>
 
 #include "core/base/text.h"
-#include "core/config/prototxt.h"
-#include "core/config/schema.h"
 #include "core/model/class_names.h"
 #include "core/model/weights_file.h"
 
 namespace mini {
 namespace {
 
-using Fields = std::vector<const protobuf::FieldDescriptor*>;
-
-Fields present_in(const protobuf::Message& message) {
-  Fields fields;
-  message.GetReflection()->ListFields(message, &fields);
-  return fields;
-}
-
-// Forks' choices of types and algorithms, which the compiled schema holds as unknown fields.
-void drop_fork_hints(protobuf::Message& message) {
-  protobuf::UnknownFieldSet& fields = *message.GetReflection()->MutableUnknownFields(&message);
-  for (int i = fields.field_count(); i-- > 0;) {
-    if (fields.field(i).number() >= kFirstHintNumber) fields.DeleteSubrange(i, 1);
-  }
-}
-
-// Fillers would only slow the loading, and an engine may be one that the reader was built without.
-void drop_hints(protobuf::Message& block) {
-  drop_fork_hints(block);
-  for (const protobuf::FieldDescriptor* field : present_in(block)) {
-    const bool fills_weights = field->message_type() == pb::FillerParameter::descriptor() &&
-                               field->name() != "data_filler";
-    if (fills_weights || field->name() == "engine")
-      block.GetReflection()->ClearField(&block, field);
-  }
-}
-
-// Both forms of a layer have the same names for the same blocks.
-void copy_blocks(const protobuf::Message& from, pb::LayerParameter& to) {
-  for (const protobuf::FieldDescriptor* field : present_in(from)) {
-    const std::string name(field->name());
-    if (!name.ends_with("_param") || name == "transform_param" || name == "loss_param") continue;
-    protobuf::Message& block = *pb::LayerParameter::GetReflection()->MutableMessage(
-        &to, pb::LayerParameter::descriptor()->FindFieldByName(name));
-    block.CopyFrom(from.GetReflection()->GetMessage(from, field));
-    drop_hints(block);
-  }
-  // The blocks of forks and plugins, which the compiled schema does not know.
-  to.mutable_unknown_fields()->MergeFrom(from.GetReflection()->GetUnknownFields(from));
-  drop_fork_hints(to);
-}
-
 DeployLayer layer_from(const LayerSpec& spec) {
-  DeployLayer layer =
-      DeployLayer{.source = spec}.derive(spec.name, spec.type, spec.bottoms, spec.tops);
-  const auto copy_as = [&](auto form) {
-    MINI_CHECK(form.ParsePartialFromString(spec.options.wire_format()));
-    copy_blocks(form, layer.proto);
-  };
-  spec.legacy ? copy_as(pb::V1LayerParameter()) : copy_as(pb::LayerParameter());
-  if (spec.phase == Phase::train) layer.proto.set_phase(pb::TRAIN);
+  DeployLayer layer{{spec.name, spec.type, spec.bottoms, spec.tops, spec.deployed_blocks()}, spec};
+  if (spec.phase == Phase::train) layer.options.set("phase", "TRAIN");
   for (const ParamSpec& param : spec.params) {
-    pb::ParamSpec& shared = *layer.proto.add_param();
-    shared.set_name(param.shared_name);
-    if (param.permissive) shared.set_share_mode(pb::ParamSpec::PERMISSIVE);
+    Options shared = Options::layer().add("param.name", param.shared_name).children("param")[0];
+    if (param.permissive) shared.set("share_mode", "PERMISSIVE");
+    layer.options.add("param", shared);
   }
   return layer;
 }
 
 }  // namespace
-
-DeployLayer DeployLayer::derive(const std::string& name, const std::string& type,
-                                const std::vector<std::string>& bottoms,
-                                const std::vector<std::string>& tops) const {
-  DeployLayer layer{.source = source};
-  layer.proto.set_name(name);
-  layer.proto.set_type(type);
-  for (const std::string& bottom : bottoms) layer.proto.add_bottom(bottom);
-  for (const std::string& top : tops) layer.proto.add_top(top);
-  return layer;
-}
 
 DeployNet DeployNet::from(const Options& prototxt, const NetState& state,
                           const std::vector<std::string>& weights) {
@@ -93,13 +32,14 @@ DeployNet DeployNet::from(const Options& prototxt, const NetState& state,
 }
 
 Options DeployNet::prototxt() const {
-  std::string text;
-  int line = 1;
+  Options net = Options::net(file);
+  if (!name.empty()) net.set("name", name);
   for (const DeployLayer& layer : layers) {
-    for (; line < layer.source.options.where().line; ++line) text += '\n';
-    text += text_of(layer.proto, true);
+    Options block = layer.options.at(layer.source.options.where());
+    block.set("name", layer.name).set("type", layer.type);
+    net.add("layer", block.set("bottom", layer.bottoms).set("top", layer.tops));
   }
-  return parse_prototxt(Prototxt::net, text, file);
+  return net;
 }
 
 Net DeployNet::build(const std::map<std::string, Shape>& input_shapes) const {
@@ -123,7 +63,7 @@ std::vector<std::string> DeployNet::describe() const {
 std::string DeployNet::unused_name(const std::string& stem) const {
   std::string candidate = stem;
   const auto uses = [&](const DeployLayer& layer) {
-    return layer.proto.name() == candidate || std::ranges::count(layer.proto.top(), candidate) > 0;
+    return layer.name == candidate || std::ranges::count(layer.tops, candidate) > 0;
   };
   for (int n = 2; std::ranges::any_of(layers, uses); ++n) candidate = cat(stem, '_', n);
   return candidate;
@@ -134,20 +74,6 @@ std::vector<int> layer_numbers(const Net& net) {
   int number = -1;
   for (const Node& node : net.nodes) numbers.push_back(node.is_repeat ? number : ++number);
   return numbers;
-}
-
-std::string text_of(const pb::LayerParameter& layer, bool one_line) {
-  const std::shared_ptr<Schema> schema = current_schema();
-  const std::unique_ptr<protobuf::Message> message(
-      schema->factory.GetPrototype(schema->pool.FindMessageTypeByName("mini.pb.LayerParameter"))
-          ->New());
-  MINI_CHECK(message->ParsePartialFromString(layer.SerializePartialAsString()));
-  protobuf::TextFormat::Printer printer;
-  printer.SetSingleLineMode(one_line);
-  printer.SetInitialIndentLevel(1);
-  std::string text;
-  MINI_CHECK(printer.PrintToString(*message, &text));
-  return one_line ? cat("layer {", text, "} ") : cat("layer {\n", text, "}\n");
 }
 
 }  // namespace mini

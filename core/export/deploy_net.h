@@ -1,23 +1,18 @@
-// A net that can be edited, with its weights. Private to this folder, since it includes protobuf.
+// A net that can be edited, with its weights.
 #pragma once
 
 #include "core/data/recipe.h"
 #include "core/net/net.h"
-#include "core/tensor/array.h"
-#include "proto/net.pb.h"
 
 namespace mini {
 
-struct DeployLayer {
-  pb::LayerParameter proto;  // in the modern form, with nothing that only training reads
-  LayerSpec source;          // the layer in the user's file that it stands for
-  std::vector<Array> weights;
+// Its options are in the modern form, with nothing that only training reads.
+struct DeployLayer : LayerDraft {
+  LayerSpec source;               // the layer in the user's file that it stands for
   bool follows_namesake = false;  // an earlier layer of its name and type was left out
 
   // A new layer that stands for the same one.
-  DeployLayer derive(const std::string& name, const std::string& type,
-                     const std::vector<std::string>& bottoms,
-                     const std::vector<std::string>& tops) const;
+  DeployLayer derive(LayerDraft draft) const { return {std::move(draft), source}; }
 };
 
 struct DeployNet {
@@ -47,8 +42,5 @@ struct DeployNet {
 
 // For each node of a built DeployNet, the number of its layer.
 std::vector<int> layer_numbers(const Net& net);
-
-// A `layer { ... }` block, a plugin's options included.
-std::string text_of(const pb::LayerParameter& layer, bool one_line);
 
 }  // namespace mini

@@ -34,7 +34,7 @@ ExportSummary export_net(const ExportRequest& request) {
   replace_data_layers(net, request.input_shapes, request.raw_inputs);
   for (const std::string& file : request.weights) note_input(file);  // even if no layer needs it
   attach_weights(net, request.weights);
-  respell_fork_layers(net);
+  use_caffe_layers(net);
   const int folded = fold_affine_layers(net);
 
   for (const std::string& file : files) require_writable(file);

@@ -13,15 +13,12 @@ namespace {
 using InputShapes = std::map<std::string, Shape>;
 
 bool is_constant(const DeployLayer& layer) {
-  const auto constant = [](const pb::FillerParameter& filler) {
-    return filler.type() == "constant";
-  };
-  return layer.proto.type() == "DummyData" &&
-         std::ranges::all_of(layer.proto.dummy_data_param().data_filler(), constant);
+  const auto test = layer.source.traits().is_constant;
+  return test != nullptr && test(layer.options);
 }
 
 bool is_source(const DeployLayer& layer) {
-  return layer.proto.bottom().empty() && layer.proto.type() != "Parameter";
+  return layer.bottoms.empty() && !layer.source.traits().learnt;
 }
 
 // Sets the layer up alone, which reads a dataset's first record.
@@ -40,9 +37,10 @@ std::optional<ImageRecipe> recipe_from_options(const LayerSpec& spec,
                                                const std::optional<Shape>& shape) {
   const Options own = *Transform::own_options(spec);
   const Transform transform = Transform::from(spec);
-  int64_t channels = spec.type == "ImageData" ? (own.flag("is_color") ? 3 : 1) : 0;
+  int64_t channels = own.knows("is_color") ? (own.flag("is_color") ? 3 : 1) : 0;
   if (transform.mean_values.size() > 1) channels = std::ssize(transform.mean_values);
-  if (transform.colour == Colour::colour || spec.type == "WindowData") channels = 3;
+  if (spec.traits().channels > 0) channels = spec.traits().channels;
+  if (transform.colour == Colour::colour) channels = 3;
   if (transform.colour == Colour::grey) channels = 1;
   if (shape && shape->rank() == 4) channels = (*shape)[1];
   ImageRecipe recipe = ImageRecipe::plain(spec.tops[0], {channels, 0, 0}).overlaid_with(spec);
@@ -124,20 +122,19 @@ class Inputs {
   Inputs(DeployNet& net, const InputShapes& given, bool raw) : net_(net), given_(given), raw_(raw) {
     needed_.insert(net.outputs.begin(), net.outputs.end());
     for (const DeployLayer& layer : net.layers)
-      needed_.insert(layer.proto.bottom().begin(), layer.proto.bottom().end());
+      needed_.insert(layer.bottoms.begin(), layer.bottoms.end());
   }
 
   // The Input layer, and after it those that do the data layer's arithmetic.
   std::vector<DeployLayer> in_place_of(const DeployLayer& data) {
     const LayerSpec& spec = data.source;
-    std::vector<DeployLayer> layers = {data.derive(spec.name, "Input", {}, {})};
+    std::vector<DeployLayer> layers = {data.derive({spec.name, "Input"})};
     for (size_t i = 0; i < spec.tops.size(); ++i) {
       const std::string& top = spec.tops[i];
       if (!needed_.contains(top)) continue;
       auto [shape, recipe] = input_for(spec, i, given_, *net_.trained);
-      layers[0].proto.add_top(top);
-      layers[0].proto.mutable_input_param()->add_shape()->mutable_dim()->Add(shape.dims().begin(),
-                                                                             shape.dims().end());
+      layers[0].tops.push_back(top);
+      layers[0].options.add("input_param.shape.dim", shape.dims());
       names.push_back(top);
       if (!recipe) continue;
       if (raw_ && !std::exchange(recipe->net_scales, true))
@@ -156,17 +153,16 @@ class Inputs {
     const Transform& images = recipe.transform;
     const auto add = [&](const char* suffix, const char* type) -> DeployLayer& {
       return layers.emplace_back(
-          data.derive(net_.unused_name(blob + suffix), type, {blob}, {blob}));
+          data.derive({net_.unused_name(blob + suffix), type, {blob}, {blob}}));
     };
     if (images.has_mean()) {
       Array mean = mean_for(images, data.source, shape);
       for (float& value : mean.values) value = -value;
       DeployLayer& bias = add("_mean", "Bias");
-      bias.proto.mutable_bias_param()->set_num_axes(mean.shape.rank());
+      bias.options.set("bias_param.num_axes", mean.shape.rank());
       bias.weights = {std::move(mean)};
     }
-    if (images.scale != 1)
-      add("_scale", "Power").proto.mutable_power_param()->set_scale(images.scale);
+    if (images.scale != 1) add("_scale", "Power").options.set("power_param.scale", images.scale);
   }
 
   DeployNet& net_;

@@ -18,10 +18,11 @@ void require_own_turns(const DeployNet& net);
 // Gives each layer its own copy of its weights. Throws weights-mismatch if one has none.
 void attach_weights(DeployNet& net, const std::vector<std::string>& files);
 
-// Writes the layers and options of Caffe's forks as Caffe's own, where those compute the same.
-void respell_fork_layers(DeployNet& net);
+// Lets each layer put Caffe's own in its place: see Layer::as_caffe_layers().
+void use_caffe_layers(DeployNet& net);
 
-// Merges BatchNorm, Scale and Bias into the layer before them. Returns how many layers went.
+// Merges each affine layer into the one before it, if that can absorb it. Returns how many layers
+// went.
 int fold_affine_layers(DeployNet& net);
 
 void write_caffe(DeployNet& net, const std::string& prototxt, const std::string& caffemodel);

@@ -10,21 +10,8 @@ namespace {
 
 using Names = std::set<std::string>;
 
-// By name, since the net cannot be set up before its labels have shapes, and they may have none.
-bool is_loss(const LayerSpec& layer) { return layer.type.ends_with("Loss"); }
-
-bool is_sink(const LayerSpec& layer) {
-  return layer.type == "Accuracy" || layer.type == "Silence" || layer.type == "HDF5Output";
-}
-
 bool any_in(const auto& blobs, const Names& names) {
   return std::ranges::any_of(blobs, [&](const std::string& blob) { return names.contains(blob); });
-}
-
-// The layer that a loss applies to its scores before it compares them, or "".
-std::string activation_of(const std::string& loss) {
-  if (loss == "SoftmaxWithLoss" || loss == "InfogainLoss") return "Softmax";
-  return loss == "SigmoidCrossEntropyLoss" ? "Sigmoid" : "";
 }
 
 class Predictions {
@@ -46,42 +33,41 @@ class Predictions {
     const LayerSpec& spec = net_.layers[i].source;
     for (const std::string& bottom : spec.bottoms) unread_.erase(bottom);
     if (spec.bottoms.empty()) data_.insert(spec.tops.begin(), spec.tops.end());
-    if (is_loss(spec) || is_sink(spec) || any_in(spec.bottoms, gone_)) {
+    const LayerTraits traits = spec.traits();
+    if (traits.is_loss || traits.training_only || any_in(spec.bottoms, gone_)) {
       const bool predicts = !spec.bottoms.empty() && !gone_.contains(spec.bottoms[0]);
       gone_.insert(spec.tops.begin(), spec.tops.end());
-      if (predicts && is_loss(spec)) predict(i);
-      if (predicts && spec.type == "Accuracy") scored_.insert(spec.bottoms[0]);
+      if (predicts && traits.is_loss) predict(i);
+      if (predicts && traits.scores_classes && !traits.is_loss) scored_.insert(spec.bottoms[0]);
       return;
     }
     result_.layers.push_back(net_.layers[i]);
-    if (!spec.bottoms.empty() || spec.type == "Parameter")
-      unread_.insert(spec.tops.begin(), spec.tops.end());
+    if (!spec.bottoms.empty() || traits.learnt) unread_.insert(spec.tops.begin(), spec.tops.end());
   }
 
   void predict(size_t i) {
     const LayerSpec& loss = net_.layers[i].source;
-    if (const std::string type = activation_of(loss.type); !type.empty()) return activate(i, type);
+    const LayerTraits traits = loss.traits();
+    if (!traits.deploys_as.empty()) return activate(i, traits);
     const bool pair = loss.bottoms.size() > 1;
-    // A distance takes its two bottoms in either order.
-    const bool swapped = pair && loss.type == "EuclideanLoss" && data_.contains(loss.bottoms[0]);
+    const bool swapped = pair && traits.measures_distance && data_.contains(loss.bottoms[0]);
     pass_on(i, loss.bottoms[swapped ? 1 : 0]);
-    if (pair && loss.type == "ContrastiveLoss") pass_on(i, loss.bottoms[1]);
+    for (int k = 1; k < std::min<int64_t>(traits.predictions, std::ssize(loss.bottoms)); ++k)
+      pass_on(i, loss.bottoms[k]);
   }
 
-  void activate(size_t i, const std::string& type) {
+  void activate(size_t i, const LayerTraits& traits) {
     const DeployLayer& loss = net_.layers[i];
     const std::string& scores = loss.source.bottoms[0];
     const auto activates = [](const DeployLayer& layer) {
-      return !activation_of(layer.source.type).empty();
+      return !layer.source.traits().deploys_as.empty();
     };
     const bool alone = std::ranges::count_if(net_.layers, activates) == 1;
     const bool named = loss.source.tops.size() > 1;  // SoftmaxWithLoss's second top
     const std::string top =
         named ? loss.source.tops[1] : new_name(alone ? "prob" : scores + "_prob");
-    DeployLayer layer = loss.derive(top, type, {scores}, {top});
-    const int axis = loss.source.type == "InfogainLoss" ? loss.proto.infogain_loss_param().axis()
-                                                        : loss.proto.softmax_param().axis();
-    if (type == "Softmax" && axis != 1) layer.proto.mutable_softmax_param()->set_axis(axis);
+    DeployLayer layer = loss.derive({top, traits.deploys_as, {scores}, {top}});
+    if (traits.deploy_options != nullptr) traits.deploy_options(loss.options, layer.options);
     result_.layers.push_back(std::move(layer));
     gone_.erase(top);
     offer(top);
@@ -96,7 +82,7 @@ class Predictions {
                      overwrites))
       return offer(blob);
     const std::string copy = new_name(blob + "_prediction");
-    result_.layers.push_back(net_.layers[i].derive(copy, "Split", {blob}, {copy}));
+    result_.layers.push_back(net_.layers[i].derive({copy, "Split", {blob}, {copy}}));
     offer(copy);
   }
 
@@ -116,7 +102,7 @@ class Predictions {
 void require_made(const DeployNet& net, const std::string& blob) {
   std::vector<std::string> made;
   for (const DeployLayer& layer : net.layers)
-    made.insert(made.end(), layer.proto.top().begin(), layer.proto.top().end());
+    made.insert(made.end(), layer.tops.begin(), layer.tops.end());
   if (std::ranges::count(made, blob) > 0) return;
   throw Error({.code = Code::unknown_blob,
                .message = cat("the deploy net has no blob \"", blob, '"'),
@@ -153,15 +139,14 @@ void prune(DeployNet& net) {
   Names needed(net.outputs.begin(), net.outputs.end());
   std::vector<DeployLayer> kept;
   for (auto layer = net.layers.rbegin(); layer != net.layers.rend(); ++layer) {
-    if (!any_in(layer->proto.top(), needed)) {
+    if (!any_in(layer->tops, needed)) {
       for (DeployLayer& later : kept) {
-        later.follows_namesake |=
-            later.proto.name() == layer->proto.name() && later.proto.type() == layer->proto.type();
+        later.follows_namesake |= later.name == layer->name && later.type == layer->type;
       }
       continue;
     }
-    for (const std::string& top : layer->proto.top()) needed.erase(top);
-    needed.insert(layer->proto.bottom().begin(), layer->proto.bottom().end());
+    for (const std::string& top : layer->tops) needed.erase(top);
+    needed.insert(layer->bottoms.begin(), layer->bottoms.end());
     kept.push_back(std::move(*layer));
   }
   net.layers.assign(kept.rbegin(), kept.rend());

@@ -29,7 +29,7 @@ void require_own_turns(const DeployNet& net) {
     const DeployLayer& layer = net.layers[numbers[i]];
     if (!layer.follows_namesake || built.nodes[i].params.empty()) continue;
     Report report{.code = Code::weights_mismatch,
-                  .message = cat("an earlier layer is also named ", layer.proto.name(),
+                  .message = cat("an earlier layer is also named ", layer.name,
                                  ", and this one would get its weights once it is left out"),
                   .help = "add the earlier layer's top to --outputs"};
     layer.source.blame(report);
@@ -58,7 +58,7 @@ void attach_weights(DeployNet& net, const std::vector<std::string>& files) {
   for (size_t i = 0; i < built.nodes.size(); ++i) {
     DeployLayer& layer = net.layers[numbers[i]];
     if (!layer.weights.empty()) continue;
-    layer.proto.clear_param();
+    layer.options.clear("param");
     for (const PortSpec& port : built.nodes[i].params) {
       Array blob{port.shape, parameters.loaded.at(keyed.keys[port.id]).values};
       require_finite(layer, blob, static_cast<int>(layer.weights.size()));

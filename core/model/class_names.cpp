@@ -11,10 +11,10 @@ namespace mini {
 namespace {
 
 std::string dataset_of(const LayerSpec& layer) {
-  const std::optional<Options> own = layer.type == "HDF5Data"
-                                         ? layer.options.child("hdf5_data_param")
-                                         : Transform::own_options(layer);
-  return own && !own->text("source").empty() ? own->path("source") : "";
+  const std::string block = layer.traits().dataset_block;
+  if (block.empty()) return "";
+  const Options own = layer.options.child(block);
+  return own.text("source").empty() ? "" : own.path("source");
 }
 
 // Nobody asked for that file, so one that is no list costs only the names.
@@ -44,8 +44,9 @@ Recipe recipe_of_outputs(const Options& prototxt, NetState state, const Recipe& 
     state.phase = phase;
     for (const LayerSpec& layer : select_layers(prototxt, state)) {
       if (recipe.classes.empty()) recipe.classes = names_beside(dataset_of(layer));
-      if (layer.type.ends_with("Loss") || layer.type == "Accuracy")
-        (layer.type == "EuclideanLoss" ? measures : ranks) = true;
+      const LayerTraits traits = layer.traits();
+      if (traits.is_loss || traits.scores_classes)
+        (traits.measures_distance ? measures : ranks) = true;
     }
   }
   recipe.regression = !ranks && (measures || trained.regression);

@@ -7,22 +7,17 @@ namespace mini {
 
 namespace {
 
-// For answers BatchNorm takes its stored statistics, even where the net asks for each batch's.
-void require_statistics(const KeyedNet& keyed, const Parameters& parameters) {
+void refuse_zeros(const KeyedNet& keyed, const Parameters& parameters) {
   for (const Node& node : keyed.net->nodes) {
-    if (node.spec.type != "BatchNorm" || node.spec.phase == Phase::train) continue;
-    const Options o = node.spec.options.child("batch_norm_param");
-    const auto variance = parameters.loaded.find(keyed.keys[node.params[1].id]);
-    if (!o.has("use_global_stats") || o.flag("use_global_stats") ||
-        variance == parameters.loaded.end() ||
-        variance->second != Array::zeros(variance->second.shape))
-      continue;
-    Report report{
-        .code = Code::weights_mismatch,
-        .message = "the weights hold no statistics, so each answer would depend on its batch",
-        .help = "train on for a few iterations to gather some, or give the layer phase: TRAIN"};
-    node.spec.blame(report);
-    throw Error(report);
+    for (const PortSpec& param : node.params) {
+      const auto found = parameters.loaded.find(keyed.keys[param.id]);
+      if (!param.if_all_zeros || found == parameters.loaded.end() ||
+          found->second != Array::zeros(found->second.shape))
+        continue;
+      Report report = *param.if_all_zeros;
+      node.spec.blame(report);
+      throw Error(report);
+    }
   }
 }
 
@@ -35,7 +30,7 @@ Model::Model(const Options& prototxt, NetRequest net_request,
   net_ = Net::build(prototxt, net_request);
   keyed_ = {&net_, parameters_.add(net_)};
   loading_ = load_weights(weights, {keyed_}, parameters_);
-  if (net_request.trained) require_statistics(keyed_, parameters_);
+  refuse_zeros(keyed_, parameters_);
   request = plan_request(settings, "net", keyed_.keys);
   for (const Report& warning : net_.warnings) log_warning(warning);
 }

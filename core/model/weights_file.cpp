@@ -32,17 +32,6 @@ StoredLayers stored_layers(const pb::StoredNet& file) {
   return layers;
 }
 
-// NVCaffe before 0.16 wrote a BatchNorm as scale, bias, mean, variance and a lone number, each with
-// four axes. Only that last blob's size tells the two orders apart.
-StoredBlob parameter_in(const Blobs& blobs, int k, const Node& node, const std::string& path) {
-  if (node.spec.type != "BatchNorm" || blobs.size() != 5) return from_proto(blobs[k], path);
-  const auto size = [&](int i) { return from_proto(blobs[i], path).array.values.size(); };
-  const bool scale_first = size(4) == 1 && size(2) > 1;
-  Array array = from_proto(blobs[scale_first ? (k + 2) % 5 : k], path).array;
-  array.shape = {array.shape.count()};
-  return {std::move(array)};
-}
-
 void load_layer(const std::string& path, const Blobs& blobs, const Node& node, const KeyedNet& net,
                 Parameters& parameters) {
   Report report{.code = Code::weights_mismatch,
@@ -58,9 +47,15 @@ void load_layer(const std::string& path, const Blobs& blobs, const Node& node, c
     fail(cat("the layer has ", counted(std::ssize(node.params), "parameter"), ", and ", path,
              " holds ", blobs.size(), " for it"));
   }
+  std::vector<StoredBlob> given;
   std::vector<Array> arrays;
+  for (const pb::BlobProto& blob : blobs)
+    arrays.push_back(std::move(given.emplace_back(from_proto(blob, path)).array));
+  node.layer->adapt_weights(arrays);
   for (int k = 0; k < blobs.size(); ++k) {
-    StoredBlob stored = parameter_in(blobs, k, node, path);
+    StoredBlob& stored = given[k];
+    stored.array.shape = arrays.at(k).shape;
+    stored.four_axes &= arrays[k].shape.rank() == 4;
     const Shape& shape = node.params[k].shape;
     if (!stored.fits(shape)) {
       report.expected_shape = shape.dims();
@@ -68,7 +63,6 @@ void load_layer(const std::string& path, const Blobs& blobs, const Node& node, c
       fail(cat("parameter ", k, " has the shape ", shape, ", and ", path, " holds ",
                stored.array.shape));
     }
-    arrays.push_back(std::move(stored.array));
   }
   for (size_t k = 0; k < arrays.size(); ++k)
     parameters.loaded[net.keys[node.params[k].id]] = std::move(arrays[k]);

@@ -4,6 +4,9 @@
 #include <functional>
 #include <memory>
 
+#include "core/config/layer_traits.h"
+#include "core/net/deployment.h"
+#include "core/net/onnx_writer.h"
 #include "core/net/run.h"
 #include "core/net/setup.h"
 
@@ -15,6 +18,25 @@ class Layer {
   virtual void setup(Setup& s) = 0;
   virtual void forward(Run& r) const;
   virtual void backward(Run& r) const;
+
+  // The rest are optional, and are called after setup().
+
+  // Brings the blobs that a weights file holds for this layer into the order and shapes of its own.
+  virtual void adapt_weights(std::vector<Array>& /*stored*/) const {}
+
+  // Export first lets each layer put others in its place: Caffe's own, where they compute the same.
+  virtual void as_caffe_layers(Rewrite& /*rewrite*/) const {}
+
+  // Then a layer that is an affine map of each channel is folded into the one before, if that can
+  // absorb the map into its weights.
+  virtual std::optional<Affine> as_affine(const std::vector<Array>& /*weights*/) const {
+    return {};
+  }
+  virtual bool absorb(const Affine& /*affine*/, LayerDraft& /*self*/) const { return false; }
+
+  // Gives each top its tensor. By default a layer whose tops are aliases is written, and any other
+  // is refused.
+  virtual void to_onnx(OnnxWriter& w) const;
 };
 
 // Present if nvcc compiled the layer. Without it the layer runs on the host, between copies.
@@ -31,20 +53,38 @@ class LayerType {
   LayerType& options(const std::string& block, const std::vector<Field>& fields);
 
   // Given several bottoms, the layer is applied to each alone, with the same parameters.
-  LayerType& each_bottom_alone() {
-    splits = true;
-    return *this;
-  }
+  LayerType& each_bottom_alone();
+
+  LayerType& traits(const LayerTraits& traits);
+
+  // What it computes, for the manual.
+  LayerType& doc(const std::string& text);
+
+  // Options, and shapes of bottoms, on which the layer is tested. The manual shows the first.
+  LayerType& example(const std::string& options, const std::vector<Shape>& bottoms, int tops = 1);
+
+  struct Example {
+    std::string options;
+    std::vector<Shape> bottoms;
+    int tops = 1;
+  };
 
   std::string name;
   Factory make = nullptr;
   std::optional<GpuCode> gpu_code;
+  bool built_in = false;  // any other is custom, and debug mode trusts it with nothing
+  std::string plugin;     // its file, if it was loaded
   bool splits = false;
-  std::string plugin;  // its file; empty for a layer that is built in
+  std::string description;
+  std::vector<Example> examples;
 };
 
-LayerType& register_layer(const std::string& name, LayerType::Factory make,
-                          std::optional<GpuCode> gpu_code);
+// It changes with every release whose headers lay anything out differently.
+inline constexpr int kAbi = 2;
+
+// Its first two parameters must stay as they are, so that any release can refuse any other's layer.
+LayerType& register_layer(int abi, const char* name, LayerType::Factory make,
+                          std::optional<GpuCode> gpu_code, bool built_in);
 
 }  // namespace mini
 

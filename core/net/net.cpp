@@ -53,7 +53,7 @@ const Node* Net::source_of(int value) const {
     open.pop_back();
     const Node& node = nodes[at.producer];
     if (node.bottoms.empty() && !node.source && !node.is_input) continue;  // a constant
-    const bool mixed = rows > 1 && (node.mixes_rows || !node.type->plugin.empty());
+    const bool mixed = rows > 1 && (node.mixes_rows || !node.type->built_in);
     if (mixed || at.shape.rank() == 0 || at.shape[0] != rows || node.is_input) return nullptr;
     if (node.source && found != nullptr && found != &node) return nullptr;
     if (node.source) found = &node;

@@ -117,7 +117,7 @@ const PortSpec& Node::port(Slot slot) const {
 PortSpec& Node::port(Slot slot) { return const_cast<PortSpec&>(std::as_const(*this).port(slot)); }
 
 void Node::set_up() {
-  if (type->plugin.empty()) refuse_unsupported_options(spec.options);
+  if (type->built_in) refuse_unsupported_options(spec.options);
   Setup setup(*this);
   layer->setup(setup);
   require_count(*this, "bottom", count_declared(bottoms), std::ssize(bottoms));

@@ -42,7 +42,12 @@ struct PortSpec {
   ShapeContract shape_contract;
   std::vector<Contract> contracts;
   int alias_of = -1;  // a bottom's number
+  bool time_first = false;
+
+  // Of a parameter.
+  std::string name;
   Filler filler;
+  std::optional<Report> if_all_zeros;  // what is wrong with weights that hold only zeros here
 };
 
 struct Stage {

@@ -7,6 +7,7 @@
 
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/config/layer_spec.h"
 #include "core/config/prototxt.h"
 #include "core/net/unsupported.h"
 
@@ -18,12 +19,20 @@ struct Registry {
   std::map<std::string, Op> ops;
   std::vector<Fusion> fusions;
   std::vector<std::string> taken_twice;
+  std::vector<std::string> of_other_release;
   std::string loading;
 };
 
 Registry& registry() {
   static Registry all;
   return all;
+}
+
+[[noreturn]] void refuse_release(const std::string& what, const std::string& file = "") {
+  throw Error({.code = Code::version_mismatch,
+               .message = what + " was built with the headers of another release of minitrain",
+               .help = "build it again against this one",
+               .where = {file}});
 }
 
 std::optional<Report> check_layer_type(const std::string& name) {
@@ -51,19 +60,40 @@ void Layer::backward(Run& /*r*/) const {
 }
 
 LayerType& LayerType::options(const std::string& block, const std::vector<Field>& fields) {
-  declare_options(block, fields);
+  if (make != nullptr) declare_options(block, fields);
   return *this;
 }
 
-// Runs in static initialisers, where an exception would abort: load_plugin() reports a clash.
-LayerType& register_layer(const std::string& name, LayerType::Factory make,
-                          std::optional<GpuCode> gpu_code) {
+LayerType& LayerType::each_bottom_alone() {
+  splits = true;
+  return *this;
+}
+
+LayerType& LayerType::traits(const LayerTraits& traits) {
+  if (make != nullptr) declare_traits(name, traits);
+  return *this;
+}
+
+LayerType& LayerType::doc(const std::string& text) {
+  description = text;
+  return *this;
+}
+
+LayerType& LayerType::example(const std::string& options, const std::vector<Shape>& bottoms,
+                              int tops) {
+  if (make != nullptr) examples.push_back({options, bottoms, tops});
+  return *this;
+}
+
+// Runs in static initialisers, where an exception would abort: a refusal is reported later.
+LayerType& register_layer(int abi, const char* name, LayerType::Factory make,
+                          std::optional<GpuCode> gpu_code, bool built_in) {
   static LayerType refused;
-  const auto [place, fresh] = registry().layers.try_emplace(
-      name,
-      LayerType{.name = name, .make = make, .gpu_code = gpu_code, .plugin = registry().loading});
-  if (!fresh) registry().taken_twice.push_back(name);
-  return fresh ? place->second : refused;
+  Registry& all = registry();
+  if (abi == kAbi && !all.layers.contains(name))
+    return all.layers[name] = {name, make, gpu_code, built_in, all.loading};
+  (abi == kAbi ? all.taken_twice : all.of_other_release).emplace_back(name);
+  return refused;
 }
 
 const std::map<std::string, LayerType>& layer_types() { return registry().layers; }
@@ -71,6 +101,8 @@ const std::map<std::string, LayerType>& layer_types() { return registry().layers
 const LayerType& find_layer_type(const std::string& name) {
   if (const auto found = layer_types().find(name); found != layer_types().end())
     return found->second;
+  if (std::ranges::count(registry().of_other_release, name) > 0)
+    refuse_release("the layer " + name);
   refuse_if_unsupported(name);
   std::vector<std::string> known;
   for (const auto& entry : layer_types()) known.push_back(entry.first);
@@ -108,12 +140,17 @@ void load_plugin(const std::string& path) {
   require_exists(path, "plugin");
   Registry& all = registry();
   all.taken_twice.clear();
+  const size_t refused_before = all.of_other_release.size();
   all.loading = path;
   const void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
   all.loading.clear();
+  const std::string failure = library == nullptr ? dlerror() : "";
+  const bool needs_other_symbols = failure.find("undefined symbol: _ZN4mini") != std::string::npos;
+  if (needs_other_symbols || all.of_other_release.size() > refused_before)
+    refuse_release("the plugin", path);
   if (library == nullptr) {
     throw Error({.code = Code::file_corrupt,
-                 .message = cat("the plugin does not load: ", dlerror()),
+                 .message = "the plugin does not load: " + failure,
                  .help = "build it with mini_add_plugin() against this minitrain",
                  .where = {path}});
   }

@@ -136,6 +136,16 @@ Port Port::finite() const {
   return *this;
 }
 
+Port Port::named(const std::string& name) const {
+  spec().name = name;
+  return *this;
+}
+
+Port Port::time_first() const {
+  spec().time_first = true;
+  return *this;
+}
+
 Port Port::no_gradient() const {
   spec().gradient = false;
   return *this;

@@ -51,6 +51,11 @@ class Port {
 
   Port no_gradient() const;
 
+  // Of a parameter, which programs then find as LAYER.NAME as well as by its number.
+  Port named(const std::string& name) const;
+
+  Port time_first() const;  // a bottom whose axis 0 is time, and whose axis 1 is the batch
+
   // A parameter that forward changes, as it does statistics. It changes a pending copy, which
   // becomes the parameter only if the iteration has no fault.
   Port updated_by_forward() const;

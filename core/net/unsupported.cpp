@@ -84,7 +84,7 @@ std::string advice_for_foreign_type(const std::string& type) {
        "SoftmaxWithLoss, on raw scores"},
       {"bceloss bcewithlogitsloss binarycrossentropy", "SigmoidCrossEntropyLoss, on raw scores"},
       {"mse mseloss meansquarederror l2loss", "EuclideanLoss"},
-      {"gelu selu celu mish gru hardswish hardsigmoid logsoftmax groupnorm l1loss", ""}};
+      {"gelu selu celu gru hardswish hardsigmoid logsoftmax groupnorm l1loss", ""}};
   std::string name = lower_case(type);
   std::erase(name, '_');
   if (name.starts_with("nn.")) name.erase(0, 3);

@@ -33,7 +33,12 @@ class Hdf5Data : public Layer {
     }
   }
 };
-MINI_REGISTER_LAYER("HDF5Data", Hdf5Data);
+MINI_REGISTER_LAYER("HDF5Data", Hdf5Data)
+    .traits({.dataset_block = "hdf5_data_param"})
+    .doc(
+        "Each top reads the HDF5 dataset of its own name, as floats. `source` is one file, or a"
+        " list of files. Under `shuffle`, a large chunked file is first unpacked, into memory "
+        "or into `TMPDIR`.");
 
 }  // namespace
 }  // namespace mini

@@ -158,7 +158,11 @@ class Data : public ImageLayer {
     });
   }
 };
-MINI_REGISTER_LAYER("Data", Data);
+MINI_REGISTER_LAYER("Data", Data)
+    .traits({.dataset_block = "data_param", .reads_images = true})
+    .doc(
+        "Reads batches of images, and of their labels, from an LMDB or a LevelDB. The records "
+        "may hold bytes, floats or encoded images.");
 
 class ImageData : public ImageLayer {
   void setup(Setup& s) override {
@@ -178,7 +182,11 @@ class ImageData : public ImageLayer {
     });
   }
 };
-MINI_REGISTER_LAYER("ImageData", ImageData);
+MINI_REGISTER_LAYER("ImageData", ImageData)
+    .traits({.dataset_block = "image_data_param", .reads_images = true})
+    .doc(
+        "Reads batches of image files, from a list with a path and a label on each line. Colour"
+        " is BGR, and a photo is turned as its EXIF block says.");
 
 }  // namespace
 }  // namespace mini

@@ -28,7 +28,11 @@ class Input : public Layer {
     if (s.top_count() == 0) s.top(0, {});
   }
 };
-MINI_REGISTER_LAYER("Input", Input);
+MINI_REGISTER_LAYER("Input", Input)
+    .doc(
+        "Its tops are filled by `mini_run` or by [your program](embedding.md). `mini_train` and"
+        " `mini_test` refuse it.")
+    .example("input_param { shape { dim: 3 } }", {});
 
 struct Draw {
   Filler filler;
@@ -100,9 +104,33 @@ class DummyData : public Layer {
     }
   }
 
+  // One with random fillers has become an input.
+  void to_onnx(OnnxWriter& w) const override {
+    const std::vector<Options> given = w.options("dummy_data_param").children("data_filler");
+    for (int i = 0; i < std::ssize(fillers_); ++i) {
+      const float value = given.empty() ? 0 : given[i % given.size()].real("value");
+      w.top(i, w.op("Expand", {w.scalar(value), w.integers(w.out(i).dims())}));
+    }
+  }
+
   std::vector<Filler> fillers_;
 };
-MINI_REGISTER_LAYER("DummyData", DummyData);
+
+bool has_constant_fillers(const Options& layer) {
+  for (const Options& filler : layer.child("dummy_data_param").children("data_filler")) {
+    if (filler.text("type") != "constant") return false;
+  }
+  return true;
+}
+
+MINI_REGISTER_LAYER("DummyData", DummyData)
+    .traits({.is_constant = has_constant_fillers})
+    .doc("Fills each top from its `data_filler`, afresh for each batch.")
+    .example("dummy_data_param { num: 1 channels: 2 height: 3 width: 4 }", {})
+    .example(
+        "dummy_data_param { shape { dim: [2, 3, 4, 5] } data_filler { type: 'gaussian' } "
+        "data_filler { type: 'positive_unitball' } }",
+        {}, 2);
 
 }  // namespace
 }  // namespace mini

@@ -24,8 +24,8 @@ class Embed : public Layer {
     has_bias_ = o.flag("bias_term");
     const Port ids = s.bottom(0).indices_below(rows);
     s.top(0, ids.shape() + Shape{width}).sized_by(-1, width);
-    s.param({rows, width}, o.child("weight_filler"));
-    if (has_bias_) s.param({width}, o.child("bias_filler"));
+    s.param({rows, width}, o.child("weight_filler")).named("weight");
+    if (has_bias_) s.param({width}, o.child("bias_filler")).named("bias");
     s.backward_reads({ids});
   }
 
@@ -40,10 +40,17 @@ class Embed : public Layer {
     if (has_bias_) sum_rows(r, r.top_diff(0).reshaped({r.bottom(0).count(), -1}), r.param_diff(1));
   }
 
+  void to_onnx(OnnxWriter& w) const override {
+    const auto rows = w.op("Gather", {w.param(0), w.as_indices(w.bottom(0))});
+    w.top(0, has_bias_ ? w.op("Add", {rows, w.param(1)}) : rows);
+  }
+
   bool has_bias_ = true;
 };
 
-MINI_REGISTER_LAYER("Embed", Embed);
+MINI_REGISTER_LAYER("Embed", Embed)
+    .doc("`y[i] = weight[x[i]] + bias`.")
+    .example("embed_param { input_dim: 5 num_output: 3 }", {{40, 2}});
 
 }  // namespace
 }  // namespace mini

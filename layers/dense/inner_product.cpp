@@ -14,7 +14,7 @@ class InnerProduct : public Layer {
     transposed_ = o.flag("transpose");
     has_bias_ = o.flag("bias_term");
     const Port x = s.bottom(0).any_type();
-    const int axis = x.axis(o, "axis");
+    const int axis = axis_ = x.axis(o, "axis");
     const int64_t rows = x.shape().count(0, axis);
     const int64_t inputs = x.shape().count(axis);
     x.seen_as({rows, inputs});
@@ -23,10 +23,12 @@ class InnerProduct : public Layer {
                        .any_type()
                        .seen_as({rows, outputs});
     const Shape weights = transposed_ ? Shape{inputs, outputs} : Shape{outputs, inputs};
-    const Port w = s.param(weights, o.child("weight_filler")).any_type().f32_gradient();
+    const Port w =
+        s.param(weights, o.child("weight_filler")).named("weight").any_type().f32_gradient();
     std::optional<Port> bias;
     std::optional<Port> masked;
-    if (has_bias_) bias = s.param({outputs}, o.child("bias_filler")).any_type().f32_gradient();
+    if (has_bias_)
+      bias = s.param({outputs}, o.child("bias_filler")).named("bias").any_type().f32_gradient();
     if (relu_) masked = s.scratch({rows, outputs}).any_type();
     declare_product_stages(s, declare_bias_stage(s, bias, y, masked), x, x, w,
                            2.0 * static_cast<double>(rows) * static_cast<double>(weights.count()));
@@ -55,13 +57,37 @@ class InnerProduct : public Layer {
     }
   }
 
+  bool absorb(const Affine& affine, LayerDraft& self) const override {
+    if (axis_ != 1) return false;
+    const int64_t run = transposed_ ? 1 : self.weights[0].shape[1];
+    fold_into(self.weights, {run, std::ssize(affine.gain)}, affine);
+    self.options.clear("inner_product_param.bias_term");
+    return true;
+  }
+
+  void to_onnx(OnnxWriter& w) const override {
+    const bool is_matrix = axis_ == 1 && w.in().rank() == 2;
+    OnnxWriter::Names inputs = {
+        is_matrix ? w.bottom(0) : w.op("Flatten", w.bottoms(), {{"axis", axis_}}), w.param(0)};
+    if (has_bias_) inputs.push_back(w.param(1));
+    const auto y = w.op("Gemm", inputs, {{"transB", transposed_ ? 0 : 1}});
+    w.top(0, axis_ == 1 ? y : w.shaped_as_top(y));
+  }
+
  private:
   bool relu_;
+  int axis_ = 1;
   bool transposed_ = false;
   bool has_bias_ = true;
 };
 
-MINI_REGISTER_LAYER("InnerProduct", InnerProduct);
+MINI_REGISTER_LAYER("InnerProduct", InnerProduct)
+    .doc(
+        "`y = x * transpose(weight) + bias`, with the axes of x from `axis` on flattened. It is"
+        " PyTorch's Linear. With `transpose` the weight is stored the other way round.")
+    .example("inner_product_param { num_output: 8 }", {{3, 2, 4}})
+    .example("inner_product_param { num_output: 3 axis: 2 transpose: true bias_term: false }",
+             {{2, 3, 5}});
 MINI_REGISTER_FUSION({"InnerProduct", "ReLU"}, [](const auto& chain) {
   return is_plain_relu(*chain[1]) ? std::make_unique<InnerProduct>(true) : nullptr;
 });

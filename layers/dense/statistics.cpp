@@ -58,10 +58,26 @@ class Reduction : public Layer {
                SpreadGradient{r.bottom(0), r.top_diff(0), r.bottom_diff(0), term_, factor_});
   }
 
+  void to_onnx(OnnxWriter& w) const override {
+    const Options o = w.options("reduction_param");
+    const Integers axes = axes_from(w.axis(o), w.in().rank());
+    const char* type = term_ == Term::absolute ? "ReduceL1"
+                       : term_ == Term::square ? "ReduceSumSquare"
+                                               : "ReduceMean";
+    const auto y = o.text("operation") == "SUM"
+                       ? w.op("ReduceSum", {w.bottom(0), w.integers(axes)}, {{"keepdims", 0}})
+                       : w.op(type, w.bottoms(), {{"axes", axes}, {"keepdims", 0}});
+    w.top(0, w.affine(y, o.real("coeff"), 0));
+  }
+
   Term term_ = Term::plain;
   float factor_ = 1;
 };
-MINI_REGISTER_LAYER("Reduction", Reduction);
+MINI_REGISTER_LAYER("Reduction", Reduction)
+    .doc(
+        "`coeff` times the sum, the mean, the sum of absolute values or the sum of squares, "
+        "over all axes from `axis` on.")
+    .example("reduction_param { operation: SUMSQ axis: 1 coeff: 2 }", {{2, 3, 4}});
 
 // Finds the k best in turn, each the best that comes after the one before. A tie goes to the higher
 // index.
@@ -119,11 +135,32 @@ class ArgMax : public Layer {
                                                    : 0});
   }
 
+  // A tie goes to the lowest index in TopK, so the axis is reversed.
+  void to_onnx(OnnxWriter& w) const override {
+    const int axis = flat_ ? 1 : w.axis(w.options("argmax_param"));
+    const auto x = flat_ ? w.op("Flatten", w.bottoms()) : w.bottom(0);
+    const auto best = w.graph.node(
+        "TopK", {w.slice(x, axis, -1, INT64_MIN, -1), w.integers({top_k_})}, {{"axis", axis}}, 2);
+    if (values_ && !flat_) return w.top(0, best[0]);
+    const auto size = flat_ ? w.integers({w.in().count(1)}) : w.size(0, axis);
+    const auto last = w.op("Sub", {size, w.integers({1})});
+    const auto indices = w.as_floats(w.op("Sub", {last, best[1]}));
+    if (!flat_) return w.top(0, indices);
+    w.top(0,
+          w.shaped_as_top(values_ ? w.op("Concat", {indices, best[0]}, {{"axis", 1}}) : indices));
+  }
+
   int64_t top_k_ = 1;
   bool values_ = false;
   bool flat_ = true;
 };
-MINI_REGISTER_LAYER("ArgMax", ArgMax);
+MINI_REGISTER_LAYER("ArgMax", ArgMax)
+    .traits({.picks_classes = true})
+    .doc(
+        "The places of the `top_k` largest values, along `axis` or else over each whole sample."
+        " With `out_max_val` it gives the values too, or with an `axis` the values alone.")
+    .example("argmax_param { axis: 1 }", {{2, 5, 3}})
+    .example("argmax_param { top_k: 2 out_max_val: true }", {{2, 3, 2}});
 
 }  // namespace
 }  // namespace mini

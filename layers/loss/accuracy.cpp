@@ -74,7 +74,13 @@ class Accuracy : public Layer {
   IgnoredLabel ignored_;
   int64_t top_k_ = 1;
 };
-MINI_REGISTER_LAYER("Accuracy", Accuracy);
+MINI_REGISTER_LAYER("Accuracy", Accuracy)
+    .traits({.training_only = true, .scores_classes = true})
+    .doc(
+        "The share of positions whose label is among the `top_k` highest scores along `axis`. "
+        "Bottom 0 holds the scores and bottom 1 the labels. A second top gets that share for "
+        "each class.")
+    .example("accuracy_param { top_k: 2 ignore_label: 9 }", {{6, 4, 2}, {6, 2}}, 2);
 
 }  // namespace
 }  // namespace mini

@@ -62,6 +62,11 @@ struct Tally {
   }
 };
 
+// For LayerTraits::deploy_options: a Softmax along the axis that a loss's block names.
+inline void softmax_along(const Options& block, Options& softmax) {
+  if (block.integer("axis") != 1) softmax.set("softmax_param.axis", block.integer("axis"));
+}
+
 // loss_param.normalization: what a sum of losses is divided by.
 struct Normalizer {
   float fixed = 0;  // 0 to divide by the labels that are not ignored

@@ -126,7 +126,16 @@ class InfogainLoss : public Layer {
   Normalizer normalizer_;
   std::vector<float> stored_;
 };
-MINI_REGISTER_LAYER("InfogainLoss", InfogainLoss);
+MINI_REGISTER_LAYER("InfogainLoss", InfogainLoss)
+    .traits({.deploys_as = "Softmax",
+             .deploy_options =
+                 [](const Options& loss, Options& layer) {
+                   softmax_along(loss.child("infogain_loss_param"), layer);
+                 }})
+    .doc(
+        "The sum over the classes c of `-H[label, c] * log(softmax(x)[c])`, normalised as in "
+        "SoftmaxWithLoss. The matrix H comes from `source` or from bottom 2.")
+    .example("loss_param { ignore_label: 9 }", {{3, 4, 2}, {3, 2}, {4, 4}}, 2);
 
 }  // namespace
 }  // namespace mini

@@ -99,8 +99,14 @@ class ClassLoss : public Layer {
 
   Rule rule_{};
 };
-MINI_REGISTER_LAYER("HingeLoss", ClassLoss<Hinge>);
-MINI_REGISTER_LAYER("MultinomialLogisticLoss", ClassLoss<Multinomial>);
+MINI_REGISTER_LAYER("HingeLoss", ClassLoss<Hinge>)
+    .doc(
+        "The sum of `max(0, 1 - t * x)`, or of its square for the norm L2, divided by the batch"
+        " size. Here t is 1 for the labelled class and -1 for the others.")
+    .example("hinge_loss_param { norm: L2 }", {{4, 3}, {4}});
+MINI_REGISTER_LAYER("MultinomialLogisticLoss", ClassLoss<Multinomial>)
+    .doc("The mean of `-log(x[label])`, where x holds probabilities from 0 to 1.")
+    .example("", {{4, 3}, {4}});
 
 // Keeps for each pair what its difference is multiplied by in the gradient.
 struct Contrast {
@@ -161,7 +167,13 @@ class ContrastiveLoss : public Layer {
   float margin_ = 1;
   bool legacy_ = false;
 };
-MINI_REGISTER_LAYER("ContrastiveLoss", ContrastiveLoss);
+MINI_REGISTER_LAYER("ContrastiveLoss", ContrastiveLoss)
+    .traits({.predictions = 2})
+    .doc(
+        "For pairs at a distance d, half the mean of `d^2` where the label is 1 and of "
+        "`max(margin - d, 0)^2` where it is 0. With `legacy_version` the second is `max(margin "
+        "- d^2, 0)`. The bottoms are the two sides and the labels.")
+    .example("contrastive_loss_param { margin: 3 }", {{6, 4}, {6, 4}, {6}});
 
 }  // namespace
 }  // namespace mini

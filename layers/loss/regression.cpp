@@ -54,7 +54,10 @@ class EuclideanLoss : public Layer {
     }
   }
 };
-MINI_REGISTER_LAYER("EuclideanLoss", EuclideanLoss);
+MINI_REGISTER_LAYER("EuclideanLoss", EuclideanLoss)
+    .traits({.measures_distance = true})
+    .doc("Half the sum of `(x - target)^2`, divided by the batch size.")
+    .example("", {{3, 4}, {3, 4, 1}});
 
 struct SumCrossEntropy {
   View<const float, 1> x, targets;
@@ -111,7 +114,13 @@ class SigmoidCrossEntropyLoss : public Layer {
   IgnoredLabel ignored_;
   Normalizer normalizer_;
 };
-MINI_REGISTER_LAYER("SigmoidCrossEntropyLoss", SigmoidCrossEntropyLoss);
+MINI_REGISTER_LAYER("SigmoidCrossEntropyLoss", SigmoidCrossEntropyLoss)
+    .traits({.deploys_as = "Sigmoid"})
+    .doc(
+        "The sum of `-t * log(p) - (1 - t) * log(1 - p)`, where p is the sigmoid of bottom 0 "
+        "and t is bottom 1. Its `normalization` is by default BATCH_SIZE.")
+    .example("loss_param { ignore_label: 255 normalization: VALID }", {{3, 4}, {3, 4}})
+    .example("", {{3}, {3}});
 
 }  // namespace
 }  // namespace mini

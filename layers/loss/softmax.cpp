@@ -52,9 +52,17 @@ class Softmax : public Layer {
     r.for_each(axis_.shape(), SoftmaxGradient{r.top(0), r.top_diff(0), dots, r.bottom_diff(0)});
   }
 
+  void to_onnx(OnnxWriter& w) const override {
+    w.top(0, w.op("Softmax", w.bottoms(), {{"axis", w.axis(w.options("softmax_param"))}}));
+  }
+
   ClassAxis axis_;
 };
-MINI_REGISTER_LAYER("Softmax", Softmax);
+MINI_REGISTER_LAYER("Softmax", Softmax)
+    .traits({.gives_probabilities = true})
+    .doc("`y = exp(x) / sum(exp(x))` along `axis`.")
+    .example("", {{2, 5, 3}})
+    .example("", {{2, 700}});
 
 // For label smoothing: how far a position's mean score lies below its maximum.
 struct MeanShortfall {
@@ -165,7 +173,21 @@ class SoftmaxWithLoss : public Layer {
   Normalizer normalizer_;
   float smoothing_ = 0;
 };
-MINI_REGISTER_LAYER("SoftmaxWithLoss", SoftmaxWithLoss);
+MINI_REGISTER_LAYER("SoftmaxWithLoss", SoftmaxWithLoss)
+    .traits({.scores_classes = true,
+             .deploys_as = "Softmax",
+             .deploy_options =
+                 [](const Options& loss, Options& layer) {
+                   softmax_along(loss.child("softmax_param"), layer);
+                 }})
+    .doc(
+        "The sum of `-log(softmax(x)[label])`, which is PyTorch's cross-entropy. Its "
+        "`normalization` is by default VALID, which divides by the number of labels that are "
+        "not ignored. With `label_smoothing: s` the target is 1 - s on the label, plus s spread"
+        " over all classes. A second top gets the probabilities.")
+    .example("", {{4, 5}, {4}}, 2)
+    .example("loss_weight: 3 loss_param { ignore_label: 255 }", {{2, 3, 4, 2}, {2, 1, 4, 2}})
+    .example("loss_param { label_smoothing: 0.2 ignore_label: 9 }", {{3, 4, 2}, {3, 2}});
 
 }  // namespace
 }  // namespace mini

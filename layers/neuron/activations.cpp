@@ -6,6 +6,8 @@
 namespace mini {
 namespace {
 
+using Name = OnnxWriter::Name;
+
 struct Relu {
   float slope;
 
@@ -25,8 +27,14 @@ struct Relu {
   MINI_KERNEL float gradient(float dy, float x) const {
     return x > 0 ? dy : slope == 0 ? 0 : slope * dy;
   }
+  Name to_onnx(OnnxWriter& w, const Name& x) const {
+    return slope == 0 ? w.op("Relu", {x}) : w.op("LeakyRelu", {x}, {{"alpha", slope}});
+  }
 };
-MINI_REGISTER_LAYER("ReLU", Pointwise<Relu>);
+MINI_REGISTER_LAYER("ReLU", Pointwise<Relu>)
+    .doc("`y = x` above 0, and `negative_slope * x` elsewhere.")
+    .example("", {{3, 7}})
+    .example("relu_param { negative_slope: -0.3 }", {{2, 3, 2, 2}});
 
 struct Relu6 {
   Relu below;
@@ -36,8 +44,14 @@ struct Relu6 {
   }
   MINI_KERNEL float operator()(float x) const { return x > 6 ? 6 : below(x); }
   MINI_KERNEL float gradient(float dy, float x) const { return x >= 6 ? 0 : below.gradient(dy, x); }
+  Name to_onnx(OnnxWriter& w, const Name& x) const {
+    if (below.slope == 0) return w.op("Clip", {x, w.scalar(0), w.scalar(6)});
+    return below.to_onnx(w, w.op("Min", {x, w.scalar(6)}));
+  }
 };
-MINI_REGISTER_LAYER("ReLU6", Pointwise<Relu6>);
+MINI_REGISTER_LAYER("ReLU6", Pointwise<Relu6>)
+    .doc("A ReLU whose top is at most 6.")
+    .example("relu6_param { negative_slope: 0.25 }", {{3, 7}});
 
 // The logarithm of a layer's base, where -1 stands for e.
 float log_of_base(const Options& o) {
@@ -62,8 +76,11 @@ struct Sigmoid {
   }
   MINI_KERNEL float operator()(float x) const { return sigmoid(x); }
   MINI_KERNEL float gradient(float dy, float y) const { return dy * y * (1 - y); }
+  static Name to_onnx(OnnxWriter& w, const Name& x) { return w.op("Sigmoid", {x}); }
 };
-MINI_REGISTER_LAYER("Sigmoid", Pointwise<Sigmoid>);
+MINI_REGISTER_LAYER("Sigmoid", Pointwise<Sigmoid>)
+    .doc("`y = 1 / (1 + exp(-x))`.")
+    .example("", {{3, 7}});
 
 struct Tanh {
   using FromTop = void;
@@ -74,8 +91,9 @@ struct Tanh {
   }
   MINI_KERNEL float operator()(float x) const { return tanhf(x); }
   MINI_KERNEL float gradient(float dy, float y) const { return dy * (1 - y * y); }
+  static Name to_onnx(OnnxWriter& w, const Name& x) { return w.op("Tanh", {x}); }
 };
-MINI_REGISTER_LAYER("TanH", Pointwise<Tanh>);
+MINI_REGISTER_LAYER("TanH", Pointwise<Tanh>).doc("`y = tanh(x)`.").example("", {{3, 7}});
 
 struct AbsVal {
   static AbsVal from(Setup& s, Port /*x*/) {
@@ -84,15 +102,19 @@ struct AbsVal {
   }
   MINI_KERNEL float operator()(float x) const { return fabsf(x); }
   MINI_KERNEL float gradient(float dy, float x) const { return x > 0 ? dy : x < 0 ? -dy : 0; }
+  static Name to_onnx(OnnxWriter& w, const Name& x) { return w.op("Abs", {x}); }
 };
-MINI_REGISTER_LAYER("AbsVal", Pointwise<AbsVal>);
+MINI_REGISTER_LAYER("AbsVal", Pointwise<AbsVal>).doc("`y = |x|`.").example("", {{3, 7}});
 
 struct Softplus {
   static Softplus from(Setup& /*s*/, Port /*x*/) { return {}; }
   MINI_KERNEL float operator()(float x) const { return rectify(x) + log1pf(expf(-fabsf(x))); }
   MINI_KERNEL float gradient(float dy, float x) const { return dy * sigmoid(x); }
+  static Name to_onnx(OnnxWriter& w, const Name& x) { return w.op("Softplus", {x}); }
 };
-MINI_REGISTER_LAYER("BNLL", Pointwise<Softplus>);
+MINI_REGISTER_LAYER("BNLL", Pointwise<Softplus>)
+    .doc("`y = log(1 + exp(x))`, which is also called softplus.")
+    .example("", {{3, 7}});
 
 struct Elu {
   float alpha;
@@ -100,8 +122,11 @@ struct Elu {
   static Elu from(Setup& s, Port /*x*/) { return {s.options("elu_param").real("alpha")}; }
   MINI_KERNEL float operator()(float x) const { return x > 0 ? x : alpha * expm1f(x); }
   MINI_KERNEL float gradient(float dy, float x) const { return x > 0 ? dy : dy * alpha * expf(x); }
+  Name to_onnx(OnnxWriter& w, const Name& x) const { return w.op("Elu", {x}, {{"alpha", alpha}}); }
 };
-MINI_REGISTER_LAYER("ELU", Pointwise<Elu>);
+MINI_REGISTER_LAYER("ELU", Pointwise<Elu>)
+    .doc("`y = x` above 0, and `alpha * (exp(x) - 1)` elsewhere.")
+    .example("elu_param { alpha: 0.5 }", {{3, 7}});
 
 struct Swish {
   float beta;
@@ -112,8 +137,13 @@ struct Swish {
     const float gate = sigmoid(beta * x);
     return dy * gate * (1 + beta * x * (1 - gate));
   }
+  Name to_onnx(OnnxWriter& w, const Name& x) const {
+    return w.op("Mul", {x, w.op("Sigmoid", {w.affine(x, beta, 0)})});
+  }
 };
-MINI_REGISTER_LAYER("Swish", Pointwise<Swish>);
+MINI_REGISTER_LAYER("Swish", Pointwise<Swish>)
+    .doc("`y = x * sigmoid(beta * x)`, which is also called SiLU.")
+    .example("swish_param { beta: 2 }", {{3, 7}});
 
 struct Clip {
   float low, high;
@@ -126,8 +156,13 @@ struct Clip {
   }
   MINI_KERNEL float operator()(float x) const { return x < low ? low : x > high ? high : x; }
   MINI_KERNEL float gradient(float dy, float x) const { return x >= low && x <= high ? dy : 0; }
+  Name to_onnx(OnnxWriter& w, const Name& x) const {
+    return w.op("Clip", {x, w.scalar(low), w.scalar(high)});
+  }
 };
-MINI_REGISTER_LAYER("Clip", Pointwise<Clip>);
+MINI_REGISTER_LAYER("Clip", Pointwise<Clip>)
+    .doc("`y = min(max(x, min), max)`.")
+    .example("clip_param { min: -0.5 max: 0.25 }", {{3, 7}});
 
 struct Threshold {
   float threshold;
@@ -138,8 +173,13 @@ struct Threshold {
   }
   MINI_KERNEL float operator()(float x) const { return is_nan(x) ? x : x > threshold ? 1 : 0; }
   MINI_KERNEL float gradient(float /*dy*/, float /*x*/) const { return 0; }
+  Name to_onnx(OnnxWriter& w, const Name& x) const {
+    return w.as_floats(w.op("Greater", {x, w.scalar(threshold)}));
+  }
 };
-MINI_REGISTER_LAYER("Threshold", Pointwise<Threshold>);
+MINI_REGISTER_LAYER("Threshold", Pointwise<Threshold>)
+    .doc("`y = 1` above `threshold`, and 0 elsewhere. It passes no gradient.")
+    .example("", {{3, 7}});
 
 struct Exp {
   using FromTop = void;
@@ -151,8 +191,13 @@ struct Exp {
   }
   MINI_KERNEL float operator()(float x) const { return expf(shift + scale * x); }
   MINI_KERNEL float gradient(float dy, float y) const { return dy * scale * y; }
+  Name to_onnx(OnnxWriter& w, const Name& x) const {
+    return w.op("Exp", {w.affine(x, scale, shift)});
+  }
 };
-MINI_REGISTER_LAYER("Exp", Pointwise<Exp>);
+MINI_REGISTER_LAYER("Exp", Pointwise<Exp>)
+    .doc("`y = base^(shift + scale * x)`, where a `base` of -1 stands for e.")
+    .example("exp_param { base: 2 shift: 1 }", {{3, 7}});
 
 struct Power {
   float power, scale, shift;
@@ -174,8 +219,16 @@ struct Power {
   MINI_KERNEL float gradient(float dy, float x) const {
     return power * scale == 0 ? 0 : dy * power * scale * powf(shift + scale * x, power - 1);
   }
+  Name to_onnx(OnnxWriter& w, const Name& x) const {
+    const Name base = w.affine(x, scale, shift);
+    return power == 1 ? base : w.op("Pow", {base, w.scalar(power)});
+  }
 };
-MINI_REGISTER_LAYER("Power", Pointwise<Power>);
+MINI_REGISTER_LAYER("Power", Pointwise<Power>)
+    .doc(
+        "`y = (shift + scale * x)^power`. The base must not be negative, unless the power is "
+        "whole.")
+    .example("power_param { power: 1.5 scale: 2 shift: 1 }", {{3, 7}});
 
 struct Log {
   float scale, shift, per_base;
@@ -192,8 +245,15 @@ struct Log {
   MINI_KERNEL float gradient(float dy, float x) const {
     return dy * per_base * scale / (shift + scale * x);
   }
+  Name to_onnx(OnnxWriter& w, const Name& x) const {
+    return w.affine(w.op("Log", {w.affine(x, scale, shift)}), per_base, 0);
+  }
 };
-MINI_REGISTER_LAYER("Log", Pointwise<Log>);
+MINI_REGISTER_LAYER("Log", Pointwise<Log>)
+    .doc(
+        "The logarithm of `shift + scale * x`, which must not be negative. A `base` of -1 "
+        "stands for e.")
+    .example("log_param { base: 2 scale: 3 shift: 1 }", {{3, 7}});
 
 }  // namespace
 }  // namespace mini

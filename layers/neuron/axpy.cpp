@@ -72,8 +72,23 @@ class Axpy : public Layer {
                Adjacent::outputs);
     });
   }
+
+  void as_caffe_layers(Rewrite& rewrite) const override {
+    const LayerDraft self = rewrite.layers[0];
+    const std::string gates = rewrite.unused_name(self.name + "_gates");
+    const std::string gated = rewrite.unused_name(self.name + "_gated");
+    rewrite.layers = {{gates, "Flatten", {self.bottoms[0]}, {gates}},
+                      {gated, "Scale", {self.bottoms[1], gates}, {gated}},
+                      {self.name, "Eltwise", {gated, self.bottoms[2]}, self.tops}};
+    rewrite.layers[1].options.set("scale_param.axis", 0);
+  }
 };
-MINI_REGISTER_LAYER("Axpy", Axpy);
+MINI_REGISTER_LAYER("Axpy", Axpy)
+    .doc(
+        "`y = a * x + z`, for the bottoms a, x and z. The factor a has one value for each "
+        "channel of each image, as in a squeeze-and-excitation block.")
+    .example("", {{2, 8, 1, 1}, {2, 8, 3, 2}, {2, 8, 3, 2}})
+    .example("", {{2, 3}, {2, 3, 5}, {2, 3, 5}});
 
 }  // namespace
 }  // namespace mini

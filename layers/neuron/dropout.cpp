@@ -24,19 +24,30 @@ class Dropout : public Layer {
     // One layout whatever comes before, since the draws follow the order in memory.
     const Port x = s.bottom(0).any_type().channels_last();
     const Port y = s.top(0, x.shape()).any_type().channels_last();
-    if (s.phase() == Phase::test || ratio_ == 0) y.aliases(x);
+    if (s.phase() == Phase::test) ratio_ = 0;
+    if (ratio_ == 0) y.aliases(x);
     s.backward_reads({});
   }
 
   void forward(Run& r) const override { r.map(r.top(0), drop(r), r.bottom(0)); }
   void backward(Run& r) const override { r.map(r.bottom_diff(0), drop(r), r.top_diff(0)); }
 
+  void to_onnx(OnnxWriter& w) const override {
+    if (ratio_ > 0)
+      w.refuse("Dropout that stays random has no ONNX form", "remove the layer's phase: TRAIN");
+    Layer::to_onnx(w);
+  }
+
   Drop drop(const Run& r) const { return {r.random(), ratio_, 1 / (1 - ratio_)}; }
 
   float ratio_ = 0;
 };
 
-MINI_REGISTER_LAYER("Dropout", Dropout);
+MINI_REGISTER_LAYER("Dropout", Dropout)
+    .doc(
+        "In training it sets each element to 0 with the probability `dropout_ratio`, and "
+        "divides the rest by `1 - dropout_ratio`. In testing it changes nothing.")
+    .example("", {{3, 5, 2}});
 
 }  // namespace
 }  // namespace mini

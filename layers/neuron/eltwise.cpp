@@ -91,11 +91,27 @@ class Eltwise : public Layer {
     }
   }
 
+  void to_onnx(OnnxWriter& w) const override {
+    const char* type = operation_ == Operation::sum       ? "Add"
+                       : operation_ == Operation::product ? "Mul"
+                                                          : "Max";
+    OnnxWriter::Name y = w.affine(w.bottom(0), weights_[0], 0);
+    for (int i = 1; i < std::ssize(weights_); ++i)
+      y = w.op(type, {y, w.affine(w.bottom(i), weights_[i], 0)});
+    w.top(0, y);
+  }
+
   Operation operation_ = Operation::sum;
   std::vector<float> weights_;
 };
 
-MINI_REGISTER_LAYER("Eltwise", Eltwise);
+MINI_REGISTER_LAYER("Eltwise", Eltwise)
+    .doc(
+        "The sum, the product or the maximum of its bottoms, element by element. A sum takes a "
+        "factor `coeff` for each bottom.")
+    .example("eltwise_param { coeff: [2, -1, 0.5] }", {{2, 5}, {2, 5}, {2, 5}})
+    .example("eltwise_param { operation: PROD }", {{2, 5}, {2, 5}, {2, 5}})
+    .example("eltwise_param { operation: MAX }", {{2, 5}, {2, 5}, {2, 5}});
 
 }  // namespace
 }  // namespace mini

@@ -2,6 +2,7 @@
 //   static F from(Setup&, Port bottom)  to read its options and declare contracts
 //   operator()(x)                       for forward
 //   gradient(dy, x)                     for backward
+//   to_onnx(writer, x)                  for export, giving the tensor of y
 // If it names a type `FromTop`, gradient() is given y in place of x, and the bottom need not be
 // kept.
 #pragma once
@@ -32,6 +33,8 @@ class Pointwise : public Layer {
   void backward(Run& r) const override {
     r.map(r.bottom_diff(0), GradientOf<F>{f_}, r.top_diff(0), kFromTop ? r.top(0) : r.bottom(0));
   }
+
+  void to_onnx(OnnxWriter& w) const override { w.top(0, f_.to_onnx(w, w.bottom(0))); }
 
   F f_{};
 };

@@ -33,7 +33,8 @@ class Prelu : public Layer {
     const Shape slopes = o.flag("channel_shared") ? Shape{} : Shape{x.dim(1)};
     const Shape seen = {x.dim(0), slopes.count(), x.shape().count(1) / slopes.count()};
     s.param(slopes,
-            o.has("filler") ? Filler::from(o.child("filler"), slopes) : Filler::constant(0.25));
+            o.has("filler") ? Filler::from(o.child("filler"), slopes) : Filler::constant(0.25))
+        .named("weight");
     s.top(0, x.shape()).seen_as(seen);
     s.backward_reads({x.seen_as(seen)});
   }
@@ -47,9 +48,18 @@ class Prelu : public Layer {
     r.reduce(x.dim(1), x.dim(0) * x.dim(2), SlopeGradient{x, r.top_diff(0), r.param_diff(0)});
     r.for_each(x.shape(), Leak{x, r.top_diff(0), r.param(0), r.bottom_diff(0)});
   }
+
+  void to_onnx(OnnxWriter& w) const override {
+    w.top(0, w.op("PRelu", {w.bottom(0), w.channel_param(0)}));
+  }
 };
 
-MINI_REGISTER_LAYER("PReLU", Prelu);
+MINI_REGISTER_LAYER("PReLU", Prelu)
+    .doc(
+        "`y = x` above 0, and `weight * x` elsewhere. The weight starts at 0.25, and there is "
+        "one for each channel unless `channel_shared` is set.")
+    .example("", {{2, 3, 4}})
+    .example("prelu_param { channel_shared: true }", {{2, 3, 4}});
 
 }  // namespace
 }  // namespace mini

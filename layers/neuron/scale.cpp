@@ -7,7 +7,7 @@ namespace mini {
 namespace {
 
 // All of these see x as [outer, span, inner].
-struct Affine {
+struct ScaleAndShift {
   View<const float, 3> x;
   View<const float, 1> scale, bias;
   View<float, 3> y;
@@ -55,9 +55,13 @@ class AffineLayer : public Layer {
       s.bottom(1).shaped(span, "the second bottom must match the first from `axis` on");
     } else {
       s.param(span, o.has("filler") ? Filler::from(o.child("filler"), span)
-                                    : Filler::constant(Scales ? 1 : 0));
+                                    : Filler::constant(Scales ? 1 : 0))
+          .named(Scales ? "weight" : "bias");
     }
-    if (Scales && has_bias_) s.param(span, o.child("bias_filler"));
+    if (Scales && has_bias_) s.param(span, o.child("bias_filler")).named("bias");
+    trailing_ = span.rank() == 0 ? 0 : x.rank() - static_cast<int>(end);
+    const bool by_channel = span.rank() == 0 || (span.rank() == 1 && first == 1);
+    channels_ = by_channel && !given_ && x.rank() > 1 ? x.shape()[1] : 0;
     const Shape seen = {x.shape().count(0, first), span.count(),
                         x.shape().count(static_cast<int>(end))};
     s.top(0, x.shape()).seen_as(seen);
@@ -67,8 +71,8 @@ class AffineLayer : public Layer {
 
   void forward(Run& r) const override {
     r.for_each(r.top(0).shape(),
-               Affine{r.bottom(0), r.at(scale()), r.at(has_bias_ ? bias() : scale()), r.top(0),
-                      Scales, has_bias_});
+               ScaleAndShift{r.bottom(0), r.at(scale()), r.at(has_bias_ ? bias() : scale()),
+                             r.top(0), Scales, has_bias_});
   }
 
   void backward(Run& r) const override {
@@ -78,7 +82,38 @@ class AffineLayer : public Layer {
                           r.at((has_bias_ ? bias() : scale()).diff()), Scales, has_bias_},
              dy.dim(2) == 1 ? Adjacent::outputs : Adjacent::terms);
     if (r.bottom_diff(0).wanted())
-      r.for_each(dy.shape(), Affine{dy, r.at(scale()), {}, r.bottom_diff(0), Scales, false});
+      r.for_each(dy.shape(), ScaleAndShift{dy, r.at(scale()), {}, r.bottom_diff(0), Scales, false});
+  }
+
+  std::optional<Affine> as_affine(const std::vector<Array>& weights) const override {
+    if (channels_ == 0) return {};
+    const auto at = [](const Array& blob, int64_t c) {
+      return blob.values[c % blob.values.size()];
+    };
+    Affine affine;
+    for (int64_t c = 0; c < channels_; ++c) {
+      affine.gain.push_back(Scales ? at(weights[0], c) : 1);
+      affine.shift.push_back(has_bias_ ? at(weights.back(), c) : 0);
+    }
+    return affine;
+  }
+
+  bool absorb(const Affine& affine, LayerDraft& self) const override {
+    if (!Scales || channels_ == 0 || self.weights[0].shape.rank() != 1) return false;
+    fold_into(self.weights, {1, channels_}, affine);
+    self.options.set("scale_param.bias_term", true);
+    return true;
+  }
+
+  // Caffe lines an operand up at `axis` and ONNX at the last one, so it gets trailing axes of 1.
+  void to_onnx(OnnxWriter& w) const override {
+    const Shape span = given_ ? w.in(1) : w.param_shape(0);
+    const Shape lined_up = span + ones(trailing_);
+    OnnxWriter::Name operand = given_ ? w.bottom(1) : w.param(0, lined_up);
+    if (given_ && trailing_ > 0)
+      operand = w.op("Unsqueeze", {operand, w.integers(axes_from(span.rank(), lined_up.rank()))});
+    const OnnxWriter::Name y = w.op(Scales ? "Mul" : "Add", {w.bottom(0), operand});
+    w.top(0, Scales && has_bias_ ? w.op("Add", {y, w.param(bias().index, lined_up)}) : y);
   }
 
   Slot scale() const { return given_ ? Slot{Role::bottom, 1} : Slot{Role::param, 0}; }
@@ -86,10 +121,22 @@ class AffineLayer : public Layer {
 
   bool given_ = false;
   bool has_bias_ = false;
+  int trailing_ = 0;      // axes after the span
+  int64_t channels_ = 0;  // if its parameters have a value for each, or one for all
 };
 
-MINI_REGISTER_LAYER("Scale", AffineLayer<true>);
-MINI_REGISTER_LAYER("Bias", AffineLayer<false>);
+MINI_REGISTER_LAYER("Scale", AffineLayer<true>)
+    .doc(
+        "`y = weight * x + bias`, where both span `num_axes` axes from `axis` and repeat along "
+        "the others. The bias needs `bias_term`. A second bottom takes the place of the weight.")
+    .example("scale_param { bias_term: true }", {{2, 3, 4}})
+    .example("scale_param { axis: 0 bias_term: true }", {{2, 3, 4}, {2, 3}});
+MINI_REGISTER_LAYER("Bias", AffineLayer<false>)
+    .doc(
+        "`y = x + bias`, where the bias spans `num_axes` axes from `axis` and repeats along the"
+        " others. A second bottom takes the place of the parameter.")
+    .example("bias_param { num_axes: -1 }", {{2, 3, 4}})
+    .example("", {{2, 3, 4}, {3}});
 
 }  // namespace
 }  // namespace mini

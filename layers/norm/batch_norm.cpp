@@ -332,8 +332,9 @@ class BatchNorm : public Layer {
     batch_statistics_ =
         o.has("use_global_stats") ? !o.flag("use_global_stats") : s.phase() == Phase::train;
     // An answer must not depend on what else is in its batch.
-    if (s.phase() == Phase::test && s.node().spec.trained &&
-        std::exchange(batch_statistics_, false))
+    const bool overruled = s.phase() == Phase::test && s.node().spec.trained &&
+                           std::exchange(batch_statistics_, false);
+    if (overruled)
       warn_once(
           {Code::differs_from_caffe,
            "BatchNorm uses its stored statistics for answers, despite use_global_stats: false"});
@@ -351,16 +352,26 @@ class BatchNorm : public Layer {
     channels_ = x.rank() > 1 ? x.shape()[1] : 1;
     tiling_ = {static_cast<int>(
         std::min<int64_t>(x.count() / channels_, INT32_MAX - 1024))};  // views refuse more
-    for (const int64_t size : {channels_, channels_, int64_t{1}}) {
-      const Port blob = s.param({size}, Filler{}).no_gradient();
+    for (const auto& [name, size] :
+         {std::pair("running_mean", channels_), std::pair("running_var", channels_),
+          std::pair("running_count", int64_t{1})}) {
+      const Port blob = s.param({size}, Filler{}).named(name).no_gradient();
       if (batch_statistics_) blob.updated_by_forward();
     }
+    if (overruled) {
+      s.node().params[1].if_all_zeros = {
+          .code = Code::weights_mismatch,
+          .message = "the weights hold no statistics, so each answer would depend on its batch",
+          .help = "train on for a few iterations to gather some, or give the layer phase: TRAIN"};
+    }
+    rank_ = x.rank();
     if (fused_.gamma) {
       s.param({channels_}, o.has("scale_filler")
                                ? Filler::from(o.child("scale_filler"), {channels_})
-                               : Filler::constant(1));
+                               : Filler::constant(1))
+          .named("weight");
     }
-    if (fused_.beta) s.param({channels_}, o.child("bias_filler"));
+    if (fused_.beta) s.param({channels_}, o.child("bias_filler")).named("bias");
     if (fused_.residual) {
       s.bottom(1).any_type().channels_last();
       y.gradient_in_two();
@@ -418,7 +429,79 @@ class BatchNorm : public Layer {
     });
   }
 
+  // NVCaffe before 0.16 wrote scale, bias, mean, variance and a lone number, each with four axes.
+  // Only that last blob's size tells the two orders apart.
+  void adapt_weights(std::vector<Array>& stored) const override {
+    if (stored.size() != 5) return;
+    if (stored[4].values.size() == 1 && stored[2].values.size() > 1)
+      std::rotate(stored.begin(), stored.begin() + 2, stored.end());
+    for (Array& blob : stored) blob.shape = {blob.shape.count()};
+  }
+
+  // With stored statistics it becomes a Scale, which the layer before may then absorb.
+  void as_caffe_layers(Rewrite& rewrite) const override {
+    if (averages_) split_off_scale(rewrite);
+    LayerDraft& self = rewrite.layers[0];
+    self.options.clear("batch_norm_param.scale_bias");
+    const bool gathered = self.weights[2].values[0] != 0;
+    if (batch_statistics_ && (self.options.has("phase") || !gathered)) {
+      rewrite.warning = "each batch's own statistics are used, so nothing is folded";
+      return;
+    }
+    if (batch_statistics_) {
+      rewrite.warning =
+          "the stored statistics are used, despite use_global_stats: false, so that an answer does "
+          "not depend on its batch";
+    }
+    if (!gathered)
+      rewrite.warning = "the weights hold no statistics, so mean and variance count as 0";
+    self = {self.name, "Scale",          self.bottoms,
+            self.tops, Options::layer(), gain_and_shift(self.weights)};
+    self.options.set("scale_param.bias_term", true);
+    // Caffe checks the axis even where it has no effect.
+    if (rank_ == 1) self.options.set("scale_param.axis", 0).set("scale_param.num_axes", 0);
+  }
+
+  // Only one that takes each batch's statistics is left by now.
+  void to_onnx(OnnxWriter& w) const override {
+    Integers axes = axes_from(0, rank_);
+    std::erase(axes, 1);
+    const auto x = w.op("Sub", {w.bottom(0), w.mean(w.bottom(0), axes)});
+    const auto variance = w.mean(w.op("Mul", {x, x}), axes);
+    w.top(0, w.op("Div", {x, w.op("Sqrt", {w.affine(variance, 1, eps_)})}));
+  }
+
  private:
+  void split_off_scale(Rewrite& rewrite) const {
+    LayerDraft& self = rewrite.layers[0];
+    LayerDraft scale{rewrite.unused_name(self.name + "_scale"), "Scale", self.tops, self.tops};
+    scale.options.set("scale_param.bias_term", true);
+    scale.weights = {self.weights[3], self.weights[4]};
+    self.weights.resize(3);
+    self.weights[2].values[0] = 1;
+    self.options.set("batch_norm_param.eps", eps_)
+        .clear("batch_norm_param.scale_filler")
+        .clear("batch_norm_param.bias_filler");
+    rewrite.layers.push_back(scale);
+  }
+
+  std::vector<Array> gain_and_shift(const std::vector<Array>& stored) const {
+    const double factor = stored[2].values[0] == 0 ? 0 : 1.0 / stored[2].values[0];
+    std::vector<Array> blobs(2, Array::zeros(rank_ == 1 ? Shape{} : Shape{channels_}));
+    for (int64_t c = 0; c < channels_; ++c) {
+      const double variance = stored[1].values[c] * factor + eps_;
+      if (variance <= 0) {
+        throw Error({.code = Code::value_out_of_range,
+                     .message = cat("the variance of channel ", c, " is ", variance, " with eps"),
+                     .help = "it must be positive: check that the weights belong to this net",
+                     .value = variance});
+      }
+      const float gain = blobs[0].values[c] = static_cast<float>(1 / std::sqrt(variance));
+      blobs[1].values[c] = static_cast<float>(-stored[0].values[c] * factor * gain);
+    }
+    return blobs;
+  }
+
   // Sums that start at zero end as the moments of this batch alone.
   Blobs with_empty_sums(Run& r, Blobs blobs) const {
     const Tensor all = r.temporary({3, channels_});
@@ -464,6 +547,7 @@ class BatchNorm : public Layer {
   bool averages_ = false;
   float memory_ = 0;
   float eps_ = 0;
+  int rank_ = 1;
   int64_t channels_ = 1;
   Tiling tiling_{};
 };
@@ -495,7 +579,18 @@ std::unique_ptr<Layer> fuse(const std::vector<const Node*>& chain) {
   return std::make_unique<BatchNorm>(fused);
 }
 
-MINI_REGISTER_LAYER("BatchNorm", BatchNorm);
+MINI_REGISTER_LAYER("BatchNorm", BatchNorm)
+    .doc(
+        "`y = (x - mean) / sqrt(variance + eps)` for each channel. It learns no gain or shift, "
+        "so a Scale layer usually follows; with `scale_bias` it has both itself. Training takes"
+        " each batch's moments and testing the stored ones, unless `use_global_stats` says "
+        "otherwise. Those are `running_mean` and `running_var` divided by `running_count`, or "
+        "undivided under `scale_bias`. They change only when an iteration commits.")
+    .example("", {{3, 8, 7, 7}})
+    .example("", {{9, 3}})
+    .example("batch_norm_param { use_global_stats: true }", {{2, 3, 4}})
+    .example("batch_norm_param { scale_bias: true }", {{3, 8, 4, 3}})
+    .example("batch_norm_param { scale_bias: true use_global_stats: true }", {{2, 3, 4}});
 MINI_REGISTER_FUSION({"BatchNorm", "Scale", "Eltwise", "ReLU"}, fuse);
 MINI_REGISTER_FUSION({"BatchNorm", "Scale", "Eltwise"}, fuse);
 MINI_REGISTER_FUSION({"BatchNorm", "Scale", "ReLU"}, fuse);

@@ -199,13 +199,39 @@ class Lrn : public Layer {
     });
   }
 
+  void to_onnx(OnnxWriter& w) const override {
+    const Options o = w.options("lrn_param");
+    const int64_t size = o.integer("local_size");
+    const auto& x = w.bottom(0);
+    if (o.text("norm_region") == "ACROSS_CHANNELS") {
+      return w.top(0, w.op("LRN", {x},
+                           {{"size", size},
+                            {"alpha", o.real("alpha")},
+                            {"beta", norm_.beta},
+                            {"bias", norm_.k}}));
+    }
+    const auto mean = w.op("AveragePool", {w.op("Mul", {x, x})},
+                           {{"kernel_shape", Integers(2, size)},
+                            {"pads", Integers(4, size / 2)},
+                            {"count_include_pad", 1}});
+    w.top(0, w.op("Mul",
+                  {x, w.op("Pow", {w.affine(mean, o.real("alpha"), 1), w.scalar(-norm_.beta)})}));
+  }
+
   static Tensor rows(const Tensor& tensor) { return tensor.as_stored({-1, tensor.dim(1)}); }
 
   Norm norm_{};
   bool tuned_ = false;
 };
 
-MINI_REGISTER_LAYER("LRN", Lrn);
+MINI_REGISTER_LAYER("LRN", Lrn)
+    .doc(
+        "`y = x / (k + alpha * m)^beta`, where m is the mean of the squares over `local_size` "
+        "neighbouring channels, or over a square of pixels. Within a channel, k is 1 whatever "
+        "the option says, as in Caffe.")
+    .example("", {{2, 24, 2, 2}})
+    .example("lrn_param { local_size: 3 beta: 0.5 k: 2 }", {{2, 5, 2, 2}})
+    .example("lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }", {{1, 2, 4, 5}});
 
 }  // namespace
 }  // namespace mini

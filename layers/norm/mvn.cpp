@@ -81,10 +81,23 @@ class Mvn : public Layer {
                                       r.bottom_diff(0), eps_, divides_, true});
   }
 
+  void to_onnx(OnnxWriter& w) const override {
+    const Integers axes =
+        axes_from(w.options("mvn_param").flag("across_channels") ? 1 : 2, w.in().rank());
+    const auto x = w.op("Sub", {w.bottom(0), w.mean(w.bottom(0), axes)});
+    if (!divides_) return w.top(0, x);
+    const auto deviation = w.op("Sqrt", {w.mean(w.op("Mul", {x, x}), axes)});
+    w.top(0, w.op("Div", {x, w.affine(deviation, 1, eps_)}));
+  }
+
   bool divides_ = true;
   float eps_ = 0;
 };
-MINI_REGISTER_LAYER("MVN", Mvn);
+MINI_REGISTER_LAYER("MVN", Mvn)
+    .doc(
+        "`y = (x - mean) / (deviation + eps)` over each channel of each sample, or with "
+        "`across_channels` over the whole sample.")
+    .example("mvn_param { eps: 0.5 }", {{2, 3, 5}});
 
 }  // namespace
 }  // namespace mini

@@ -105,7 +105,8 @@ class Normalize : public Layer {
     if (eps_ < 0) o.refuse("eps", cat("eps is ", eps_), "use a small positive number");
     const Shape scales = o.flag("channel_shared") ? Shape{} : Shape{seen[1]};
     s.param(scales, o.has("scale_filler") ? Filler::from(o.child("scale_filler"), scales)
-                                          : Filler::constant(1));
+                                          : Filler::constant(1))
+        .named("weight");
     s.top(0, x.shape()).seen_as(seen);
     s.backward_reads(
         {x.seen_as(seen), s.scratch({seen[0] * (groups_.whole_images ? 1 : seen[2])})});
@@ -129,6 +130,13 @@ class Normalize : public Layer {
                BottomGradient{x, dy, inverses, r.param(0), along, r.bottom_diff(0), groups_});
   }
 
+  void to_onnx(OnnxWriter& w) const override {
+    const Integers axes = axes_from(1, groups_.whole_images ? w.in().rank() : 2);
+    const auto squares = w.op("ReduceSumSquare", w.bottoms(), {{"axes", axes}});
+    const auto unit = w.op("Div", {w.bottom(0), w.op("Sqrt", {w.affine(squares, 1, eps_)})});
+    w.top(0, w.op("Mul", {unit, w.channel_param(0)}));
+  }
+
   template <class Kernel>
   void over_groups(Run& r, const Kernel& kernel) const {
     const int64_t groups = r.scratch(0).count();
@@ -139,7 +147,12 @@ class Normalize : public Layer {
   Groups groups_{};
   float eps_ = 0;
 };
-MINI_REGISTER_LAYER("Normalize", Normalize);
+MINI_REGISTER_LAYER("Normalize", Normalize)
+    .doc(
+        "`y = weight * x / sqrt(sum(x^2) + eps)`. The sum is over the channels of a pixel, or "
+        "with `across_spatial` over the whole image.")
+    .example("", {{2, 3, 2, 2}})
+    .example("norm_param { across_spatial: false channel_shared: false }", {{2, 3, 2, 2}});
 
 }  // namespace
 }  // namespace mini

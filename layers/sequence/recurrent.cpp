@@ -9,6 +9,9 @@
 namespace mini {
 namespace {
 
+using Name = OnnxWriter::Name;
+using Names = OnnxWriter::Names;
+
 // A cell turns the sums z of its gates into a hidden value, and moves its own memory on. Given the
 // gradients of both, retreat() puts z's in z, and that of the memory before the step in `dmemory`.
 struct LstmCell {
@@ -35,6 +38,15 @@ struct LstmCell {
     z[3] = dc * i * (1 - g * g);
     dmemory = dc * cont * f;
   }
+
+  static Names to_onnx(OnnxWriter& w, const Name& sums, const Names& states) {
+    const Names z = w.graph.node("Split", {sums}, {{"axis", 1}}, kGates);
+    const auto gated = [&](int gate, const Name& x) {
+      return w.op("Mul", {w.op("Sigmoid", {z[gate]}), x});
+    };
+    const Name memory = w.op("Add", {gated(1, states[1]), gated(0, w.op("Tanh", {z[3]}))});
+    return {gated(2, w.op("Tanh", {memory})), memory};
+  }
 };
 
 // Its top is tanh(W h + b).
@@ -51,6 +63,10 @@ struct RnnCell {
                                   float& /*dmemory*/) {
     const float h = tanhf(z[0]);
     z[0] = dh * (1 - h * h);
+  }
+
+  static Names to_onnx(OnnxWriter& w, const Name& sums, const Names& /*states*/) {
+    return {w.op("Tanh", {sums})};
   }
 };
 
@@ -173,7 +189,7 @@ class Recurrent : public Layer {
     const Extent width = o.extent("num_output");
     exposed_ = o.flag("expose_hidden");
     has_static_ = s.bottom_count() > 2 + (exposed_ ? kStates : 0);
-    const Port x = s.bottom(0).min_rank(2);
+    const Port x = s.bottom(0).min_rank(2).time_first();
     const Shape time = x.shape().slice(0, 2);
     x.seen_as(time + Shape{x.shape().count(2)});
     declare_cont(s, time);
@@ -209,19 +225,19 @@ class Recurrent : public Layer {
     const auto weights = [&](int64_t outputs, int64_t inputs) {
       return s.param({outputs, inputs}, o.child("weight_filler"));
     };
-    w_x_ = weights(gates, x.shape().count(2));
-    bias_ = s.param({gates}, o.child("bias_filler"));
+    w_x_ = weights(gates, x.shape().count(2)).named("weight_x");
+    bias_ = s.param({gates}, o.child("bias_filler")).named("bias");
     if (has_static_) {
       const Port fixed = s.bottom(2).min_rank(1);
       fixed.shaped(fixed.shape().with(0, x.dim(1)), "a static input has one row for each stream")
           .seen_as({x.dim(1), fixed.shape().count(1)});
-      w_static_ = weights(gates, fixed.shape().count(1));
+      w_static_ = weights(gates, fixed.shape().count(1)).named("weight_static");
     }
-    w_h_ = weights(gates, width);
+    w_h_ = weights(gates, width).named("weight_h");
     if (!Cell::kHasReadout) return;
     s.node().flat_at_zero = true;  // its two sets of weights wait for each other
-    w_out_ = weights(width, width);
-    bias_out_ = s.param({width}, o.child("bias_filler"));
+    w_out_ = weights(width, width).named("weight_out");
+    bias_out_ = s.param({width}, o.child("bias_filler")).named("bias_out");
   }
 
   void declare_state(Setup& s, int k) {
@@ -318,6 +334,47 @@ class Recurrent : public Layer {
     if constexpr (Cell::kHasMemory) r.map(r.bottom_diff(first_state(1)), Identity{}, dstates[1]);
   }
 
+  // Unrolled, since ONNX's own operators cannot start a new sequence at any step, as `cont` does.
+  void to_onnx(OnnxWriter& w) const override {
+    const int64_t steps = w.in()[0];
+    const auto product = [&](const Names& x_w_and_addend) {
+      return w.op("Gemm", x_w_and_addend, {{"transB", 1}});
+    };
+    const auto at_each_step = [&](const Name& x, Slot weights, Slot bias) {
+      const Shape& size = w.param_shape(weights.index);
+      const Name flat =
+          product({w.reshape(x, {-1, size[1]}), w.param(weights.index), w.param(bias.index)});
+      return w.reshape(flat, {steps, -1, size[0]});
+    };
+    Names states;
+    for (int k = 0; exposed_ && k < kStates; ++k)
+      states.push_back(w.reshape(w.bottom(first_state(k)), {-1, state_[1]}));
+    if (!exposed_) {
+      const Name shape = w.op("Concat", {w.size(0, 1), w.integers({state_[1]})}, {{"axis", 0}});
+      states.assign(kStates, w.op("Expand", {w.scalar(0), shape}));
+    }
+    Name sums = at_each_step(w.bottom(0), w_x_, bias_);
+    if (has_static_)
+      sums =
+          w.op("Add", {sums, product({w.op("Flatten", {w.bottom(2)}), w.param(w_static_.index)})});
+    const Name weights = w.param(w_h_.index);
+    const Name conts = w.op("Unsqueeze", {w.bottom(1), w.integers({2})});
+    const Name time_axis = w.integers({0});
+
+    Names hidden;
+    for (int64_t t = 0; t < steps; ++t) {
+      const Name now = w.graph.constant({}, {t});
+      const Name cont = w.op("Gather", {conts, now});
+      for (Name& state : states) state = w.op("Mul", {state, cont});
+      states = Cell::to_onnx(w, product({states[0], weights, w.op("Gather", {sums, now})}), states);
+      hidden.push_back(w.op("Unsqueeze", {states[0], time_axis}));
+    }
+    const Name all = w.op("Concat", hidden, {{"axis", 0}});
+    w.top(0, Cell::kHasReadout ? w.op("Tanh", Names{at_each_step(all, w_out_, bias_out_)}) : all);
+    for (int k = 0; exposed_ && k < kStates; ++k)
+      w.top(1 + k, w.op("Unsqueeze", {states[k], time_axis}));
+  }
+
   int first_state(int k) const { return (has_static_ ? 3 : 2) + k; }
 
   bool exposed_ = false;
@@ -327,8 +384,24 @@ class Recurrent : public Layer {
   Slot states_[kStates];                 // carried scratch, or the tops that expose it
   Slot sums_, fed_, hidden_, memories_;  // for each step; memories are from before it
 };
-MINI_REGISTER_LAYER("LSTM", Recurrent<LstmCell>);
-MINI_REGISTER_LAYER("RNN", Recurrent<RnnCell>);
+MINI_REGISTER_LAYER("LSTM", Recurrent<LstmCell>)
+    .doc(
+        "A long short-term memory over axis 0, with its gates in the order input, forget, "
+        "output and candidate. Bottom 1 is 0 where a sequence starts and 1 where it goes on. A "
+        "further bottom is an input for every step. The state carries over to the next batch, "
+        "without a gradient, and only if this one had no fault. Each test net has its own. With"
+        " `expose_hidden` the state comes from the last bottoms and goes to the last tops "
+        "instead. It computes in f32 or tf32, also under `--precision bf16`.")
+    .example("recurrent_param { num_output: 3 }", {{4, 2, 5}, {4, 2}})
+    .example("recurrent_param { num_output: 3 expose_hidden: true }",
+             {{3, 2, 2, 2}, {3, 2}, {2, 4}, {1, 2, 3}, {1, 2, 3}}, 3);
+MINI_REGISTER_LAYER("RNN", Recurrent<RnnCell>)
+    .doc(
+        "`h = tanh(weight_x * x + weight_h * h + bias)` and `y = tanh(weight_out * h + "
+        "bias_out)` over axis 0. Its bottoms and its state are as in LSTM.")
+    .example("recurrent_param { num_output: 3 }", {{1, 2, 5}, {1, 2}, {2, 2}})
+    .example("recurrent_param { num_output: 4 expose_hidden: true }",
+             {{3, 2, 2}, {3, 2}, {1, 2, 4}}, 2);
 
 }  // namespace
 }  // namespace mini

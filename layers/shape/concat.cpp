@@ -30,6 +30,7 @@ class Parts : public Layer {
   void lay_out(const Port& whole, const std::vector<Port>& parts, int axis) {
     const bool channels = axis == 1 && whole.rank() > 2;
     const int64_t inner = channels ? 1 : whole.shape().count(axis + 1);
+    axis_ = axis;
     starts_ = {0};
     for (const Port& part : parts) {
       starts_.push_back(starts_.back() + inner * part.dim(axis));
@@ -52,6 +53,8 @@ class Parts : public Layer {
                                     : CopyColumns<T, N>{whole, part, start, 0});
                });
   }
+
+  int axis_ = 1;
 
  private:
   std::vector<int64_t> starts_;  // of each part's columns, and then their end
@@ -82,8 +85,16 @@ class Concat : public Parts {
     const int i = std::stoi(std::string(r.stage()));
     copy(r, i, r.bottom_diff(i), r.top_diff(0), false);
   }
+
+  void to_onnx(OnnxWriter& w) const override {
+    w.top(0, w.op("Concat", w.bottoms(), {{"axis", axis_}}));
+  }
 };
-MINI_REGISTER_LAYER("Concat", Concat);
+MINI_REGISTER_LAYER("Concat", Concat)
+    .doc("Joins its bottoms along `axis`. They must agree in every other axis.")
+    .example("", {{2, 8, 2, 3}, {2, 16, 2, 3}, {2, 8, 2, 3}})
+    .example("concat_param { axis: 0 }", {{2}, {1}, {3}})
+    .example("concat_param { axis: -1 }", {{2, 3, 1}, {2, 3, 4}});
 
 class Slice : public Parts {
   void setup(Setup& s) override {
@@ -120,8 +131,18 @@ class Slice : public Parts {
   void backward(Run& r) const override {
     for (int i = 0; i < count(); ++i) copy(r, i, r.top_diff(i), r.bottom_diff(0), true);
   }
+
+  void to_onnx(OnnxWriter& w) const override {
+    Integers ends = w.options("slice_param").integers("slice_point");
+    if (ends.empty()) return w.tops(w.graph.node("Split", w.bottoms(), {{"axis", axis_}}, count()));
+    ends.push_back(INT64_MAX);
+    for (int i = 0; i < count(); ++i)
+      w.top(i, w.slice(w.bottom(0), axis_, i == 0 ? 0 : ends[i - 1], ends[i]));
+  }
 };
-MINI_REGISTER_LAYER("Slice", Slice);
+MINI_REGISTER_LAYER("Slice", Slice)
+    .doc("Cuts its bottom along `axis` at each `slice_point`, or else into equal tops.")
+    .example("slice_param { slice_point: 1 }", {{2, 4, 3}}, 2);
 
 }  // namespace
 }  // namespace mini

@@ -55,6 +55,23 @@ class Crop : public Layer {
   void forward(Run& r) const override { shift(r, r.bottom(0), r.top(0), 1); }
   void backward(Run& r) const override { shift(r, r.top_diff(0), r.bottom_diff(0), -1); }
 
+  void to_onnx(OnnxWriter& w) const override {
+    const int first = w.axis(w.options("crop_param"));
+    const Integers axes = axes_from(first, w.in().rank());
+    const Integers starts(offsets_.end() - std::ssize(axes), offsets_.end());
+    Integers ends = starts;
+    bool fixed = true;
+    for (int a = first; a < w.in().rank(); ++a) {
+      ends[a - first] += w.out()[a];
+      fixed &= !w.is_free(0, a);
+    }
+    const auto from = w.integers(starts);
+    const auto to =
+        fixed ? w.integers(ends)
+              : w.op("Add", {from, w.slice(w.op("Shape", {w.bottom(1)}), 0, first, INT64_MAX)});
+    w.top(0, w.op("Slice", {w.bottom(0), from, to, w.integers(axes)}));
+  }
+
   void shift(Run& r, const Tensor& from, const Tensor& to, int sign) const {
     r.for_each(to.shape(), Shift{from,
                                  to,
@@ -64,7 +81,12 @@ class Crop : public Layer {
 
   std::vector<int64_t> offsets_;
 };
-MINI_REGISTER_LAYER("Crop", Crop);
+MINI_REGISTER_LAYER("Crop", Crop)
+    .doc(
+        "Cuts bottom 0 to the shape of bottom 1, in the axes from `axis` on, starting at "
+        "`offset`. It cuts up to three axes, or all of four.")
+    .example("crop_param { offset: [1, 2] }", {{2, 2, 4, 5}, {1, 1, 2, 3}})
+    .example("crop_param { axis: 0 offset: 2 }", {{5}, {3}});
 
 struct Repeat {
   View<const float, 2> x;
@@ -103,8 +125,16 @@ class Tile : public Layer {
     r.reduce(r.bottom_diff(0).count(), r.top_diff(0).dim(1),
              SumTiles{r.top_diff(0), r.bottom_diff(0)}, Adjacent::outputs);
   }
+
+  void to_onnx(OnnxWriter& w) const override {
+    const Options o = w.options("tile_param");
+    const Shape repeats = ones(w.in().rank()).with(w.axis(o), o.integer("tiles"));
+    w.top(0, w.op("Tile", {w.bottom(0), w.integers(repeats.dims())}));
+  }
 };
-MINI_REGISTER_LAYER("Tile", Tile);
+MINI_REGISTER_LAYER("Tile", Tile)
+    .doc("Repeats its bottom `tiles` times along `axis`.")
+    .example("tile_param { tiles: 3 }", {{2, 3, 2}});
 
 struct PickRows {
   View<const float, 2> x;
@@ -130,21 +160,32 @@ class BatchReindex : public Layer {
   void backward(Run& r) const override {
     r.scatter_add(r.bottom_diff(0), r.bottom(1), r.top_diff(0));
   }
+
+  void to_onnx(OnnxWriter& w) const override {
+    w.top(0, w.op("Gather", {w.bottom(0), w.as_indices(w.bottom(1))}));
+  }
 };
-MINI_REGISTER_LAYER("BatchReindex", BatchReindex);
+MINI_REGISTER_LAYER("BatchReindex", BatchReindex)
+    .doc("`y[i] = x[rows[i]]`, where bottom 1 holds the rows to take from bottom 0.")
+    .example("", {{3, 2, 2}, {5}});
 
 class Parameter : public Layer {
   void setup(Setup& s) override {
     const Shape shape(s.options("parameter_param").child("shape").integers("dim"));
-    s.param(shape, Filler{});
+    s.param(shape, Filler{}).named("weight");
     s.top(0, shape);
     s.backward_reads({});
   }
 
   void forward(Run& r) const override { r.map(r.top(0), Identity{}, r.param(0)); }
   void backward(Run& r) const override { r.map(r.param_diff(0), Identity{}, r.top_diff(0)); }
+
+  void to_onnx(OnnxWriter& w) const override { w.top(0, w.param(0)); }
 };
-MINI_REGISTER_LAYER("Parameter", Parameter);
+MINI_REGISTER_LAYER("Parameter", Parameter)
+    .traits({.learnt = true})
+    .doc("Its top is a parameter that training learns.")
+    .example("parameter_param { shape { dim: [2, 3] } }", {});
 
 }  // namespace
 }  // namespace mini

@@ -86,9 +86,16 @@ class Permute : public Layer {
     copy_permuted(r, r.bottom_diff(0), r.top_diff(0), order_, Side::permuted);
   }
 
+  void to_onnx(OnnxWriter& w) const override {
+    w.top(0, order_.empty() ? w.bottom(0) : w.op("Transpose", w.bottoms(), {{"perm", order_}}));
+  }
+
   std::vector<int64_t> order_;
 };
-MINI_REGISTER_LAYER("Permute", Permute);
+MINI_REGISTER_LAYER("Permute", Permute)
+    .doc("Reorders up to six axes. Those that `order` leaves out follow in their old order.")
+    .example("permute_param { order: [0, 2, 3, 1] }", {{2, 3, 4, 5}})
+    .example("permute_param { order: 2 }", {{2, 3, 4}});
 
 class ShuffleChannel : public Layer {
   void setup(Setup& s) override {
@@ -108,6 +115,12 @@ class ShuffleChannel : public Layer {
     shuffle(r, r.top_diff(0), r.bottom_diff(0), r.top_diff(0).dim(1) / groups_);
   }
 
+  void to_onnx(OnnxWriter& w) const override {
+    const auto grouped =
+        w.reshape(w.bottom(0), {-1, groups_, w.in()[1] / groups_, w.in().count(2)});
+    w.top(0, w.shaped_as_top(w.op("Transpose", {grouped}, {{"perm", Integers{0, 2, 1, 3}}})));
+  }
+
   static void shuffle(Run& r, const Tensor& from, const Tensor& to, int64_t groups) {
     const int64_t members = from.dim(1) / groups;
     copy_permuted(r, from.as_stored({-1, groups, members}), to.as_stored({-1, members, groups}),
@@ -116,7 +129,9 @@ class ShuffleChannel : public Layer {
 
   int64_t groups_ = 1;
 };
-MINI_REGISTER_LAYER("ShuffleChannel", ShuffleChannel);
+MINI_REGISTER_LAYER("ShuffleChannel", ShuffleChannel)
+    .doc("Deals the channels of `group` groups out in turn, as in ShuffleNet.")
+    .example("shuffle_channel_param { group: 2 }", {{2, 6, 2, 3}});
 
 }  // namespace
 }  // namespace mini

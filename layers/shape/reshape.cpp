@@ -15,7 +15,9 @@ class Flatten : public Layer {
         .aliases(x);
   }
 };
-MINI_REGISTER_LAYER("Flatten", Flatten);
+MINI_REGISTER_LAYER("Flatten", Flatten)
+    .doc("Merges the axes from `axis` to `end_axis` into one. It copies nothing.")
+    .example("", {{2, 3, 4}});
 
 class Reshape : public Layer {
   void setup(Setup& s) override {
@@ -48,7 +50,11 @@ class Reshape : public Layer {
     s.top(0, before + Shape(dims) + after).aliases(x);
   }
 };
-MINI_REGISTER_LAYER("Reshape", Reshape);
+MINI_REGISTER_LAYER("Reshape", Reshape)
+    .doc(
+        "Gives `num_axes` axes from `axis` a new `shape`, in which 0 keeps a size and one -1 "
+        "takes what is left. It copies nothing.")
+    .example("reshape_param { shape { dim: [0, -1, 2] } }", {{2, 3, 4}});
 
 class Split : public Layer {
   void setup(Setup& s) override {
@@ -56,7 +62,9 @@ class Split : public Layer {
     for (int i = 0; i < std::max(s.top_count(), 1); ++i) s.top(i, x.shape()).aliases(x);
   }
 };
-MINI_REGISTER_LAYER("Split", Split);
+MINI_REGISTER_LAYER("Split", Split)
+    .doc("Gives its bottom further names. It copies nothing.")
+    .example("", {{2, 3}}, 3);
 
 // Reads blobs, so that they are not outputs.
 class Silence : public Layer {
@@ -64,7 +72,10 @@ class Silence : public Layer {
     for (int i = 0; i < std::max(s.bottom_count(), 1); ++i) s.bottom(i);
   }
 };
-MINI_REGISTER_LAYER("Silence", Silence);
+MINI_REGISTER_LAYER("Silence", Silence)
+    .traits({.training_only = true, .discards = true})
+    .doc("Reads blobs and does nothing, so that they are not outputs of the net.")
+    .example("", {{2}, {3}}, 0);
 
 }  // namespace
 }  // namespace mini

@@ -25,7 +25,7 @@ class ConvolutionLayer : public Layer {
     const Options o = s.options("convolution_param");
     has_bias_ = o.flag("bias_term");
     const Port x = s.bottom(0).any_type().channels_last();
-    const int axis = x.axis(o, "axis");
+    const int axis = axis_ = x.axis(o, "axis");
     const Extent outputs = per_channel_ ? x.dim(axis) : o.extent("num_output");
     const Shape in = x.shape().slice(axis + 1);
     shape_ = per_channel_ ? read_per_channel(o, x, outputs) : read_convolution(o, x, false);
@@ -37,9 +37,11 @@ class ConvolutionLayer : public Layer {
     y.sized_by(axis, outputs).any_type().channels_last().seen_as(seen);
     const Shape weights =
         Shape{outputs, shape_.in_channels / shape_.groups} + last_axes(shape_.kernel, in.rank());
-    const Port w = s.param(weights, o.child("weight_filler")).any_type().channels_last();
+    const Port w =
+        s.param(weights, o.child("weight_filler")).named("weight").any_type().channels_last();
     std::optional<Port> bias;
-    if (has_bias_) bias = s.param({outputs}, o.child("bias_filler")).any_type().f32_gradient();
+    if (has_bias_)
+      bias = s.param({outputs}, o.child("bias_filler")).named("bias").any_type().f32_gradient();
     declare_backward(s, x, w, bias, y, seen);
   }
 
@@ -73,6 +75,23 @@ class ConvolutionLayer : public Layer {
     convolve(r, {Convolution::Result::w, folding_->folded(), r.at(input_), dw, dy});
     folding_->unfold_weights(r, dw, r.param_diff(0));
   }
+
+  void as_caffe_layers(Rewrite& rewrite) const override {
+    LayerDraft& self = rewrite.layers[0];
+    self.type = "Convolution";
+    if (!per_channel_) return;
+    self.options.set("convolution_param.num_output", shape_.groups);
+    self.options.set("convolution_param.group", shape_.groups);
+  }
+
+  bool absorb(const Affine& affine, LayerDraft& self) const override {
+    if (axis_ != 1) return false;
+    fold_into(self.weights, {self.weights[0].shape.count(1), shape_.out_channels}, affine);
+    self.options.clear("convolution_param.bias_term");
+    return true;
+  }
+
+  void to_onnx(OnnxWriter& w) const override { convolution_to_onnx(w, "Conv", shape_, has_bias_); }
 
  private:
   static ConvShape read_per_channel(const Options& o, const Port& x, int64_t channels) {
@@ -109,6 +128,7 @@ class ConvolutionLayer : public Layer {
   bool per_channel_;
   bool relu_;
   std::optional<Pooler> pooler_;
+  int axis_ = 1;
   bool has_bias_ = true;
   ConvShape shape_;
   Shape full_;  // of the convolution's own result
@@ -133,12 +153,37 @@ std::unique_ptr<Layer> fuse(const std::vector<const Node*>& chain) {
              : nullptr;
 }
 
-MINI_REGISTER_LAYER("Convolution", ConvolutionLayer).each_bottom_alone();
+MINI_REGISTER_LAYER("Convolution", ConvolutionLayer)
+    .each_bottom_alone()
+    .doc(
+        "Cross-correlates its bottom with `num_output` filters over up to three spatial axes, "
+        "and adds a bias. Each axis of the top has the size `(size + 2 * pad - dilation * "
+        "(kernel_size - 1) - 1) / stride + 1`, rounded down. `group` splits the channels into "
+        "sets that do not mix.")
+    .example("convolution_param { num_output: 8 kernel_size: 3 pad: 1 stride: 2 }", {{2, 8, 7, 6}})
+    .example("convolution_param { num_output: 4 kernel_size: 7 pad: 3 stride: 2 }", {{2, 3, 9, 8}})
+    .example("convolution_param { num_output: 8 kernel_size: 3 pad: 1 group: 8 }", {{2, 8, 5, 6}})
+    .example("convolution_param { num_output: 1 kernel_size: 1 }", {{1, 1, 1, 1}})
+    .example(
+        "convolution_param { num_output: 6 kernel_size: 2 group: 3 dilation: 2 bias_term: false"
+        " }",
+        {{2, 3, 5, 5}})
+    .example("convolution_param { num_output: 3 kernel_size: 3 pad: 1 }", {{1, 2, 70, 3}})
+    .example("convolution_param { num_output: 2 kernel_size: 2 pad: 1 }", {{1, 2, 3, 3, 4}})
+    .example("convolution_param { num_output: 2 kernel_size: 3 axis: 2 }",
+             {{2, 2, 3, 5}, {2, 2, 3, 5}}, 2);
 MINI_REGISTER_FUSION({"Convolution", "ReLU", "Pooling"}, fuse);
 MINI_REGISTER_FUSION({"Convolution", "ReLU"}, fuse);
-MINI_REGISTER_LAYER("ConvolutionDepthwise", PerChannel).each_bottom_alone();
+MINI_REGISTER_LAYER("ConvolutionDepthwise", PerChannel)
+    .each_bottom_alone()
+    .doc("A Convolution with one group and one output for each channel.")
+    .example("convolution_param { kernel_size: 3 pad: 1 }", {{2, 8, 4, 5}});
 MINI_REGISTER_FUSION({"ConvolutionDepthwise", "ReLU"}, fuse);
-MINI_REGISTER_LAYER("DepthwiseConvolution", ConvolutionLayer).each_bottom_alone();
+MINI_REGISTER_LAYER("DepthwiseConvolution", ConvolutionLayer)
+    .each_bottom_alone()
+    .doc("Another name for Convolution, with the same options.")
+    .example("convolution_param { num_output: 6 group: 3 kernel_size: 2 stride: 2 }",
+             {{2, 3, 4, 5}});
 MINI_REGISTER_FUSION({"DepthwiseConvolution", "ReLU"}, fuse);
 
 }  // namespace

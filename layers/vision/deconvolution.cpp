@@ -21,7 +21,7 @@ class Deconvolution : public Layer {
     has_bias_ = o.flag("bias_term");
     const Extent outputs = o.extent("num_output");
     const Port x = s.bottom(0).any_type().channels_last();
-    const int axis = x.axis(o, "axis");
+    const int axis = axis_ = x.axis(o, "axis");
     const int axes = x.rank() - axis - 1;
     shape_ = read_convolution(o, x, true);
     const Shape out = Shape{outputs} + last_axes(shape_.in, axes);
@@ -33,10 +33,12 @@ class Deconvolution : public Layer {
     x.seen_as(Shape{shape_.batch} + x.shape().slice(axis));
     const Shape weights =
         Shape{shape_.out_channels, outputs / shape_.groups} + last_axes(shape_.kernel, axes);
-    const Port w = s.param(weights, o.child("weight_filler")).any_type().channels_last();
+    const Port w =
+        s.param(weights, o.child("weight_filler")).named("weight").any_type().channels_last();
     s.node().upsampling_groups = shape_.groups;
     std::optional<Port> bias;
-    if (has_bias_) bias = s.param({outputs}, o.child("bias_filler")).any_type().f32_gradient();
+    if (has_bias_)
+      bias = s.param({outputs}, o.child("bias_filler")).named("bias").any_type().f32_gradient();
     declare_product_stages(s, declare_bias_stage(s, bias, y, std::nullopt), x, x, w,
                            shape_.flops());
   }
@@ -57,11 +59,30 @@ class Deconvolution : public Layer {
         r);
   }
 
+  bool absorb(const Affine& affine, LayerDraft& self) const override {
+    if (axis_ != 1) return false;
+    const Shape w = self.weights[0].shape;
+    fold_into(self.weights, {w.count(2), w[1], w.count() / shape_.groups}, affine);
+    self.options.clear("convolution_param.bias_term");
+    return true;
+  }
+
+  void to_onnx(OnnxWriter& w) const override {
+    convolution_to_onnx(w, "ConvTranspose", shape_, has_bias_);
+  }
+
+  int axis_ = 1;
   bool has_bias_ = true;
   ConvShape shape_;
 };
 
-MINI_REGISTER_LAYER("Deconvolution", Deconvolution).each_bottom_alone();
+MINI_REGISTER_LAYER("Deconvolution", Deconvolution)
+    .each_bottom_alone()
+    .doc(
+        "The transpose of a Convolution with the same options. Each axis of the top has the "
+        "size `stride * (size - 1) + dilation * (kernel_size - 1) + 1 - 2 * pad`.")
+    .example("convolution_param { num_output: 4 kernel_size: 4 stride: 2 pad: 1 group: 2 }",
+             {{2, 6, 3, 4}});
 
 }  // namespace
 }  // namespace mini

@@ -80,7 +80,12 @@ class Im2col : public Layer {
 
   ConvShape shape_;
 };
-MINI_REGISTER_LAYER("Im2col", Im2col);
+MINI_REGISTER_LAYER("Im2col", Im2col)
+    .doc(
+        "Lays out each window of a convolution along the channel axis, over up to three spatial"
+        " axes.")
+    .example("convolution_param { kernel_size: 3 stride: 2 pad: 1 }", {{2, 2, 5, 4}})
+    .example("convolution_param { kernel_size: 2 dilation: 2 }", {{1, 2, 3, 4, 3}});
 
 }  // namespace
 }  // namespace mini

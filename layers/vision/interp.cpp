@@ -1,4 +1,5 @@
 // Interp, from DeepLab and PSPNet: bilinear resizing that maps corner pixels to corner pixels.
+#include "core/base/fault.h"
 #include "layers/mini.h"
 
 namespace mini {
@@ -120,9 +121,28 @@ class Interp : public Layer {
     });
   }
 
+  void to_onnx(OnnxWriter& w) const override {
+    OnnxWriter::Name x = w.bottom(0);
+    const Options o = w.options("interp_param");
+    if (o.integer("pad_beg") + o.integer("pad_end") < 0) {
+      for (const int axis : {2, 3})
+        x = w.slice(x, axis, -o.integer("pad_beg"), w.in()[axis] + o.integer("pad_end"));
+    }
+    const auto sizes =
+        w.op("Concat", {w.size(0, 0), w.size(0, 1), w.integers({v_.out, h_.out})}, {{"axis", 0}});
+    w.top(0, w.op("Resize", {x, "", "", sizes},
+                  {{"mode", "linear"}, {"coordinate_transformation_mode", "align_corners"}}));
+  }
+
   Axis v_{}, h_{};
 };
-MINI_REGISTER_LAYER("Interp", Interp);
+MINI_REGISTER_LAYER("Interp", Interp)
+    .doc(
+        "Resizes images bilinearly, with their corners aligned. The size comes from `height` "
+        "and `width`, from the two factors, or from a second bottom. Negative pads crop first.")
+    .example("interp_param { zoom_factor: 3 shrink_factor: 2 pad_beg: -1 }", {{2, 3, 6, 4}})
+    .example("interp_param { height: 1 width: 7 }", {{1, 2, 3, 1}})
+    .example("", {{1, 2, 7, 3}, {1, 1, 3, 5}});
 
 }  // namespace
 }  // namespace mini

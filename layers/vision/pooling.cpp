@@ -191,12 +191,40 @@ class Pooling : public Layer {
     pooler_->backward(r, r.top_diff(0), winners(r), r.bottom_diff(0));
   }
 
+  // Rounding down has no form in Caffe 1.0, and keeps the spelling that it came with.
+  void as_caffe_layers(Rewrite& rewrite) const override {
+    Options& layer = rewrite.layers[0].options;
+    const Options o = layer.child("pooling_param");
+    if (o.text("round_mode") == "CEIL") layer.clear("pooling_param.round_mode");
+    if (o.flag("ceil_mode")) layer.clear("pooling_param.ceil_mode");
+  }
+
+  void to_onnx(OnnxWriter& w) const override {
+    const auto tops = static_cast<int>(w.tops().size());
+    if (tops > 1 || !w.options("pooling_param").flag("global_pooling"))
+      return w.tops(pooler_->to_onnx(w, tops));
+    w.top(0, w.op(pooler_->is_max() ? "GlobalMaxPool" : "GlobalAveragePool", w.bottoms()));
+  }
+
   Tensor winners(const Run& r) const { return pooler_->is_max() ? r.scratch(0) : Tensor(); }
 
   std::optional<Pooler> pooler_;
 };
 
-MINI_REGISTER_LAYER("Pooling", Pooling);
+MINI_REGISTER_LAYER("Pooling", Pooling)
+    .doc(
+        "The maximum or the mean of each window. Each side of the top has the size `(size + 2 *"
+        " pad - kernel_size) / stride + 1`, rounded up unless `round_mode` is FLOOR. The mean "
+        "counts padding. For the maximum, a second top gets each winner's place. STOCHASTIC is "
+        "refused.")
+    .example("pooling_param { pool: MAX kernel_size: 2 stride: 2 }", {{2, 8, 5, 4}})
+    .example("pooling_param { pool: MAX kernel_size: 3 stride: 2 pad: 1 }", {{2, 8, 6, 5}})
+    .example("pooling_param { pool: MAX kernel_size: 2 stride: 3 }", {{1, 11, 6, 6}}, 2)
+    .example("pooling_param { pool: MAX kernel_size: 3 pad: 1 }", {{1, 16, 4, 3}})
+    .example("pooling_param { pool: MAX global_pooling: true }", {{1, 2, 17, 16}})
+    .example("pooling_param { pool: AVE kernel_size: 3 stride: 2 pad: 1 }", {{2, 3, 6, 5}})
+    .example("pooling_param { pool: AVE kernel_size: 3 stride: 2 ceil_mode: false }",
+             {{1, 2, 6, 5}});
 
 }  // namespace
 
@@ -303,6 +331,43 @@ void Pooler::backward(Run& r, const Tensor& top_diff, const Tensor& winners,
 void Pooler::write_mask(Run& r, const Tensor& winners, const Tensor& mask) const {
   small_window() ? r.for_each(mask.shape(), WriteMask<uint8_t>{winners, mask, v_, h_})
                  : r.for_each(mask.shape(), WriteMask<float>{winners, mask, v_, h_});
+}
+
+// Runtimes disagree on ceil_mode, so it is spelt as padding.
+OnnxWriter::Names Pooler::to_onnx(OnnxWriter& w, int tops) const {
+  const auto inside = [](const Axis& a) {  // windows that reach the image
+    return std::min(a.out, (a.in + a.pad - 1) / a.stride + 1);
+  };
+  const auto end_pad = [&](const Axis& a) {
+    return std::max(a.start(inside(a) - 1) + a.kernel - a.in, 0);
+  };
+  const bool padded = v_.pad + h_.pad > 0;
+  OnnxWriter::Attributes attributes = {
+      {"kernel_shape", Integers{v_.kernel, h_.kernel}},
+      {"strides", Integers{v_.stride, h_.stride}},
+      {"pads", Integers{v_.pad, h_.pad, end_pad(v_), end_pad(h_)}}};
+  if (!is_max_) attributes.emplace_back("count_include_pad", padded ? 1 : 0);
+  OnnxWriter::Names y =
+      w.graph.node(is_max_ ? "MaxPool" : "AveragePool", w.bottoms(), attributes, tops);
+  if (!is_max_ && padded && (end_pad(v_) > v_.pad || end_pad(h_) > h_.pad)) {
+    Array corrections{{inside(v_), inside(h_)}, {}};
+    for (int row = 0; row < inside(v_); ++row) {
+      for (int column = 0; column < inside(h_); ++column) {
+        corrections.values.push_back(static_cast<float>(v_.kernel * h_.kernel) /
+                                     static_cast<float>(v_.counted(row) * h_.counted(column)));
+      }
+    }
+    y[0] = w.op("Mul", {y[0], w.graph.constant(corrections)});
+  }
+  // ONNX counts the winners' places through the whole blob.
+  if (tops > 1) y[1] = w.as_floats(w.op("Mod", {y[1], w.integers({w.in().count(2)})}));
+  if (inside(v_) == v_.out && inside(h_) == h_.out) return y;
+  if (tops > 1) {
+    w.refuse("the mask of a window outside the image has no ONNX form",
+             "remove the second top, or set round_mode: FLOOR");
+  }
+  const Integers pads = {0, 0, 0, 0, 0, 0, v_.out - inside(v_), h_.out - inside(h_)};
+  return {w.op("Pad", {y[0], w.integers(pads)})};
 }
 
 }  // namespace mini

@@ -33,6 +33,7 @@ class Pooler {
 
   // `o` is a pooling_param, and `x` the blob to pool, with four axes.
   Pooler(const Options& o, const Port& x);
+  Pooler(bool is_max, const Axis& v, const Axis& h) : is_max_(is_max), v_(v), h_(h) {}
 
   bool is_max() const { return is_max_; }
   Shape pooled(const Shape& in) const { return {in[0], in[1], v_.out, h_.out}; }
@@ -45,6 +46,9 @@ class Pooler {
   void backward(Run& r, const Tensor& top_diff, const Tensor& winners,
                 const Tensor& bottom_diff) const;
   void write_mask(Run& r, const Tensor& winners, const Tensor& mask) const;
+
+  // Gives the pooled bottom 0 and, if there are two tops, the winners' places.
+  OnnxWriter::Names to_onnx(OnnxWriter& w, int tops) const;
 
  private:
   static constexpr int kLeastTunedChannels = 8;

@@ -117,10 +117,29 @@ class Pyramid : public Layer {
     r.for_each({dx.dim(0), dx.dim(2), dx.dim(3), dx.dim(1)}, gather);
   }
 
+  void to_onnx(OnnxWriter& w) const override {
+    OnnxWriter::Names levels;
+    for (int level = 0; level < levels_; ++level) {
+      const Axis v = bins_along(w.in()[2], level);
+      const Axis h = bins_along(w.in()[3], level);
+      if (v.pad >= v.kernel || h.pad >= h.kernel) {
+        w.refuse("a pyramid with bins of padding alone has no ONNX form",
+                 "export at another input size with --shape");
+      }
+      levels.push_back(w.op("Flatten", Pooler(is_max_, v, h).to_onnx(w, 1)));
+    }
+    w.top(0, w.shaped_as_top(w.op("Concat", levels, {{"axis", 1}})));
+  }
+
   int levels_ = 1;
   bool is_max_ = true;
 };
-MINI_REGISTER_LAYER("SPP", Pyramid);
+MINI_REGISTER_LAYER("SPP", Pyramid)
+    .doc(
+        "Spatial pyramid pooling. Level l cuts each image into 2^l by 2^l bins and pools them, "
+        "so that images of any size give rows of one length.")
+    .example("spp_param { pyramid_height: 3 }", {{2, 2, 5, 7}})
+    .example("spp_param { pyramid_height: 2 pool: AVE }", {{1, 3, 5, 4}});
 
 }  // namespace
 }  // namespace mini

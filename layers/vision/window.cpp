@@ -105,4 +105,24 @@ Shape last_axes(const ConvShape::Axes& axes, int count) {
   return Shape(std::vector<int64_t>(axes.end() - count, axes.end()));
 }
 
+// ONNX wants one batch axis and at least one spatial axis.
+void convolution_to_onnx(OnnxWriter& w, const char* op, const ConvShape& shape, bool has_bias) {
+  const int spatial = w.param_shape(0).rank() - 2;
+  const int axis = w.in().rank() - spatial - 1;
+  const int axes = std::max(spatial, 1);
+  const bool as_is = axis == 1 && spatial > 0;
+  const Shape images = Shape{-1} + w.in().slice(axis) + ones(axes - spatial);
+  const Shape pad = last_axes(shape.pad, axes);
+  OnnxWriter::Names inputs = {as_is ? w.bottom(0) : w.reshape(w.bottom(0), images.dims()),
+                              w.param(0, w.param_shape(0) + ones(axes - spatial))};
+  if (has_bias) inputs.push_back(w.param(1));
+  const auto y = w.op(op, inputs,
+                      {{"kernel_shape", last_axes(shape.kernel, axes).dims()},
+                       {"strides", last_axes(shape.stride, axes).dims()},
+                       {"pads", (pad + pad).dims()},
+                       {"dilations", last_axes(shape.dilation, axes).dims()},
+                       {"group", shape.groups}});
+  w.top(0, as_is ? y : w.shaped_as_top(y));
+}
+
 }  // namespace mini

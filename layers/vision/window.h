@@ -18,6 +18,9 @@ ConvShape read_windows(const Options& o, const Port& x, bool transposed);
 // top.
 ConvShape read_convolution(const Options& o, const Port& x, bool transposed);
 
+// `op` is Conv or ConvTranspose.
+void convolution_to_onnx(OnnxWriter& w, const char* op, const ConvShape& shape, bool has_bias);
+
 Shape last_axes(const ConvShape::Axes& axes, int count);
 
 }  // namespace mini

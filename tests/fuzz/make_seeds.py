@@ -11,6 +11,8 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+sys.path.append(str(ROOT / "tests/peers"))
+from layer_examples import layer_examples  # noqa: E402
 
 LISTS = [
     "a b.JPG 0\nsub/café.png 12\n",
@@ -66,17 +68,6 @@ def idx_files():
             yield from (plain, gzip.compress(plain))
 
 
-def layer_cases():
-    """The cases of registry_test.cpp, as a layer's text, its bottoms' shapes and its tops' count."""
-    source = re.sub(r'"\s+"', "", (ROOT / "tests/layers/registry_test.cpp").read_text())
-    shapes = r"(\{(?:\{[\d, ]*\}[,\s]*)*\}|\{[\d, ]+\})(?:,\s*(\d+))?"
-    for kind, options, bottoms, tops in re.findall(rf'\{{"(\w+)",\s*"(.*)",\s*{shapes}', source):
-        yield f"type: '{kind}' {options}", bottoms, tops
-    for call, options, bottoms, tops in re.findall(rf'(conv|pool)\("(.*)",\s*{shapes}', source):
-        kind = "Convolution" if call == "conv" else "Pooling"
-        yield f"type: '{kind}' {kind.lower()}_param {{ {options} }}", bottoms, tops
-
-
 def with_each_option(layer, schema):
     """The layer, and for each number or flag that its first block leaves out, one that has it."""
     yield layer
@@ -99,13 +90,13 @@ def prototxts():
     for path in sorted(ROOT.glob("models/**/*.prototxt")):
         yield re.sub(r'source: "[^"]*"', 'source: "lmdb"', path.read_text()).encode()
     schema = "".join(path.read_text() for path in sorted(ROOT.glob("proto/*.proto")))
-    for layer, bottoms, tops in layer_cases():
-        shapes = re.findall(r"\{([\d, ]+)\}", bottoms)
+    for kind, options, shapes, tops in layer_examples():
+        layer = f"type: '{kind}' {options}"
         inputs = "".join(
-            f"input: 'x{i}' input_shape {{ dim: [{dims}] }}\n" for i, dims in enumerate(shapes)
+            f"input: 'x{i}' input_shape {{ dim: {dims} }}\n" for i, dims in enumerate(shapes)
         )
         ports = [f"bottom: 'x{i}'" for i in range(len(shapes))]
-        ports += [f"top: 'y{i}' loss_weight: 1" for i in range(int(tops or 1))]
+        ports += [f"top: 'y{i}' loss_weight: 1" for i in range(tops)]
         texts = list(with_each_option(re.sub(r"loss_weight: \d", "", layer), schema))
         for text in dict.fromkeys(texts + [edge for one in texts for edge in at_the_edges(one)]):
             yield f"force_backward: true {inputs}layer {{ {' '.join(ports)} {text} }}\n".encode()

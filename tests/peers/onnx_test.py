@@ -16,10 +16,17 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from onnx_cases import CASES
+from layer_examples import layer_examples
+from onnx_cases import CASES, Case
 from onnx_weights import randomise
 
 TOLERANCE = 1e-4  # absolute, on every element
+NOT_EXPORTED = {"Accuracy", "Im2col", "Silence"}  # besides losses, and layers with no bottom
+NEED_ZEROS_AND_ONES = {"BatchReindex", "Embed", "Log", "LSTM", "Power", "RNN"}  # by their contracts
+REFUSED = {  # examples with windows that lie outside the image
+    "pooling_param { pool: MAX kernel_size: 2 stride: 3 }",
+    "spp_param { pyramid_height: 3 }",
+}
 MODELS = Path(__file__).resolve().parents[2] / "models"
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 FORTUNES = Path(os.environ.get("FORTUNES", "/usr/share/games/fortunes"))
@@ -136,6 +143,28 @@ def small_net(case, trial):
         trial.compare(inputs, trial.run(inputs, outputs), case.in_caffe and batch == 2)
 
 
+def registered_example(kind, options, shapes, tops, trial):
+    def draw(dims):
+        whole = kind in NEED_ZEROS_AND_ONES
+        return np.float32(
+            trial.rng.integers(2, size=dims) if whole else trial.rng.normal(size=dims)
+        )
+
+    inputs = {f"x{i}": draw(dims) for i, dims in enumerate(shapes)}
+    names = [f"y{i}" for i in range(tops)]
+    layer = f"{kind} {','.join(inputs)} {','.join(names)} {options}"
+    case = Case([layer], {name: array.shape for name, array in inputs.items()})
+    Path("net.prototxt").write_text(case.prototxt(None))
+    trial.make_weights(inputs)
+    if options in REFUSED:
+        flags = "--model net.prototxt --out net.onnx".split()
+        refusal = subprocess.run([trial.options.bin / "mini_export", *flags], capture_output=True)
+        assert b"has no ONNX form" in refusal.stderr, refusal.stderr
+        return
+    assert trial.export() == names
+    trial.compare(inputs, trial.run(inputs, names), False)
+
+
 def softmax(scores):
     powers = np.exp(scores - scores.max(1, keepdims=True))
     return powers / powers.sum(1, keepdims=True)
@@ -202,6 +231,9 @@ def main():
     parser.add_argument("--only", default="", help="run the checks with this in their name")
     options = parser.parse_args()
     checks = {name: partial(small_net, case) for name, case in CASES.items()}
+    for i, (kind, *rest) in enumerate(layer_examples()):
+        if rest[1] and not kind.endswith("Loss") and kind not in NOT_EXPORTED:
+            checks[f"example {i}, {kind}"] = partial(registered_example, kind, *rest)
     checks["LeNet"] = partial(example, "lenet", "data")
     checks["characters"] = partial(example, "characters", "context")
     if options.zoo:

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "core/base/text.h"
-#include "core/config/usage.h"
 #include "tests/support/nets.h"
+#include "tests/support/options_used.h"
 
 namespace mini {
 namespace {
@@ -26,13 +26,16 @@ std::string words_for(const Contract& contract) {
 }
 
 // What a type's examples have shown. A rule on shapes counts only as far as all of them agree.
-class Row {
+class Entry {
  public:
   void add(const Node& node) {
     for (const OptionUse& use : options_used(node.spec.options)) {
       const bool of_inputs = use.block == "input_param" && !node.is_input;
       const bool refused = use.field.ends_with("_param") || use.field == "emit_constraint";
-      if (!of_inputs && !refused) blocks_[use.block][use.position] = use;
+      if (of_inputs || refused) continue;
+      OptionUse& known = blocks_[use.block].try_emplace(use.position, use).first->second;
+      known.found_absent |= use.found_absent;
+      known.took_default |= use.took_default;
     }
     for (size_t i = 0; i < node.bottoms.size(); ++i) {
       const PortSpec& port = node.bottoms[i];
@@ -52,13 +55,13 @@ class Row {
     for (const auto& [block, uses] : blocks_) {
       std::vector<std::string> fields;
       for (const auto& [position, use] : uses) {
-        const bool bare = use.default_text.empty();
+        const bool bare = use.default_text.empty() || (use.found_absent && !use.took_default);
         fields.push_back(use.hint ? cat('*', use.field, '*')
                                   : cat('`', use.field, bare ? "" : ": ", use.default_text, '`'));
       }
-      lines.push_back(cat("**", block, "** ", join(fields)));
+      lines.push_back(cat("- Options of `", block, "`: ", join(fields), ".\n"));
     }
-    return join(lines, "<br>");
+    return join(lines, "");
   }
 
   std::string contracts() const {
@@ -73,9 +76,19 @@ class Row {
                             shape.least_axes == 1 ? " axis" : " axes"));
       }
       rules.insert(rules.end(), bottoms_[i].values.begin(), bottoms_[i].values.end());
-      if (!rules.empty()) lines.push_back(cat("bottom ", i, ' ', join(rules, " and ")));
+      lines.push_back(join(rules, " and "));
     }
-    return join(lines, "<br>");
+    size_t alike = lines.size();  // the bottoms from here on have the rules of the one before
+    while (alike > 1 && lines[alike - 1] == lines[alike - 2]) --alike;
+    std::string text;
+    for (size_t i = 0; i < alike; ++i) {
+      const bool rest = i + 1 == alike && alike < lines.size();
+      const std::string who = !rest    ? cat("Bottom ", i)
+                              : i == 0 ? "Each bottom"
+                                       : cat("Each bottom from ", i, " on");
+      if (!lines[i].empty()) text += cat("- ", who, ' ', lines[i], ".\n");
+    }
+    return text;
   }
 
  private:
@@ -88,18 +101,34 @@ class Row {
   std::vector<Bottom> bottoms_;
 };
 
+std::string shapes_of(const char* what, const std::deque<PortSpec>& ports) {
+  std::vector<std::string> shapes;
+  for (const PortSpec& port : ports)
+    shapes.push_back(cat(port.name.empty() ? "" : '`' + port.name + "` ", '`', port.shape, '`'));
+  return shapes.empty() ? "" : cat(' ', what, shapes.size() > 1 ? "s: " : ": ", join(shapes), '.');
+}
+
+std::string opening_of(const LayerCase& example, const Node& node) {
+  return cat("\n## ", example.type, "\n\n", node.type->description, "\n\n- Example: `type: '",
+             example.type, '\'', example.options.empty() ? "" : " ", example.options, "`.",
+             shapes_of("Bottom", node.bottoms), shapes_of("Top", node.tops),
+             shapes_of("Parameter", node.params), '\n');
+}
+
 }  // namespace
 
-std::string layer_table(const std::vector<std::string>& prototxts) {
-  std::map<std::string, Row> rows;
-  for (const std::string& prototxt : prototxts) {
-    const Net net = net_from(prototxt);
-    rows[net.nodes.back().spec.type].add(net.nodes.back());
+std::string layer_entries(const std::vector<LayerCase>& cases) {
+  std::map<std::string, std::pair<std::string, Entry>> entries;
+  for (const LayerCase& c : cases) {
+    const Net net = net_from(c.net());
+    auto& [opening, entry] = entries[lower_case(c.type)];
+    if (opening.empty()) opening = opening_of(c, net.nodes.back());
+    entry.add(net.nodes.back());
   }
-  std::string table = "| layer | options | contracts |\n| --- | --- | --- |\n";
-  for (const auto& [type, row] : rows)
-    table += cat("| ", type, " | ", row.options(), " | ", row.contracts(), " |\n");
-  return table;
+  std::string text;
+  for (const auto& [type, parts] : entries)
+    text += parts.first + parts.second.options() + parts.second.contracts();
+  return text;
 }
 
 }  // namespace mini

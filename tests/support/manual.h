@@ -1,12 +1,17 @@
-// The table in docs/layers.md, from what layers read and declare when they are set up.
+// The entries of docs/layers.md, from what the layers declare.
 #pragma once
 
-#include <string>
-#include <vector>
+#include "core/api/seeded_net.h"
 
 namespace mini {
 
-// One row for each type that is the last layer of one of these nets.
-std::string layer_table(const std::vector<std::string>& prototxts);
+struct LayerCase : LayerType::Example {
+  std::string type;
+
+  std::string net() const { return net_around("type: '" + type + "' " + options, bottoms, tops); }
+};
+
+// Each entry shows the first case of its type, and lists the options and contracts of them all.
+std::string layer_entries(const std::vector<LayerCase>& cases);
 
 }  // namespace mini

@@ -22,9 +22,10 @@ constexpr const char* kGiveArrays = "give its inputs as arrays, with --input";
 
 // The scores that the last Accuracy reads, or else the last loss that wants class scores.
 std::string judged_blob(const DeployNet& net) {
-  for (const std::string_view type : {"Accuracy", "SoftmaxWithLoss"}) {
+  for (const bool loss : {false, true}) {
     for (auto layer = net.layers.rbegin(); layer != net.layers.rend(); ++layer) {
-      if (layer->source.type == type && !layer->source.bottoms.empty())
+      const LayerTraits traits = layer->source.traits();
+      if (traits.scores_classes && traits.is_loss == loss && !layer->source.bottoms.empty())
         return layer->source.bottoms[0];
     }
   }
@@ -37,11 +38,11 @@ int scores_of(const Net& net, const std::vector<std::string>& outputs, const std
   for (const std::string& output : outputs) {
     const int id = net.value_named(output);
     const Node& maker = net.nodes[net.values[id].producer];
-    if (maker.spec.type == "ArgMax") {
+    if (maker.spec.traits().picks_classes) {
       best = std::max(best, {false, maker.bottoms[0].id});
     } else {
-      best = std::max(best, {output == judged ||
-                                 (maker.spec.type == "Softmax" && maker.spec.bottoms[0] == judged),
+      best = std::max(best, {output == judged || (maker.spec.traits().gives_probabilities &&
+                                                  maker.spec.bottoms[0] == judged),
                              id});
     }
   }
@@ -144,7 +145,7 @@ Classified classify(const ImageRequest& request) {
   const std::string judged = judged_blob(deploy);
   keep_predictions(deploy, {});
   const bool has_data_layer = std::ranges::any_of(deploy.layers, [](const DeployLayer& layer) {
-    return layer.source.type.ends_with("Data") && layer.source.type != "DummyData";
+    return !layer.source.traits().dataset_block.empty();
   });
   replace_data_layers(deploy, {}, false);
 

@@ -18,9 +18,12 @@ size_t widest(const std::vector<std::string>& names, size_t least) {
 }  // namespace
 
 const Node* find_judge(const Net& net) {
-  for (const std::string_view type : {"Accuracy", "SoftmaxWithLoss"}) {
-    const auto found = std::find_if(net.nodes.rbegin(), net.nodes.rend(),
-                                    [&](const Node& node) { return node.spec.type == type; });
+  for (const bool loss : {false, true}) {
+    const auto found = std::find_if(net.nodes.rbegin(), net.nodes.rend(), [&](const Node& node) {
+      const LayerTraits traits = node.spec.traits();
+      return traits.scores_classes && traits.is_loss == loss && node.bottoms.size() > 1 &&
+             !node.bottoms[1].contracts.empty();
+    });
     if (found != net.nodes.rend()) return &*found;
   }
   return nullptr;
@@ -29,7 +32,7 @@ const Node* find_judge(const Net& net) {
 // As in Accuracy, a tie goes to the higher class.
 void Confusion::add(const Node& judge, const Array& scores, const Array& labels) {
   const int64_t classes = judge.bottoms[0].seen[1];
-  const int64_t inner = judge.bottoms[0].seen[2];
+  const int64_t inner = judge.bottoms[0].seen.count(2);
   const Domain& domain = judge.bottoms[1].contracts.at(0).domain;
   for (int64_t position = 0; position < std::ssize(labels.values); ++position) {
     const float label = labels.values[position];

@@ -7,39 +7,33 @@
 #include <string>
 #include <variant>
 
-#include "core/tensor/array.h"
+#include "core/net/onnx_writer.h"
 
 namespace mini::onnx {
 
 // Every runtime in use reads this one, and it is the first whose Softmax is Caffe's.
 constexpr int kOpset = 13;
 
-using Name = std::string;  // of a tensor
-using Integers = std::vector<int64_t>;
-using Attributes = std::map<std::string, std::variant<int64_t, float, Integers, std::string>>;
-
-// TensorProto.DataType, for Cast.
-constexpr int64_t kFloat = 1;
-constexpr int64_t kInt64 = 7;
+using Name = OnnxWriter::Name;
 
 // An axis of an input or an output: its size, or a symbol, which is empty for an unknown size.
 using Axis = std::variant<int64_t, std::string>;
 
 class ModelProto;
 
-class Graph {
+class Graph : public OnnxWriter::Graph {
  public:
   // No tensor gets one of the `reserved` names but through input() and rename().
   explicit Graph(std::set<Name> reserved);
-  ~Graph();
+  ~Graph() override;
 
   // What is added from now on is named after this layer.
   void enter(const std::string& layer) { scope_ = layer; }
 
   std::vector<Name> node(const std::string& type, const std::vector<Name>& inputs,
-                         const Attributes& attributes, int outputs);
-  Name constant(const Array& array);
-  Name constant(const Shape& shape, const Integers& values);
+                         const OnnxWriter::Attributes& attributes, int outputs) override;
+  Name constant(const Array& array) override;
+  Name constant(const Shape& shape, const Integers& values) override;
 
   // False if the tensor is not a node's output, or has been renamed before.
   bool rename(const Name& tensor, const Name& name);

@@ -11,6 +11,10 @@ struct OptionUse {
   std::string field;
   std::string default_text;  // empty if the schema names none
   bool hint = false;
+
+  // A layer that finds a field absent, and does not read it, has a default of its own.
+  bool found_absent = false;
+  bool took_default = false;
 };
 
 // Given any block of the file, after its net has been built.

@@ -1,4 +1,4 @@
-#include "core/export/onnx/graph.h"
+#include "core/export/onnx_graph.h"
 
 #include <bit>
 
@@ -12,24 +12,21 @@ namespace {
 
 constexpr int kIrVersion = 7;  // the one that came with kOpset
 
-void set(AttributeProto& attribute, int64_t value) {
-  attribute.set_type(AttributeProto::INT);
-  attribute.set_i(value);
-}
-
-void set(AttributeProto& attribute, float value) {
-  attribute.set_type(AttributeProto::FLOAT);
-  attribute.set_f(value);
-}
-
-void set(AttributeProto& attribute, const Integers& values) {
-  attribute.set_type(AttributeProto::INTS);
-  attribute.mutable_ints()->Add(values.begin(), values.end());
-}
-
-void set(AttributeProto& attribute, const std::string& value) {
-  attribute.set_type(AttributeProto::STRING);
-  attribute.set_s(value);
+void set(AttributeProto& attribute, const OnnxWriter::Attribute& given) {
+  using Kind = OnnxWriter::Attribute::Kind;
+  attribute.set_name(given.name);
+  switch (given.kind) {
+    case Kind::integer:
+      attribute.set_type(AttributeProto::INT);
+      return attribute.set_i(given.integers[0]);
+    case Kind::real:
+      attribute.set_type(AttributeProto::FLOAT);
+      return attribute.set_f(static_cast<float>(given.real));
+    case Kind::integers:
+      attribute.set_type(AttributeProto::INTS);
+      return attribute.mutable_ints()->Add(given.integers.begin(), given.integers.end());
+    case Kind::text: attribute.set_type(AttributeProto::STRING); return attribute.set_s(given.text);
+  }
 }
 
 template <class T>
@@ -74,15 +71,11 @@ Name Graph::unused_name(const std::string& stem) {
 }
 
 std::vector<Name> Graph::node(const std::string& type, const std::vector<Name>& inputs,
-                              const Attributes& attributes, int outputs) {
+                              const OnnxWriter::Attributes& attributes, int outputs) {
   NodeProto& added = *model_->mutable_graph()->add_node();
   added.set_op_type(type);
   for (const Name& input : inputs) added.add_input(input);
-  for (const auto& [name, value] : attributes) {
-    AttributeProto& attribute = *added.add_attribute();
-    attribute.set_name(name);
-    std::visit([&](const auto& held) { set(attribute, held); }, value);
-  }
+  for (const OnnxWriter::Attribute& attribute : attributes) set(*added.add_attribute(), attribute);
   std::vector<Name> names;
   for (int i = 0; i < outputs; ++i) {
     const Name& name = names.emplace_back(unused_name(cat(scope_, '/', type)));

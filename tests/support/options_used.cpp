@@ -1,4 +1,4 @@
-#include "core/config/usage.h"
+#include "tests/support/options_used.h"
 
 #include "core/base/text.h"
 #include "core/config/document.h"
@@ -31,10 +31,10 @@ std::vector<OptionUse> options_used(const Options& prototxt) {
     const Descriptor& block = *entry.first;
     if (block.containing_type()->name() != "LayerParameter" || !block.name().ends_with("_param"))
       continue;
-    for (const auto& [field, hint] : document.asked) {
+    for (const auto& [field, use] : document.asked) {
       if (field->containing_type() != block.message_type()) continue;
       uses.push_back({std::string(block.name()), field->index(), std::string(field->name()),
-                      default_of(*field), hint});
+                      default_of(*field), use.hint, use.found_absent, use.took_default});
     }
   }
   return uses;

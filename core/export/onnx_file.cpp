@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "core/base/text.h"
-#include "core/export/onnx/step.h"
+#include "core/export/onnx_graph.h"
 #include "core/export/passes.h"
 
 namespace mini {
@@ -14,7 +14,7 @@ struct Batch {
   std::map<std::string, Shape> doubled;  // the inputs' shapes at twice that size
 };
 
-bool is_recurrent(const Node& node) { return node.spec.type == "LSTM" || node.spec.type == "RNN"; }
+bool is_recurrent(const Node& node) { return !node.bottoms.empty() && node.bottoms[0].time_first; }
 
 // Axis 0, but for the inputs of a recurrent net, which start with time.
 Batch batch_of(const Net& net) {
@@ -76,7 +76,7 @@ Net at_other_batch(DeployNet& deploy, const Net& net, const Batch& batch) {
 
 void warn_of_carried_state(DeployNet& deploy, const Net& net) {
   for (const Node& node : net.nodes) {
-    if (!is_recurrent(node) || node.tops.size() > 1) continue;
+    if (std::ranges::none_of(node.scratch, &PortSpec::carried)) continue;
     deploy.warnings.push_back(
         {Code::export_differs,
          cat("ONNX keeps no state between calls, so layer ", node.spec.name,
@@ -93,22 +93,6 @@ std::vector<Axis> axes_of(const Shape& shape, const Shape& other, int64_t batch)
   return axes;
 }
 
-Tops form_of(const Step& step) {
-  static const Forms kForms = [] {
-    Forms all;
-    for (Forms some :
-         {dense_forms(), neuron_forms(), recurrent_forms(), shape_forms(), vision_forms()})
-      all.merge(some);
-    return all;
-  }();
-  const auto form = kForms.find(step.node.spec.type);
-  if (form == kForms.end() || !step.node.type->plugin.empty()) {
-    step.refuse(cat(step.node.spec.type, " has no ONNX form"),
-                "end the net before this layer with --outputs, or export to a .prototxt");
-  }
-  return form->second(step);
-}
-
 // Returns the tensor of each of the net's values.
 std::vector<Name> add_layers(Graph& graph, const DeployNet& deploy, const Net& net,
                              const Net& other) {
@@ -119,13 +103,21 @@ std::vector<Name> add_layers(Graph& graph, const DeployNet& deploy, const Net& n
   for (size_t i = 0; i < net.nodes.size(); ++i) {
     const Node& node = net.nodes[i];
     if (node.is_input) continue;
-    Step step{graph, node, other.nodes[i], deploy.layers[numbers[i]].weights};
-    for (const PortSpec& bottom : node.bottoms) step.bottoms.push_back(tensors[bottom.id]);
+    std::vector<Name> bottoms;
+    for (const PortSpec& bottom : node.bottoms) bottoms.push_back(tensors[bottom.id]);
+    OnnxWriter writer(graph, node, other.nodes[i], deploy.layers[numbers[i]].weights, bottoms);
     graph.enter(node.spec.name);
     try {
-      const Tops tops = form_of(step);
-      MINI_CHECK(tops.size() == node.tops.size());
-      for (size_t k = 0; k < tops.size(); ++k) tensors[node.tops[k].id] = tops[k];
+      node.layer->to_onnx(writer);
+      const std::vector<Name>& tops = writer.tops();
+      if (problems.empty() &&
+          (tops.size() != node.tops.size() || std::ranges::count(tops, "") > 0)) {
+        throw Error({.code = Code::layer_invalid,
+                     .message = "to_onnx() does not give each top a tensor",
+                     .help = "call OnnxWriter::top() for each"});
+      }
+      for (size_t k = 0; k < std::min(tops.size(), node.tops.size()); ++k)
+        tensors[node.tops[k].id] = tops[k];
     } catch (Error& error) {
       node.spec.blame(error);
       problems.push_back(error);
