@@ -22,6 +22,20 @@ set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
 include(third_party/dependencies.cmake)
 include(cmake/flags.cmake)
 include(cmake/plugins.cmake)
+include(cmake/headers.cmake)
+
+# The flags that make kernels fast. Plugins get them, and other programs only if they ask.
+add_library(mini_kernels INTERFACE)
+add_library(minitrain::kernels ALIAS mini_kernels)
+set_target_properties(mini_kernels PROPERTIES EXPORT_NAME kernels)
+target_compile_options(mini_kernels INTERFACE ${mini_code_flags})
+target_link_options(mini_kernels INTERFACE ${OpenMP_CXX_FLAGS})
+
+# For our own code, which sees the private headers too.
+add_library(mini_sources INTERFACE)
+target_include_directories(mini_sources INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/layers)
+target_compile_options(mini_sources INTERFACE ${mini_warning_flags})
+target_link_libraries(mini_sources INTERFACE mini_kernels)
 
 add_subdirectory(proto)
 
@@ -43,15 +57,13 @@ endif()
 add_library(minitrain SHARED ${core_sources} ${layer_sources} core/device/cpu/gemm_avx512.cpp)
 add_library(minitrain::minitrain ALIAS minitrain)
 target_compile_features(minitrain PUBLIC cxx_std_20)
-target_include_directories(minitrain PUBLIC
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/layers>
-  $<INSTALL_INTERFACE:include/minitrain> $<INSTALL_INTERFACE:include/minitrain/layers>)
-target_compile_options(minitrain PUBLIC ${mini_code_flags} PRIVATE ${mini_warning_flags})
+target_include_directories(minitrain INTERFACE $<BUILD_INTERFACE:${mini_include_folder}> $<INSTALL_INTERFACE:include>)
+target_compile_options(minitrain PUBLIC ${mini_needed_flags})
 set_source_files_properties(${layer_sources} PROPERTIES COMPILE_DEFINITIONS MINI_BUILT_IN=true)
 set_source_files_properties(core/train/fingerprint.cpp PROPERTIES COMPILE_DEFINITIONS MINI_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(core/formats/leveldb_env.cpp PROPERTIES COMPILE_OPTIONS -fno-rtti)  # as LevelDB is built
-target_link_options(minitrain PUBLIC ${mini_link_flags})
-target_link_libraries(minitrain PRIVATE mini_cpu_check mini_proto mini_dependencies ${CMAKE_DL_LIBS})
+target_link_options(minitrain PUBLIC ${mini_sanitizers})
+target_link_libraries(minitrain PRIVATE mini_sources mini_cpu_check mini_proto mini_dependencies ${CMAKE_DL_LIBS})
 set_target_properties(minitrain PROPERTIES
   MINI_HAS_CUDA ${mini_has_cuda} MINI_CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}"
   EXPORT_PROPERTIES "MINI_HAS_CUDA;MINI_CUDA_ARCHITECTURES")

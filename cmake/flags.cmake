@@ -1,4 +1,5 @@
-# mini_code_flags and mini_link_flags also reach plugins, which compile the launchers themselves.
+# mini_code_flags also reach plugins, which compile the launchers themselves. Any program gets
+# mini_needed_flags: those without which nvcc cannot read mini.h, and the sanitizers of such a build.
 
 # AVX2 where the building machine has it, and no more: the build may run on another machine.
 if(NOT DEFINED MINI_CPU_ARCH)
@@ -14,7 +15,6 @@ endif()
 set(MINI_CPU_ARCH "${default}" CACHE STRING "The -march of the CPU code")
 
 set(host_flags ${OpenMP_CXX_FLAGS} -fno-math-errno -fno-trapping-math -fno-strict-aliasing)
-set(mini_link_flags ${OpenMP_CXX_FLAGS})
 set(mini_cpu_features " ")
 if(MINI_CPU_ARCH)
   list(APPEND host_flags -march=${MINI_CPU_ARCH})
@@ -25,11 +25,10 @@ if(MINI_CPU_ARCH)
   string(REPLACE "_" "" macros "${macros}")
   string(TOLOWER " ${macros} " mini_cpu_features)
 endif()
+string(REPLACE "," ";" mini_sanitizers "${MINI_SANITIZE}")
+list(TRANSFORM mini_sanitizers PREPEND -fsanitize=)
 if(MINI_SANITIZE)
-  string(REPLACE "," ";" sanitizers ${MINI_SANITIZE})
-  list(TRANSFORM sanitizers PREPEND -fsanitize=)
-  list(APPEND host_flags ${sanitizers} -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  list(APPEND mini_link_flags ${sanitizers})
+  list(APPEND mini_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer)
 endif()
 
 # Designated initialisers leave out fields on purpose.
@@ -45,9 +44,13 @@ endif()
 
 function(mini_for_both_compilers result host cuda)
   list(JOIN host "$<COMMA>" joined)
-  set(${result} "$<$<COMPILE_LANGUAGE:CXX>:${host}>" "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${joined};${cuda}>" PARENT_SCOPE)
+  if(host)
+    list(PREPEND cuda -Xcompiler=${joined})
+  endif()
+  set(${result} "$<$<COMPILE_LANGUAGE:CXX>:${host}>" "$<$<COMPILE_LANGUAGE:CUDA>:${cuda}>" PARENT_SCOPE)
 endfunction()
-mini_for_both_compilers(mini_code_flags "${host_flags}" "-std=c++20;--expt-relaxed-constexpr")
+mini_for_both_compilers(mini_needed_flags "${mini_sanitizers}" "-std=c++20;--expt-relaxed-constexpr")
+mini_for_both_compilers(mini_code_flags "${host_flags}" "")
 mini_for_both_compilers(mini_warning_flags "${host_warnings}" "${cuda_warnings}")
 
 find_program(CCACHE ccache)

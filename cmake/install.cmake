@@ -1,22 +1,10 @@
-install(TARGETS minitrain ${mini_tools} EXPORT minitrain RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
+install(TARGETS minitrain mini_kernels ${mini_tools} EXPORT minitrain RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
 install(DIRECTORY docs/ DESTINATION share/minitrain/docs)
 install(FILES CHANGELOG.md DESTINATION share/doc/minitrain)
 install(DIRECTORY models/ DESTINATION share/minitrain/models PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY third_party/licenses DESTINATION share/doc/minitrain)
 install(FILES LICENSE DESTINATION share/doc/minitrain RENAME copyright)
-
-# mini.h and what it includes. Every other header is private.
-set(public_headers
-  core/api/embedding.h core/engine/settings.h core/tensor/array.h
-  core/base/bf16.h core/base/error.h core/base/fault.h core/base/portable.h core/base/random.h
-  core/base/text.h core/api/layer_check.h core/config/options.h core/config/phase.h core/device/cpu/loops.h core/net/filler.h
-  core/net/kernel.h core/net/layer.h core/net/run.h core/net/setup.h core/net/slot.h
-  core/tensor/format.h core/tensor/pack.h core/tensor/shape.h core/tensor/tensor.h core/tensor/view.h
-  cuda/launchers.cuh cuda/status.h layers/api/launch.h layers/mini.h)
-foreach(header ${public_headers})
-  get_filename_component(folder ${header} DIRECTORY)
-  install(FILES ${header} DESTINATION include/minitrain/${folder})
-endforeach()
+install(DIRECTORY ${mini_include_folder}/ DESTINATION include)
 
 # For find_package(minitrain).
 include(CMakePackageConfigHelpers)

@@ -16,7 +16,7 @@ macro(mini_add_plugin name)
     set_source_files_properties(${mini_plugin_UNPARSED_ARGUMENTS} PROPERTIES LANGUAGE CUDA)
   endif()
   add_library(${name} SHARED ${mini_plugin_UNPARSED_ARGUMENTS})
-  target_link_libraries(${name} PRIVATE minitrain::minitrain)
+  target_link_libraries(${name} PRIVATE minitrain::minitrain minitrain::kernels)
   # A program that links it calls nothing in it, so the linker would drop it with its layers.
   target_link_options(${name} INTERFACE LINKER:--no-as-needed)
   target_compile_options(${name} PRIVATE $<$<CONFIG:>:-O3>)  # kernels, even with no build type

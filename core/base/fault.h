@@ -2,47 +2,13 @@
 // CUDA context, and the weights with it.
 #pragma once
 
-#include "core/base/portable.h"
+#include "core/base/miss.h"
 
 namespace mini {
 
-inline constexpr int kStepBits = 18;
 inline constexpr int kIndexBits = 38;
 inline constexpr int kMaxSteps = (1 << kStepBits) - 1;
 inline constexpr int64_t kMaxElements = int64_t{1} << kIndexBits;
-inline constexpr uint64_t kNoFault = ~uint64_t{0};
-
-// An access outside a view, in one word: step | argument | axis | index. Making one must be cheap
-// enough to need no branch, so an index beyond kHuge wraps.
-struct Miss {
-  static constexpr int kArgumentBits = 8;
-  static constexpr int kAxisBits = 3;
-  static constexpr int kAnyAxis = (1 << kAxisBits) - 1;
-  static constexpr int kOffsetBits = 64 - kStepBits - kArgumentBits - kAxisBits;
-  static constexpr int64_t kHuge = int64_t{1} << (kOffsetBits - 1);
-
-  uint64_t word = kNoFault;
-
-  static uint32_t tag(int step, int argument) {
-    return static_cast<uint32_t>(step << kArgumentBits |
-                                 lesser(argument, (1 << kArgumentBits) - 1));
-  }
-
-  MINI_KERNEL static uint64_t encode(uint32_t tag, int axis, int64_t index) {
-    return (uint64_t{tag} << kAxisBits | static_cast<uint64_t>(axis)) << kOffsetBits |
-           (static_cast<uint64_t>(index) & (2 * kHuge - 1));
-  }
-
-  int step() const { return static_cast<int>(word >> (64 - kStepBits)); }
-  int argument() const { return field(kOffsetBits + kAxisBits, kArgumentBits); }
-  int axis() const { return field(kOffsetBits, kAxisBits); }
-  int64_t index() const {
-    return static_cast<int64_t>(word << (64 - kOffsetBits)) >> (64 - kOffsetBits);
-  }
-
- private:
-  int field(int shift, int bits) const { return static_cast<int>((word >> shift) % (1U << bits)); }
-};
 
 // The earliest bad value of a pass. Each word is step | index | one byte of the value. The four
 // minima share their prefix, so together they spell the value of one element, whichever threads

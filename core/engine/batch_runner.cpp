@@ -1,5 +1,6 @@
 #include "core/engine/batch_runner.h"
 
+#include "core/base/fault.h"
 #include "core/plan/diagnosis.h"
 #include "core/plan/memory_report.h"
 

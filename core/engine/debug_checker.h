@@ -5,6 +5,7 @@
 // pass, and then judges the steps in order.
 #pragma once
 
+#include "core/base/fault.h"
 #include "core/engine/executor.h"
 #include "core/plan/diagnosis.h"
 #include "core/plan/probe.h"

@@ -1,8 +1,10 @@
-// How to run a net: the flags that every tool shares.
+// How to run a net: the flags that every tool shares, and what a program may add to them.
 #pragma once
 
-#include <cstdint>
+#include <functional>
 #include <optional>
+
+#include "core/base/error.h"
 
 namespace mini {
 
@@ -23,6 +25,17 @@ struct Settings {
 
   // One allocation for each buffer, so that compute-sanitizer can see an overrun.
   bool separate_buffers = separate_buffers_by_default();
+
+  std::vector<std::string> plugins;  // files to load before the net is read
+  std::vector<std::string> stages;   // with `level`, what the net's include rules see
+  std::optional<int> level;
+
+  // What a program will read() after each pass: BLOB, BLOB.diff or LAYER.PARAMETER.diff.
+  std::vector<std::string> keep;
+
+  // In place of standard error, for the whole process while this net is the newest that has one. It
+  // may be called from any thread. `warning` is null for a line that is none.
+  std::function<void(std::string_view line, const Report* warning)> log;
 
   bool tunes() const { return tune && !deterministic; }
 

@@ -79,6 +79,9 @@ class LayerType {
   std::vector<Example> examples;
 };
 
+// Loads a shared library, whose layers register themselves.
+void load_plugin(const std::string& path);
+
 // It changes with every release whose headers lay anything out differently.
 inline constexpr int kAbi = 2;
 

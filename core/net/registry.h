@@ -27,9 +27,6 @@ struct Fusion {
 bool register_fusion(Fusion fusion);
 const std::vector<Fusion>& fusions();  // the longest first
 
-// Loads a shared library, whose layers register themselves.
-void load_plugin(const std::string& path);
-
 }  // namespace mini
 
 #define MINI_REGISTER_OP(name, function) MINI_AT_START_UP = ::mini::register_op(name, function)

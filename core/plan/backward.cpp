@@ -29,6 +29,7 @@ class Backward {
       const float weight = b_.net.values[top.id].loss_weight;
       if (weight != 0)
         value_terms_[top.id].push_back(b_.filled(b_.value(top.id, true), {top.shape}, weight));
+      if (std::ranges::count(b_.request.kept_diffs, top.id) > 0) keep_gradient(top);
     }
     const auto reached = [&](const PortSpec& top) {
       return top.gradient && !value_terms_[top.id].empty();
@@ -36,9 +37,7 @@ class Backward {
     if (node.is_input) {
       if (!b_.request.keep_diffs || !b_.net.force_backward) return;
       for (const PortSpec& top : node.tops) {
-        if (reached(top))
-          b_.plan.value_diffs[top.id] =
-              b_.keep(total(value_terms_[top.id], b_.value(top.id, true), {top.shape}));
+        if (reached(top)) keep_gradient(top);
       }
     } else if (node.aliases()) {
       for (const PortSpec& top : node.tops) {
@@ -55,6 +54,11 @@ class Backward {
   std::map<int, Operand> gradients;
 
  private:
+  void keep_gradient(const PortSpec& top) {
+    std::vector<Operand> terms = value_terms_[top.id];  // the layer adds them up in its own format
+    b_.plan.value_diffs[top.id] = b_.keep(total(terms, b_.value(top.id, true), {top.shape}));
+  }
+
   void add_stage(const Node& node, const Stage& stage) {
     if (stage.writes.empty()) return;
     Step step{.name = stage.name, .pass = Pass::backward, .node = b_.node, .flops = stage.flops};

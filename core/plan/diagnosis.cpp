@@ -1,5 +1,6 @@
 #include "core/plan/diagnosis.h"
 
+#include "core/base/fault.h"
 #include "core/base/text.h"
 #include "core/data/source.h"
 

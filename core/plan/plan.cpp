@@ -58,10 +58,4 @@ std::string Plan::str() const {
   return out;
 }
 
-int64_t Plan::lasting_bytes() const {
-  int64_t bytes = 0;
-  for (const Buffer& buffer : buffers) bytes += buffer.key.empty() ? 0 : buffer.format.bytes();
-  return bytes;
-}
-
 }  // namespace mini

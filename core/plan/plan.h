@@ -94,6 +94,7 @@ struct PlanRequest {
   std::optional<UpdateRule> update;
   bool commits_state = false;    // after each pass, for a plan with no update
   std::vector<int> kept_values;  // besides the outputs
+  std::vector<int> kept_diffs;   // kept values whose gradient the host reads too
   std::vector<int> given_diffs;  // values whose gradient the caller supplies
   bool keep_diffs = false;       // of inputs and parameters
 };
@@ -119,7 +120,6 @@ struct Plan {
 
   std::string title(const Step& step) const;  // "conv1+relu1 backward weights"
   std::string str() const;
-  int64_t lasting_bytes() const;
 };
 
 Plan make_plan(const Net& net, const PlanRequest& request);

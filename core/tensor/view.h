@@ -2,7 +2,7 @@
 // reads zero or drops the write, and is reported.
 #pragma once
 
-#include "core/base/fault.h"
+#include "core/base/miss.h"
 #include "core/tensor/pack.h"
 #include "core/tensor/tensor.h"
 

@@ -150,6 +150,12 @@ void Solver::recover(bool skip) {
   if (device_state_->captures_collectives()) train().capture_again();
 }
 
+void Solver::distrust_weights() {
+  Clock now = clock();
+  now.calm = 0;
+  device_state_->put(clock_address(), now);
+}
+
 void Solver::probe() {
   if (trace_ != nullptr) trace_->set_iteration(iteration_);
   ranks_.together([&] {
@@ -161,7 +167,7 @@ void Solver::probe() {
 std::optional<std::vector<Array>> Solver::test(int number, const std::function<bool()>& go_on) {
   if (trace_ != nullptr) trace_->set_iteration(iteration_);
   if (std::exchange(tested_at_, iteration_) != iteration_) before_tests_ = progress_;
-  BatchRunner& runner = *runners_[number + 1];
+  BatchRunner& runner = test_runner(number);
   const TestSize& size = setup_->test_sizes[number];
   int64_t& position = progress_.test_batches[number];
   if (size.records) position = 0;

@@ -43,6 +43,9 @@ class Solver {
   float smoothed_loss();
   std::vector<Array> outputs();
 
+  // After the host has written a weight, the next update is tried before it is made.
+  void distrust_weights();
+
   Clock clock();
   int64_t iteration() const { return iteration_; }  // as enqueued; the clock has those applied
   const std::string& last_snapshot() const {
@@ -51,6 +54,7 @@ class Solver {
   const TrainingSetup& setup() const { return *setup_; }
   DeviceState& device_state() { return *device_state_; }
   BatchRunner& train() { return *runners_[0]; }
+  BatchRunner& test_runner(int number) { return *runners_[number + 1]; }
 
  private:
   void set_up();

@@ -133,11 +133,14 @@ Options net_file(const Options& o, std::string_view field, const std::string& na
 
 // Test nets come in Caffe's order: those written inline, those in files, then the shared net once
 // for each test_iter that is left.
-void read_nets(const Options& o, SolverSpec& spec) {
+void read_nets(const Options& o, const Options& own_net, SolverSpec& spec) {
   std::vector<std::string> given;
   for (const char* field : {"net", "net_param", "train_net", "train_net_param"}) {
     if (o.has(field)) given.emplace_back(field);
   }
+  if (own_net && !given.empty())
+    o.refuse(given[0], "the solver names a net, and the program gives one too", "remove one");
+  if (own_net) given = {"net"};
   if (given.size() != 1) {
     o.refuse(
         given.empty() ? "" : given[1],
@@ -145,8 +148,9 @@ void read_nets(const Options& o, SolverSpec& spec) {
         "give one of net, net_param, train_net and train_net_param");
   }
   const std::string& field = given[0];
-  const Options train =
-      field.ends_with("_param") ? o.child(field) : net_file(o, field, o.text(field));
+  const Options train = own_net                     ? own_net
+                        : field.ends_with("_param") ? o.child(field)
+                                                    : net_file(o, field, o.text(field));
   spec.train = {train, NetState{Phase::train}.overlaid_with(o.child("train_state"))};
 
   std::vector<Options> nets = o.children("test_net_param");
@@ -223,10 +227,13 @@ void read_run(const Options& o, SolverSpec& spec) {
 
 }  // namespace
 
-SolverSpec SolverSpec::read(const Options& solver, std::vector<Report>& problems) {
+SolverSpec SolverSpec::read(const Options& solver, std::vector<Report>& problems,
+                            const Options& own_net) {
   SolverSpec spec;
-  for (const auto part :
-       {read_run, read_optimizer, read_schedule, read_tests, read_snapshots, read_nets}) {
+  using Part = std::function<void(const Options&, SolverSpec&)>;
+  const Part nets = [&](const Options& o, SolverSpec& into) { read_nets(o, own_net, into); };
+  for (const Part& part : std::initializer_list<Part>{read_run, read_optimizer, read_schedule,
+                                                      read_tests, read_snapshots, nets}) {
     try {
       part(solver, spec);
     } catch (const Error& error) {

@@ -16,7 +16,8 @@ struct SolverSpec {
   };
 
   // Adds what is wrong to `problems`, and fills in what it can.
-  static SolverSpec read(const Options& solver, std::vector<Report>& problems);
+  static SolverSpec read(const Options& solver, std::vector<Report>& problems,
+                         const Options& own_net = {});
 
   // The settings, with what they leave open taken from solver_mode and, for one rank, device_id.
   Settings completed(Settings settings, Turn turn) const;

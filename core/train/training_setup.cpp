@@ -8,6 +8,7 @@
 #include "core/config/prototxt.h"
 #include "core/data/image_source.h"
 #include "core/model/class_names.h"
+#include "core/model/named_arrays.h"
 #include "core/model/starts.h"
 #include "core/train/snapshots.h"
 
@@ -31,7 +32,7 @@ TrainingSetup::TrainingSetup(const TrainingRequest& request) : turn_(request.tur
                  .help = "use --snapshot to resume, or --weights to fine-tune"});
   }
   prototxt = read_prototxt(Prototxt::solver, request.solver);
-  spec = SolverSpec::read(prototxt, problems);
+  spec = SolverSpec::read(prototxt, problems, request.net);
   if (!request.with_tests) spec.tests.clear();
   settings = spec.completed(request.settings, turn_);
 
@@ -56,8 +57,8 @@ TrainingSetup::TrainingSetup(const TrainingRequest& request) : turn_(request.tur
 
   if (spec.train) {
     NetState& train = spec.train->state;
-    if (request.level) train.level = request.level;
-    train.stages.insert(train.stages.end(), request.stages.begin(), request.stages.end());
+    if (settings.level) train.level = settings.level;
+    train.stages.insert(train.stages.end(), settings.stages.begin(), settings.stages.end());
     attempt([&] { add_net(*spec.train); });
   }
   for (const SolverSpec::NetSource& test : spec.tests) attempt([&] { add_net(test); });
@@ -257,6 +258,7 @@ PlanRequest TrainingSetup::plan_request(int net) const {
   PlanRequest request = mini::plan_request(settings, cat("net", net), keyed[net].keys);
   request.backward = net == 0;
   if (net == 0) request.update = spec.rule;
+  if (net == 0) request_kept(nets[0], settings.keep, request);
   request.turn = turn_;
   return request;
 }

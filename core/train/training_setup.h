@@ -11,9 +11,8 @@ struct TrainingRequest {
   std::string solver;
   std::vector<std::string> weights;
   std::string snapshot;  // a path, or "auto"
-  std::optional<int> level;
-  std::vector<std::string> stages;
   Settings settings;
+  Options net;  // a program's own, for a solver that names none
   bool with_tests = true;
   bool trains = true;  // and so needs data of its own, and a place for snapshots
   std::optional<uint64_t> default_seed;

@@ -12,5 +12,5 @@ set_source_files_properties(${dense_sources} TARGET_DIRECTORY minitrain
 
 add_executable(mini_fuzz targets.cpp)
 target_link_libraries(mini_fuzz PRIVATE mini_tools)
-target_compile_options(mini_fuzz PRIVATE ${mini_warning_flags} -fsanitize=fuzzer)
+target_compile_options(mini_fuzz PRIVATE -fsanitize=fuzzer)
 target_link_options(mini_fuzz PRIVATE -fsanitize=fuzzer)

@@ -1,5 +1,6 @@
 mini_add_plugin(planted planted.cpp)
 mini_add_plugin(host_gather HOST_ONLY gather.cpp)
+target_include_directories(planted BEFORE PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/layers)  # it calls the device
 set(plugins planted host_gather)
 if(mini_has_cuda)
   configure_file(gather.cpp turing_gather.cpp COPYONLY)

@@ -76,7 +76,10 @@ Settings NetFlags::settings(int local_rank) const {
 
 TrainingRequest NetFlags::setup(const std::string& solver, const Words& weights,
                                 const std::string& snapshot, int local_rank) const {
-  return {solver, weights, snapshot, level_, stages_, settings(local_rank)};
+  TrainingRequest request{solver, weights, snapshot, settings(local_rank)};
+  request.settings.level = level_;
+  request.settings.stages = stages_;
+  return request;
 }
 
 std::unique_ptr<Model> NetFlags::model(const std::string& prototxt, const Words& weights,

@@ -5,7 +5,7 @@
 #include <array>
 #include <vector>
 
-#include "core/base/fault.h"
+#include "core/base/miss.h"
 #include "core/net/kernel.h"
 
 namespace mini::cpu {
@@ -13,18 +13,30 @@ namespace mini::cpu {
 // Below this many calls of a kernel, waking the other threads costs more than it gains.
 inline constexpr int64_t kSerialWork = 2048;
 
+// Gives each thread one range of the tasks. It is the library's, so that a program needs no OpenMP.
+using Tasks = void (*)(const void* closure, int64_t first, int64_t end);
+void share_out(int64_t tasks, bool parallel, Tasks run, const void* closure);
+
 // Runs body(kernel, task) for each task, each with its own copy of the kernel and its own miss
 // slot.
 template <class Kernel, class Body>
 void for_tasks(int64_t tasks, bool parallel, const Kernel& kernel, uint64_t* miss_slot, Body body) {
-#pragma omp parallel for schedule(static) if (parallel && tasks > 1)
-  for (int64_t task = 0; task < tasks; ++task) {
-    Kernel mine = kernel;
-    uint64_t miss = kNoFault;
-    detail::report_to(mine, &miss);
-    body(mine, task);
-    if (miss != kNoFault) atomic_min(miss_slot, miss);
-  }
+  const auto range = [&kernel, miss_slot, body](int64_t first, int64_t end) {
+    for (int64_t task = first; task < end; ++task) {
+      Kernel mine = kernel;
+      uint64_t miss = kNoFault;
+      detail::report_to(mine, &miss);
+      body(mine, task);
+      if (miss != kNoFault) atomic_min(miss_slot, miss);
+    }
+  };
+  using Range = decltype(range);
+  share_out(
+      tasks, parallel,
+      [](const void* closure, int64_t first, int64_t end) {
+        (*static_cast<Range*>(closure))(first, end);
+      },
+      &range);
 }
 
 template <int Rank, class Kernel>
