@@ -1,5 +1,8 @@
 // Custom layers, with and without planted bugs.
-#include "core/api/layer_check.h"
+#include <gmock/gmock.h>
+#include <mini.h>
+
+#include "core/base/files.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
@@ -125,7 +128,8 @@ TEST_P(Plugins, ANanInBackwardIsPinnedInBothModes) {
 TEST_P(Plugins, NothingCanReadADeadBuffer) {
   plant("StalePointer");
   const Error stale = error_from([] { train(settings(true)); });
-  EXPECT_EQ(std::tuple(stale.layer, stale.pass), std::tuple("custom", "backward"));
+  EXPECT_EQ(std::tuple(stale.code, stale.layer, stale.pass),
+            std::tuple(Code::non_finite, "custom", "backward"));
   plant("UndeclaredRead");
   const Error undeclared = error_from([] { train(settings()); });
   EXPECT_EQ(std::tuple(undeclared.layer, undeclared.message),
@@ -161,7 +165,7 @@ TEST_P(Plugins, TheFocalLossWithNoFocusIsTheSoftmaxLoss) {
     EXPECT_LT(relative_difference(array, softmax.at(name)), 1e-6);
 }
 
-TEST_P(Plugins, ALayerWithoutGpuCodeHasItsContractsChecked) {
+TEST_P(Plugins, AHostOnlyLayerHasItsContractsChecked) {
   load_test_plugins();
   const Array table{{2, 1}, {10, 20}};
   EXPECT_EQ(forward("type: 'Gather'", {table, {{3}, {1, 0, 1}}}, settings()).at("y0").values,
@@ -205,11 +209,41 @@ TEST_F(PluginsOnGpu, ALayerThatIsWrongOnOneDeviceIsFound) {
 
 TEST_F(PluginsOnGpu, APluginForAnotherCardNamesBothArchitectures) {
   const Outcome outcome = shell("mini_check --device gpu --plugin " + plugin_path("turing_gather"));
-  if (outcome.status == 0) GTEST_SKIP() << "this card runs sm_75";
+  if (shell("nvidia-smi --query-gpu=compute_cap --format=csv,noheader").out.starts_with("7.5"))
+    GTEST_SKIP() << "this card runs sm_75";
   EXPECT_EQ(outcome.status, 4);
   EXPECT_TRUE(
       outcome.error().starts_with("error[arch-mismatch]: the plugin was built for sm_75, and the "))
       << outcome.err;
+}
+
+TEST_F(PluginFiles, CustomLayersAndLossesExport) {
+  plant("Twice");
+  replace_in("net.prototxt", "SoftmaxWithLoss", "FocalLoss");
+  train({.device = DeviceChoice::cpu});
+  const Outcome outcome =
+      shell(cat("mini_export --model net.prototxt --weights $(ls run_iter_*.caffemodel | tail -n "
+                "1) --out net.onnx --plugin ",
+                plugin_path("planted"), " --plugin ", plugin_path("focal_loss")));
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.err, testing::HasSubstr("Output prob [5, 4]"));
+  EXPECT_THAT(read_file("net.onnx", "model"), testing::HasSubstr("custom/Mul"));
+}
+
+class Linked : public Layer {
+  void setup(Setup& s) override { s.top(0, s.bottom(0).shape()).aliases(s.bottom(0)); }
+};
+MINI_REGISTER_LAYER("Linked", Linked);
+
+TEST_F(PluginFiles, ALinkedLayerIsCustomAndOneOfAnotherReleaseIsRefused) {
+  register_layer(kAbi - 1, "Older", layer_types().at("Linked").make, std::nullopt, false);
+  EXPECT_EQ(error_text([] { net_from(net_around("type: 'Older'", {{2}})); }),
+            "error[version-mismatch]: the layer Older was built with the headers of another "
+            "release of minitrain\n"
+            "  layer    it (Older), net.prototxt:1\n"
+            "  help     build it again against this one\n");
+  EXPECT_FALSE(layer_types().at("Linked").built_in);
+  EXPECT_TRUE(layer_types().at("ReLU").built_in);
 }
 
 TEST_F(PluginFiles, OwnOptionsParseAndTheirTyposDoNot) {

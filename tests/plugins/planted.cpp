@@ -77,6 +77,11 @@ class Doubler : public mini::Layer {
     remembered_ = r.bottom(0).data<float>();
   }
 
+  void to_onnx(mini::OnnxWriter& w) const override {
+    if (Planted != Bug::none) return Layer::to_onnx(w);
+    w.top(0, w.op("Mul", {w.bottom(0), w.scalar(2)}));
+  }
+
   void backward(mini::Run& r) const override {
     const int64_t count = r.top_diff(0).count();
     r.for_each({count},
