@@ -52,14 +52,14 @@ TEST_F(Machine, AnotherArchitecture) {
       "  help     build it again with -DCMAKE_CUDA_ARCHITECTURES=90\n");
 }
 
-TEST_F(Machine, APointerIntoAnotherGpu) {
+TEST_F(Machine, APointerIntoAnotherCard) {
   EXPECT_EQ(foreign_place({.gpu = 1}, 0), "the memory of GPU 1");
   EXPECT_EQ(foreign_place({.pageable = true}, 0), "host memory");
   EXPECT_EQ(foreign_place({.gpu = 1}, 1), "");
   EXPECT_EQ(foreign_place({}, 1), "");  // pinned or managed
 }
 
-TEST_F(Machine, AHiddenGpuIsAnErrorOnlyWhenOneIsDemanded) {
+TEST_F(Machine, AHiddenCardIsAnErrorOnlyWhenOneIsDemanded) {
   EXPECT_EQ(shell("CUDA_VISIBLE_DEVICES= mini_check").status, 0);
   const Outcome demanded = shell("CUDA_VISIBLE_DEVICES= mini_check --device gpu");
   EXPECT_EQ(demanded.status, 4);

@@ -23,7 +23,10 @@ TEST_P(ChangingShapes, ANetLearnsFromThemInBoundedMemory) {
     return solver.smoothed_loss();
   };
   const float first = loss_after(3);
+  const auto first_plan_is_held = [&] { return solver.device_state().has("net0/batch/0@0"); };
+  EXPECT_TRUE(first_plan_is_held());
   loss_after(200);
+  EXPECT_FALSE(first_plan_is_held());
   const int64_t peak = solver.device_state().device().peak_bytes();
   EXPECT_LT(loss_after(200), first / 3);
   EXPECT_EQ(solver.device_state().device().peak_bytes(), peak);

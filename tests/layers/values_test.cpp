@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "core/api/layer_check.h"
+#include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
 
@@ -181,13 +182,15 @@ TEST_P(Values, LongSumsAreExactWhereFloatsAllow) {
   }
 }
 
-TEST_P(Values, UnorderedScatterAgreesWithTheOrderedOne) {
+using ValuesOnGpu = OnGpu;
+
+TEST_F(ValuesOnGpu, UnorderedScatterAgreesWithTheOrderedOne) {
   const std::string net =
       net_around("type: 'Embed' embed_param { input_dim: 70 num_output: 33 }", {{5000}});
-  Settings unordered = settings();
-  unordered.deterministic = false;
+  const Settings unordered{.device = DeviceChoice::gpu};
+  const Settings ordered{.device = DeviceChoice::gpu, .deterministic = true};
   EXPECT_LT(relative_difference(SeededNet(net, unordered).run().at("it.0.diff"),
-                                SeededNet(net, settings()).run().at("it.0.diff")),
+                                SeededNet(net, ordered).run().at("it.0.diff")),
             1e-5);
 }
 
@@ -302,12 +305,49 @@ TEST_P(Values, FusedTunedAndPlainRunsAgree) {
                                              .deterministic = true,
                                              .fuse = false})
                            .run();
-  for (int run = 0; run < 2; ++run) {  // the second finds the first one's choices on disk
-    SeededNet tuned(kBranches, {.device = GetParam(), .precision = Precision::fp32});
-    tuned.run();
-    for (const auto& [name, array] : tuned.run())
-      EXPECT_LT(relative_difference(array, plain.at(name)), 1e-5) << name;
-  }
+  SeededNet tuned(kBranches, {.device = GetParam(), .precision = Precision::fp32});
+  tuned.run();
+  for (const auto& [name, array] : tuned.run())
+    EXPECT_LT(relative_difference(array, plain.at(name)), 1e-5) << name;
+}
+
+TEST_F(ValuesOnGpu, TuningIsKeptOnDiskAndADamagedLineIsTunedAgain) {
+  write_job("max_iter: 1");
+  const auto lines_after_a_run = [] {
+    return std::stoi(shell("MINI_CACHE_DIR=cache mini_time --solver solver.prototxt --device gpu "
+                           "--iterations 1 >/dev/null && cat cache/* | wc -l")
+                         .out);
+  };
+  const int lines = lines_after_a_run();
+  EXPECT_GT(lines, 0);
+  EXPECT_EQ(lines_after_a_run(), lines);
+  ASSERT_EQ(shell("sed -i '1s/\\t/ /' cache/*").status, 0);
+  EXPECT_EQ(lines_after_a_run(), lines + 1);
+}
+
+TEST_P(Values, EachLossIsItsFormula) {
+  const auto loss = [](const char* layer, const std::vector<Array>& bottoms) {
+    return forward(layer, bottoms, settings()).at("y0").values[0];
+  };
+  const Array x{{2, 2}, {0.5, -2, 0.25, 1}};
+  const Array labels{{2}, {0, 0}};
+  EXPECT_FLOAT_EQ(loss("type: 'HingeLoss'", {x, labels}), (0.5 + 0 + 0.75 + 2) / 2);
+  EXPECT_FLOAT_EQ(loss("type: 'HingeLoss' hinge_loss_param { norm: L2 }", {x, labels}),
+                  (0.25 + 0.5625 + 4) / 2);
+  EXPECT_FLOAT_EQ(
+      loss("type: 'MultinomialLogisticLoss'", {{{2, 2}, {0.5, 0.5, 0.25, 0.75}}, labels}),
+      std::log(8) / 2);
+  const std::vector<Array> pairs = {{{2, 2}, {1, 2, 3, 4}}, Array::zeros({2, 2}), {{2}, {1, 0}}};
+  EXPECT_FLOAT_EQ(loss("type: 'ContrastiveLoss' contrastive_loss_param { margin: 7 }", pairs),
+                  (5 + 4) / 4.0);
+  EXPECT_FLOAT_EQ(
+      loss("type: 'ContrastiveLoss' contrastive_loss_param { margin: 27 legacy_version: true }",
+           pairs),
+      (5 + 2) / 4.0);
+  const Array odds{{1, 2}, {0, std::log(3.0F)}};  // 1/4 and 3/4 by softmax; 1/2 and 3/4 by sigmoid
+  EXPECT_NEAR(loss("type: 'InfogainLoss'", {odds, {{1}, {1}}, {{2, 2}, {9, 9, 2, 1}}}),
+              2 * std::log(4) - std::log(0.75), 1e-6);
+  EXPECT_NEAR(loss("type: 'SigmoidCrossEntropyLoss'", {odds, {{1, 2}, {1, 0}}}), std::log(8), 1e-6);
 }
 
 }  // namespace

@@ -92,4 +92,5 @@ def main(description, checks):
         counts[outcome] += 1
         print(f"{outcome:5} {name:40} {note}", flush=True)
     print("{ok} passed, {FAIL} failed, {skip} skipped".format(**counts))
-    raise SystemExit(1 if counts["FAIL"] or not any(counts.values()) else 0)
+    all_skipped = 77  # as in Automake
+    raise SystemExit(1 if counts["FAIL"] else 0 if counts["ok"] else all_skipped)

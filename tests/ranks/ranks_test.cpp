@@ -73,6 +73,7 @@ Array figures() {
   for (const std::string& line :
        split(shell("grep -v train,loss run_metrics.csv | tail -n +2 | cut -d, -f4").out, '\n'))
     all.values.push_back(std::stof(line));
+  EXPECT_GT(all.values.size(), 0);
   return all;
 }
 
@@ -103,6 +104,7 @@ TEST_P(SeveralRanks, MatchOneProcessWithThatIterSize) {
     ASSERT_EQ(together.status, 0) << together.err;
     expect_close(weights_in("run_iter_12.caffemodel"), alone);
     expect_close(figures(), alone_figures);
+    EXPECT_THAT(together.err, testing::HasSubstr("Solving"));
     EXPECT_EQ(together.err.find("Solving"), together.err.rfind("Solving"));
 
     write_solver(cat(lines, ranks * each));

@@ -52,6 +52,33 @@ TEST_P(Solvers, TakeTheStepsOfCaffesFormulas) {
     EXPECT_NEAR(weight_after(lines, settings()), 1 - change, 1e-5) << lines;
 }
 
+// Weight decay makes the gradient 2 + 4 w, so that it changes and every history matters.
+TEST_P(Solvers, HistoriesDecayAsTheirFormulasSay) {
+  using Rule = std::function<double(double g, double& a, double& b, int t)>;
+  const std::pair<const char*, Rule> rules[] = {
+      {"type: 'RMSProp' rms_decay: 0.75",
+       [](double g, double& a, double&, int) {
+         return g / std::sqrt(a = 0.75 * a + 0.25 * g * g);
+       }},
+      {"type: 'AdaDelta' momentum: 0.6 delta: 2",
+       [](double g, double& a, double& b, int) {
+         const double step = g * std::sqrt((b + 2) / ((a = 0.6 * a + 0.4 * g * g) + 2));
+         b = 0.6 * b + 0.4 * step * step;
+         return step;
+       }},
+      {"type: 'Adam' momentum: 0.5 momentum2: 0.8", [](double g, double& a, double& b, int t) {
+         a = 0.5 * a + 0.5 * g;
+         b = 0.8 * b + 0.2 * g * g;
+         return a / (1 - std::pow(0.5, t)) / std::sqrt(b / (1 - std::pow(0.8, t)));
+       }}};
+  for (const auto& [lines, rule] : rules) {
+    double w = 1, a = 0, b = 0;
+    for (int t = 1; t <= 4; ++t) w -= 0.1 * rule(2 + 4 * w, a, b, t);
+    EXPECT_NEAR(weight_after(cat("max_iter: 4 weight_decay: 4 ", lines), settings()), w, 1e-5)
+        << lines;
+  }
+}
+
 TEST_P(Solvers, ResumeExactlyEvenAfterTheSnapshotHasMoved) {
   for (const char* type : {"SGD", "Adam"}) {
     write_job(
