@@ -13,7 +13,7 @@
 namespace mini::cuda {
 namespace {
 
-// The best of the first six guesses is mostly within a fifth of the first, and sometimes twice as
+// The best of the guesses is mostly within a fifth of the first, and sometimes twice as
 // fast. Engines that are compiled on the spot take half a second each, hence the time limit.
 constexpr int kMostTimed = 12;
 constexpr int kLeastTimed = 2;

@@ -80,7 +80,7 @@ void require_exists(const std::string& path, std::string_view what, std::string_
   std::string help = "check the path";
   if (path.find_first_of("\\\t\n\r\a\b\f\v") != std::string::npos) {
     help = "write the path with forward slashes: in a prototxt, a backslash starts an escape";
-  } else if (from_windows_1252(path) != path) {
+  } else if (!is_utf8(path)) {
     help = "the path is not UTF-8: save the file that names it as UTF-8";
   } else if (!close.empty()) {
     help = cat("did you mean ", fs::path(path).replace_filename(close).string(), '?');

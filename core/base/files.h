@@ -13,8 +13,7 @@ void require_exists(const std::string& path, std::string_view what, std::string_
 
 std::string read_file(const std::string& path, std::string_view what);
 
-// As UTF-8 with "\n" line ends, whether it was saved with a byte order mark, as UTF-16 or with
-// CRLF.
+// With "\n" line ends and no byte order mark, and from UTF-16 if its mark says so.
 std::string read_text(const std::string& path, std::string_view what);
 
 // Throws file-corrupt.

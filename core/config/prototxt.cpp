@@ -151,8 +151,9 @@ Report explain(const Complaint& error, const Document& document, Prototxt kind,
   }
   if (binary) {
     report.message = "this is a binary file, not a prototxt";
-    report.help = advice_for_foreign_file(start_of_file(document.file, 4096),
-                                          "give the text file; weights go with --weights");
+    report.help =
+        advice_for_foreign_file(start_of_file(document.file, 4096),
+                                "give the text file, saved as UTF-8; weights go with --weights");
     return report;
   }
   if (text.starts_with("{\\rtf")) {

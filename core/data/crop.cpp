@@ -151,12 +151,12 @@ void copy_mask(const Image& mask, const Window& window, const Shape& shape, bool
   const int64_t columns = shape[2];
   std::vector<int64_t> xs(columns);
   for (int64_t i = 0; i < columns; ++i)
-    xs[mirrored ? columns - 1 - i : i] = window.left + (2 * i + 1) * window.width / (2 * columns);
+    xs[mirrored ? columns - 1 - i : i] = window.left + nearest_pixel(i, window.width, columns);
   with_planes(mask, [&](const auto& in) {
     for (int64_t c = 0; c < mask.channels; ++c) {
       const int64_t plane = c / in.depth;
       for (int64_t row = 0; row < rows; ++row) {
-        const int64_t y = window.top + (2 * row + 1) * window.height / (2 * rows);
+        const int64_t y = window.top + nearest_pixel(row, window.height, rows);
         for (const int64_t x : xs) {
           const bool inside = y >= 0 && y < in.height && x >= 0 && x < in.width;
           *out++ = static_cast<T>(inside ? in.at(plane, y, x)[c % in.depth] : padding);

@@ -37,7 +37,7 @@ struct Recipe {
 
   const ImageRecipe* input_for(const std::string& blob) const;  // the only one serves any name
 
-  // docs/training.md has the format.
+  // docs/file-formats.md has the format.
   std::string json() const;
   static Recipe from_json(const std::string& text, const std::string& file);  // throws file-corrupt
 };

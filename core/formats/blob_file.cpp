@@ -17,7 +17,7 @@
 #include "core/base/foreign_files.h"
 #include "core/base/limits.h"
 #include "core/base/text.h"
-#include "core/formats/half.h"
+#include "core/formats/npy.h"
 #include "proto/blob.pb.h"
 #include "proto/weights.pb.h"
 

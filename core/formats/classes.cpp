@@ -2,7 +2,6 @@
 
 #include <filesystem>
 
-#include "core/base/encoding.h"
 #include "core/formats/list_file.h"
 
 namespace mini {
@@ -10,8 +9,7 @@ namespace mini {
 std::vector<std::string> read_classes(const std::string& path) {
   std::vector<std::string> names;
   if (path.empty()) return names;
-  for (const ListLine& line : read_list(path, "list of classes"))
-    names.push_back(from_windows_1252(line.text));
+  for (const ListLine& line : read_list(path, "list of classes")) names.push_back(line.text);
   return names;
 }
 

@@ -35,6 +35,12 @@ enum class Colour : uint8_t { as_stored, colour, grey };
 Image decode_image(std::string_view file, Colour colour);
 
 Image resize_image(const Image& image, int64_t height, int64_t width);  // bilinear, no smoothing
+
+// Of `from` pixels that are resized to `to`, the one under the centre of pixel i.
+inline int64_t nearest_pixel(int64_t i, int64_t from, int64_t to) {
+  return (2 * i + 1) * from / (2 * to);
+}
+
 Image with_channels_reversed(const Image& image);
 
 }  // namespace mini

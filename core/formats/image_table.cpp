@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <map>
 
-#include "core/base/encoding.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/formats/narrowing.h"
@@ -81,7 +80,7 @@ class RowParser {
       refuse(cat("column ", layout_.title(column), " is empty"), "fill it in, or remove the line");
     if (layout_.labels == Labels::word) {
       const auto [word, fresh] = words_.try_emplace(field, words_.size());
-      if (fresh) table_.names.push_back(from_windows_1252(field));
+      if (fresh) table_.names.push_back(field);
       if (number_in(field)) mark_.see(field, where_);
       table_.values.push_back(static_cast<float>(word->second));
       return;
@@ -114,11 +113,10 @@ bool is_there(const ImageTable& table, int64_t row) {
   return fs::exists(table.file(row), ignored);
 }
 
-// A path from Windows has backslashes, and maybe its code page. A file that has just that name
-// wins.
+// A path from Windows has backslashes. A file that has just that name wins.
 void respell(ImageTable& table, int64_t row) {
   std::string& path = table.rows[row].path;
-  std::string other = from_windows_1252(path);
+  std::string other = path;
   std::replace(other.begin(), other.end(), '\\', '/');
   if (other != path && !is_there(table, row)) path = other;
 }
@@ -199,8 +197,7 @@ ImageTable read_image_table(const TableRequest& request) {
   const TableLayout layout(start, request.labels, request.columns, request.path);
   ImageTable table{.width = std::ssize(layout.label_columns), .root = request.root};
   if (request.labels == Labels::vector && !layout.header.empty()) {
-    for (const size_t column : layout.label_columns)
-      table.names.push_back(from_windows_1252(layout.title(column)));
+    for (const size_t column : layout.label_columns) table.names.push_back(layout.title(column));
   }
   if (layout.first_row > 0) {
     table.notes.push_back(cat(request.path, ": the images start on line ",

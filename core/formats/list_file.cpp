@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "core/base/encoding.h"
 #include "core/base/error.h"
 #include "core/base/files.h"
 #include "core/base/limits.h"
@@ -39,6 +40,7 @@ std::string read_lines(const std::string& path, const std::string& what) {
 ListFile::ListFile(std::string path, const std::string& what)
     : path_(std::move(path)), text_(read_lines(path_, what)) {
   const bool binary = text_.find('\0') != std::string::npos;
+  if (!binary) require_utf8(text_, path_);
   if (!binary && next()) {
     start_ = number_ = 0;
     return;
@@ -48,7 +50,7 @@ ListFile::ListFile(std::string path, const std::string& what)
       {.code = Code::file_corrupt,
        .message = cat("the ", what, ' ', path_, binary ? " is not a text file" : " is empty"),
        .help = workbook ? "if it is a spreadsheet, save it as CSV"
-                        : "give a text file with one item on each line",
+                        : "give a text file with one item on each line, saved as UTF-8",
        .where = {path_}});
 }
 

@@ -1,5 +1,6 @@
 #include "core/formats/npy.h"
 
+#include <Eigen/Core>
 #include <algorithm>
 #include <charconv>
 #include <map>
@@ -8,7 +9,6 @@
 #include "core/base/files.h"
 #include "core/base/foreign_files.h"
 #include "core/base/text.h"
-#include "core/formats/half.h"
 #include "core/formats/narrowing.h"
 
 namespace mini {
@@ -139,5 +139,7 @@ void write_npy(const std::string& path, const Array& array) {
               array.values.size() * sizeof(float));
   write_file(path, file);
 }
+
+float from_half(uint16_t bits) { return Eigen::numext::bit_cast<Eigen::half>(bits); }
 
 }  // namespace mini

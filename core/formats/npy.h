@@ -33,4 +33,6 @@ Array read_npy(const std::string& path);
 void write_npy(const std::string& path, const Array& array);  // float32, C order
 bool is_our_npy(const std::string& path);                     // write_npy() made it
 
+float from_half(uint16_t bits);  // IEEE 754's 16-bit float, which NVCaffe stores too
+
 }  // namespace mini

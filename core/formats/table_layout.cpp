@@ -145,7 +145,13 @@ void TableLayout::find_header(const std::vector<ListLine>& start, const std::str
     // A line's leading tabs are gone by now, and with them an index column's empty title.
     if (separator == '\t' && fields.size() + 1 == width) fields.insert(fields.begin(), "");
     if (fields.size() < width && !aligned) narrow = i;
-    if (fields.size() == width || (fields.size() > width && !aligned)) header = std::move(fields);
+    const auto titled = [](const Fields& line) {
+      return std::ranges::count_if(line, [](const auto& field) { return !field.empty(); });
+    };
+    const bool units =
+        fields.size() == header.size() && titled(fields) < titled(header);  // under the titles
+    if (!units && (fields.size() == width || (fields.size() > width && !aligned)))
+      header = std::move(fields);
   }
   if (!header.empty()) {
     width = header.size();

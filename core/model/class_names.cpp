@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/encoding.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/data/image_source.h"
@@ -81,13 +82,13 @@ std::vector<Report> match_classes(const Net& net, const std::vector<std::string>
   std::vector<Report> warnings;
   std::map<std::string, float> places;
   for (size_t k = 0; k < trained.size(); ++k) places.emplace(trained[k], k);
-  for (size_t k = 0; k < trained.size(); ++k) places.emplace(lower_case(trained[k]), k);
+  for (size_t k = 0; k < trained.size(); ++k) places.emplace(folded_name(trained[k]), k);
   for (const Node& node : net.nodes) {
     const std::vector<std::string> own =
         node.source ? names_beside(node.source->name()) : std::vector<std::string>();
     std::vector<float> labels;
     for (const std::string& name : own) {
-      const auto place = places.find(places.contains(name) ? name : lower_case(name));
+      const auto place = places.find(places.contains(name) ? name : folded_name(name));
       labels.push_back(place == places.end() ? -1 : place->second);
     }
     size_t k = 0;  // the first that differs

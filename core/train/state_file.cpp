@@ -12,7 +12,6 @@ namespace mini {
 namespace {
 
 constexpr uint32_t kResumeVersion = 3;
-constexpr uint32_t kFirstSealedVersion = 2;
 
 constexpr const char* kDamageHelp =
     "copy it again, or resume from an earlier snapshot: --snapshot auto takes the newest whole one";
@@ -82,8 +81,7 @@ StateFile StateFile::read(const std::string& path) {
                    .help = "update minitrain",
                    .where = {path}});
     }
-    if (ours.version() >= kFirstSealedVersion && !sealed)
-      refuse_file(path, cat(path, " is damaged: its checksum is missing"), kDamageHelp);
+    if (!sealed) refuse_file(path, cat(path, " is damaged: its checksum is missing"), kDamageHelp);
     for (const pb::ResumePoint::Carried& carried : ours.carried())
       state.progress.carried[carried.key()] = from_proto(carried.blob(), path).array;
   }

@@ -3,6 +3,7 @@
 #include <png.h>
 #include <turbojpeg.h>
 
+#include "core/base/encoding.h"
 #include "core/base/files.h"
 #include "core/config/prototxt.h"
 #include "core/formats/image_table.h"
@@ -40,7 +41,6 @@ std::vector<std::string> ways_to_save(const std::string& text) {
           "\ufeff" + crlf,
           "\xff\xfe" + little,
           "\xfe\xff" + big,
-          little,
           "\n" + replaced(text, "\n", " \n\t\n"),
           text.substr(0, text.size() - 1)};
 }
@@ -71,9 +71,7 @@ TEST_F(Saved, ListsInEveryFormAndEncoding) {
            ",path,label\n0,a b.JPG,0\n1,sub/caf\u00e9 2.png,12\n"s,
            "label,path,width\n0,a b.JPG,640\n12,sub/caf\u00e9 2.png,480\n"s,
        }) {
-    std::vector<std::string> files = ways_to_save(form);
-    files.push_back(replaced(form, "\u00e9", "\xe9"));
-    for (const std::string& file : files) {
+    for (const std::string& file : ways_to_save(form)) {
       SCOPED_TRACE(testing::PrintToString(file));
       const ImageTable table = table_from(file, Labels::number);
       EXPECT_THAT(paths_in(table), ElementsAre("a b.JPG", "sub/caf\u00e9 2.png"));
@@ -88,6 +86,7 @@ TEST_F(Saved, TablesInEveryFormAndEncoding) {
            "Points, as of May\nfile;x;y\na,b.png;1,5;-2\ncaf\u00e9.png;0,25;1E+03\n",
            "file\tx\ty\na,b.png\t1,5\t-2\ncaf\u00e9.png\t0,25\t1000\n",
            "file,x,y\n\"a,b.png\",\"1,5\",-2\ncaf\u00e9.png,\"0,25\",1000\n",
+           "file,x,y\n,mm,mm\n\"a,b.png\",1.5,-2\ncaf\u00e9.png,0.25,1e3\n",
            "file x y\na,b.png 1.5 -2\ncaf\u00e9.png  .25  +1000\n",
            "file,x,y\n\"a,b.png\",1.5,-2\nfile,x,y\ncaf\u00e9.png,0.25,1000\n",
        }) {
@@ -116,13 +115,35 @@ TEST_F(Saved, WhatATableLeavesInDoubtIsRefusedWithItsLine) {
            {"PK\3\4\0\0"s, 0, "is not a text file"},
            {"\xff\xfe"
             "a\0b"s,
-            0, "starts as UTF-16 but breaks off at byte 4"},
+            0, "starts as UTF-16, and does not go on as such"},
            {" \r\n", 0, "is empty"},
        }) {
     const Error error = error_from([&file = text] { table_from(file, Labels::vector); });
     EXPECT_THAT(error.message, HasSubstr(message));
     EXPECT_EQ(error.where.line, line) << message;
   }
+}
+
+TEST_F(Saved, NoEncodingIsGuessed) {
+  EXPECT_EQ(error_text([] { table_from("a.png 0\ncaf\xe9.png 1\n", Labels::number); }),
+            "error[file-corrupt]: the text is not UTF-8\n"
+            "  file     table:2\n"
+            "  help     save it as UTF-8; in Excel, that is \"CSV UTF-8\"\n");
+  for (const std::string& wide : {"n\0e\0t\0:\0"s, "\xff\xfe\0\0n\0\0\0e\0\0\0"s}) {
+    EXPECT_THAT(error_from([&] { table_from(wide, Labels::number); }).help, HasSubstr("UTF-8"));
+    EXPECT_THAT(error_from([&] { read_prototxt(Prototxt::solver, "table"); }).help,
+                HasSubstr("UTF-8"));
+  }
+  write_file("solver", "# caf\xe9\nbase_lr: 0.5");
+  EXPECT_EQ(read_prototxt(Prototxt::solver, "solver").real("base_lr"), 0.5);
+}
+
+TEST(Names, FoldInAnyScriptAndFormButForSingleLetters) {
+  EXPECT_EQ(folded_name("\u00c9CLAIR"), folded_name("e\u0301clair"));
+  EXPECT_EQ(folded_name("\uff43\uff41\uff54"), "cat");
+  EXPECT_EQ(folded_name("e\u0301"), "\u00e9");
+  EXPECT_NE(folded_name("\u0416"), folded_name("\u0436"));
+  EXPECT_NE(folded_name("peche"), folded_name("p\u00eache"));
 }
 
 TEST_F(Saved, APrototxtInEveryEncoding) {

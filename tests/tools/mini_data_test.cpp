@@ -231,7 +231,8 @@ TEST_F(Convert, ProgressShowsOnATerminalAndNotInAPipe) {
   EXPECT_EQ(shell("mini_data folders photos piped").err, "");
   if (!has_terminals()) GTEST_SKIP() << "no pseudo-terminal can be opened";
   EXPECT_THAT(shell("script -qec 'mini_data folders photos shown' /dev/null </dev/null").out,
-              StartsWith("\rLooking through: 0 of 2\x1b[K\r\x1b[K\rConverting: 0 of 2\x1b[K"));
+              StartsWith("\r\x1b[K\x1b[?7lLooking through: 0 of 2\x1b[?7h\r\x1b[K"
+                         "\r\x1b[K\x1b[?7lConverting: 0 of 2\x1b[?7h\r\x1b[K"));
 }
 
 TEST_F(Convert, AListHasNumbersOrNames) {

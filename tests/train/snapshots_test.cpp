@@ -104,15 +104,13 @@ TEST_F(SnapshotFiles, AnyFlippedByteIsFoundOnResume) {
             "the newest whole one; to start from weights that you edited, use --weights\n");
 }
 
-// Version 1 has no checksums: the state, with ours cut off, and a field 27700 of that version.
-TEST_F(SnapshotFiles, VersionOneStillOpensAndALaterOneIsRefused) {
+// The state, with ours cut off, and then a field 27700 of that version.
+TEST_F(SnapshotFiles, ALaterVersionIsRefused) {
   write_job("max_iter: 2");
   train(kCpu);
   const std::string whole = read_file("run_iter_2.solverstate", "state");
   const std::string ours = "\xa2\xc3\x0d";
   const std::string caffes = whole.substr(0, whole.rfind(ours));
-  write_file("run_iter_2.solverstate", caffes + ours + "\x09\x08\x01\x10\x2a\x22\x03SGD");
-  EXPECT_EQ(TrainingSetup({.solver = "solver.prototxt", .snapshot = "auto"}).progress.seed, 42);
   write_file("run_iter_2.solverstate", caffes + ours + "\x02\x08\x04");
   EXPECT_EQ(error_from([] { train(kCpu, "auto"); }).message,
             "the state has version 4, and this minitrain reads up to 3");

@@ -6,6 +6,7 @@
 
 #include "core/base/random.h"
 #include "core/formats/codecs.h"
+#include "core/formats/image.h"
 
 namespace mini {
 namespace {
@@ -45,8 +46,8 @@ void ContactSheet::add_tile(const Shape& shape, const ColourAt& colour_at) {
   const int64_t width = std::max<int64_t>(1, shape[2] * kTile / longer);
   for (int64_t y = 0; y < height; ++y) {
     for (int64_t x = 0; x < width; ++x) {
-      const Bgr colour = colour_at((2 * y + 1) * shape[1] / (2 * height) * shape[2] +
-                                   (2 * x + 1) * shape[2] / (2 * width));
+      const Bgr colour = colour_at(nearest_pixel(y, shape[1], height) * shape[2] +
+                                   nearest_pixel(x, shape[2], width));
       std::copy(colour.begin(), colour.end(), pixel(y, x));
     }
   }

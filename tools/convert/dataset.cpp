@@ -197,7 +197,6 @@ class DatasetWriter {
       error.help += "\n--skip-bad leaves out such records";
       throw error;
     }
-    progress_.clear();
     log_warning({Code::data_skipped, cat("Skipped ", error.record, ": ", error.message)});
     ++skipped_;
   }

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <tuple>
 
+#include "core/base/encoding.h"
 #include "core/base/error.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
@@ -107,18 +108,15 @@ void sort_class_names(std::vector<std::string>& names) {
 
 std::map<std::string, std::string> usual_spellings(const std::map<std::string, int64_t>& uses,
                                                    Summary& notes) {
-  const auto key = [](const std::string& name) {
-    return name.size() > 1 ? lower_case(name) : name;
-  };
   std::map<std::string, std::string> commonest;
   for (const auto& [name, count] : uses) {
-    std::string& best = commonest.try_emplace(key(name), name).first->second;
+    std::string& best = commonest.try_emplace(folded_name(name), name).first->second;
     if (count >= uses.at(best)) best = name;
   }
   std::map<std::string, std::string> spellings;
   std::vector<std::string> merged;
   for (const auto& [name, count] : uses) {
-    const std::string& usual = spellings[name] = commonest[key(name)];
+    const std::string& usual = spellings[name] = commonest[folded_name(name)];
     if (usual != name) merged.push_back(cat(name, " as ", usual));
   }
   if (!merged.empty())

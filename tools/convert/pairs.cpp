@@ -78,9 +78,9 @@ Mask read_mask(const std::string& path) {
 Planes nearest_resized(const Mask& mask, int64_t height, int64_t width, bool floats) {
   Planes planes{.shape = {1, height, width}};
   for (int64_t y = 0; y < height; ++y) {
-    const uint16_t* row = &mask.values[(2 * y + 1) * mask.height / (2 * height) * mask.width];
+    const uint16_t* row = &mask.values[nearest_pixel(y, mask.height, height) * mask.width];
     for (int64_t x = 0; x < width; ++x) {
-      const uint16_t value = row[(2 * x + 1) * mask.width / (2 * width)];
+      const uint16_t value = row[nearest_pixel(x, mask.width, width)];
       floats ? planes.floats.push_back(value) : planes.bytes.push_back(static_cast<uint8_t>(value));
     }
   }

@@ -14,7 +14,7 @@ class RecordCounter {
   ~RecordCounter() { clear(); }
 
   void show(int64_t done);
-  void clear();  // before other output
+  void clear() const;  // before output other than the log
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -22,7 +22,6 @@ class RecordCounter {
   std::string title_;
   int64_t records_;
   bool on_terminal_;
-  bool shown_ = false;
   Clock::time_point start_ = Clock::now();
   Clock::time_point due_ = start_;
 };

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 
+#include "core/base/encoding.h"
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
@@ -107,9 +108,7 @@ class Numbering {
       sort_class_names(classes);
     }
     for (int64_t k = 0; k < std::ssize(classes); ++k) places_.emplace(classes[k], k);
-    for (int64_t k = 0; k < std::ssize(classes); ++k) {
-      if (classes[k].size() > 1) places_.emplace(lower_case(classes[k]), k);
-    }
+    for (int64_t k = 0; k < std::ssize(classes); ++k) places_.emplace(folded_name(classes[k]), k);
   }
 
   bool is_missing(const std::string& word) const {
@@ -130,7 +129,7 @@ class Numbering {
       throw refuse(Code::label_out_of_range, cat("label ", word, " is outside [0, ", count_, ')'),
                    cat("labels count from 0, and ", file_, " has ", counted(count_, "name")));
     }
-    for (const std::string& spelling : {word, word.size() > 1 ? lower_case(word) : word}) {
+    for (const std::string& spelling : {word, folded_name(word)}) {
       if (const auto place = places_.find(spelling); place != places_.end()) return place->second;
     }
     std::vector<std::string> known;

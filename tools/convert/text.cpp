@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "core/base/encoding.h"
 #include "core/base/error.h"
 #include "core/base/files.h"
 #include "core/base/foreign_files.h"
@@ -23,27 +24,12 @@ constexpr int64_t kBlock = 10000;
 
 void append_code_points(const std::string& path, std::vector<char32_t>& points) {
   const std::string text = read_text(path, "text");
-  int line = 1;
-  for (size_t at = 0; at < text.size();) {
-    const auto lead = static_cast<uint8_t>(text[at++]);
-    const int more = lead < 0x80 ? 0 : lead < 0xe0 ? 1 : lead < 0xf0 ? 2 : 3;
-    bool valid = lead != 0 && (lead < 0x80 || (lead >= 0xc2 && lead <= 0xf4));
-    char32_t point = more == 0 ? lead : lead & (0x3f >> more);
-    for (int k = 0; k < more && valid; ++k) {
-      const auto next = static_cast<uint8_t>(text[at++]);  // the string's closing 0 ends a cut one
-      valid = (next & 0xc0) == 0x80;
-      point = point << 6 | (next & 0x3f);
-    }
-    if (!valid) {
-      throw Error({.code = Code::file_corrupt,
-                   .message = "the text is not UTF-8",
-                   .help = advice_for_foreign_file(
-                       text, "convert it, for example with iconv -f WINDOWS-1252 -t UTF-8"),
-                   .where = {path, line}});
-    }
-    line += point == '\n' ? 1 : 0;
-    points.push_back(point);
-  }
+  if (text.find('\0') != std::string::npos)
+    refuse_file(path, path + " is not a text file",
+                advice_for_foreign_file(text, "save it as UTF-8"));
+  require_utf8(text, path);
+  const std::u32string more = code_points(text);
+  points.insert(points.end(), more.begin(), more.end());
 }
 
 // The Data layer reads in order, so the records are shuffled here.

@@ -1,4 +1,4 @@
-// The only file that is compiled for AVX-512, which makes a product 1.8 times as fast on Zen 5.
+// The only file that is compiled for AVX-512; docs/performance.md has what that gains.
 // Eigen gets another name here, or the linker might give these templates to a CPU without it.
 #define Eigen EigenAvx512  // NOLINT(*-identifier-naming)
 #include "core/device/cpu/eigen_gemm.h"
