@@ -12,6 +12,8 @@ add_dependencies(mini_tests ${mini_tools} ${plugins})
 gtest_discover_tests(mini_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
 add_test(NAME Tree.IncludesPointOneWay COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/includes.cmake)
+add_test(NAME Examples.Program COMMAND example_program WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/models/program)
+set_tests_properties(Examples.Program PROPERTIES PASS_REGULAR_EXPRESSION "The weight is 2.000")
 foreach(tool ${mini_tools})
   add_test(NAME Version.${tool} COMMAND ${tool} --version)
   set_tests_properties(Version.${tool} PROPERTIES PASS_REGULAR_EXPRESSION "^${tool} ${PROJECT_VERSION}\n$")
