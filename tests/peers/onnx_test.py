@@ -157,7 +157,7 @@ def registered_example(kind, options, shapes, tops, trial):
     Path("net.prototxt").write_text(case.prototxt(None))
     trial.make_weights(inputs)
     if options in REFUSED:
-        flags = "--model net.prototxt --out net.onnx".split()
+        flags = ["--model", "net.prototxt", "--out", "net.onnx"]
         refusal = subprocess.run([trial.options.bin / "mini_export", *flags], capture_output=True)
         assert b"has no ONNX form" in refusal.stderr, refusal.stderr
         return
