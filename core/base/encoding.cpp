@@ -57,7 +57,7 @@ void require_utf8(std::string_view text, const std::string& path) {
 
 std::u32string code_points(std::string_view text) {
   std::u32string points;
-  for (ucs4_t point = 0; !text.empty(); points += point)
+  for (ucs4_t point = 0; !text.empty(); points.push_back(point))
     text.remove_prefix(u8_mbtouc(&point, bytes_of(text), text.size()));
   return points;
 }

@@ -12,9 +12,6 @@
 namespace mini {
 namespace {
 
-using testing::HasSubstr;
-using testing::Not;
-
 TEST(Pace, TellsSpeedTimeLeftAndStarvation) {
   Pace pace({100}, 10000, 64);
   pace.note({200, 2, 0.1});
