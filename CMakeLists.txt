@@ -42,6 +42,9 @@ add_subdirectory(proto)
 # One shared library, so that tools and plugins see one registry and one CUDA runtime.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS core/*.cpp)
 file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS layers/*.cpp)
+if(mini_has_cuda)
+  include(cmake/layer_units.cmake)
+endif()
 list(FILTER core_sources EXCLUDE REGEX "cpu_check.cpp|gemm_avx512.cpp|core/ranks/mpi/")
 
 add_library(mini_cpu_check OBJECT core/base/cpu_check.cpp)

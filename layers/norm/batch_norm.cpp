@@ -160,7 +160,7 @@ struct Fused {
 };
 
 template <class T, int N>
-struct Normalize {
+struct Standardize {
   View32<const T, 2> x, residual;
   View32<const float, 2> coefficients;
   View32<T, 2> y;
@@ -402,11 +402,11 @@ class BatchNorm : public Layer {
       } else {
         r.for_each({channels_}, StoredMoments{blobs, coefficients, averages_});
       }
-      Normalize<T, N> kernel{.x = x,
-                             .coefficients = coefficients,
-                             .y = rows(r.top(0)),
-                             .tiling = tiling_,
-                             .fused = fused_};
+      Standardize<T, N> kernel{.x = x,
+                               .coefficients = coefficients,
+                               .y = rows(r.top(0)),
+                               .tiling = tiling_,
+                               .fused = fused_};
       if (fused_.residual) kernel.residual = rows(r.bottom(1));
       if (fused_.keeps_mask()) kernel.mask = r.scratch(1);
       r.for_each({tiling_.groups(), channels_ / N}, kernel);

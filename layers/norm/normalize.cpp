@@ -83,7 +83,7 @@ struct Projections {
   }
 };
 
-struct BottomGradient {
+struct UnitGradient {
   View<const float, 3> x, dy;
   View<const float, 1> inverses, scales, along;
   View<float, 3> dx;
@@ -127,7 +127,7 @@ class Normalize : public Layer {
     const Tensor along = r.temporary(inverses.shape());
     over_groups(r, Projections{x, dy, inverses, r.param(0), along, groups_});
     r.for_each(x.shape(),
-               BottomGradient{x, dy, inverses, r.param(0), along, r.bottom_diff(0), groups_});
+               UnitGradient{x, dy, inverses, r.param(0), along, r.bottom_diff(0), groups_});
   }
 
   void to_onnx(OnnxWriter& w) const override {

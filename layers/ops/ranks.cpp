@@ -30,13 +30,13 @@ struct HeedFlag {
 void heed_flag(Run& r) { r.for_each({1}, HeedFlag{r.context().state, r.bottom(0).data<float>()}); }
 MINI_REGISTER_OP("heed_flag", heed_flag);
 
-struct Chunk {
+struct Stretch {
   float* values;
   int64_t count;
 };
 
 struct Average {
-  const Chunk* chunks;
+  const Stretch* chunks;
   const PassState* state;
 
   MINI_KERNEL void operator()(int64_t chunk, int64_t i) const {
@@ -46,7 +46,7 @@ struct Average {
 
 void average(Run& r) {
   constexpr int64_t kLength = 128;
-  std::vector<Chunk> chunks;
+  std::vector<Stretch> chunks;
   for (const Tensor& sums : r.context().tensors) {
     for (int64_t i = 0; i < sums.count(); i += kLength)
       chunks.push_back({sums.data<float>() + i, std::min(kLength, sums.count() - i)});

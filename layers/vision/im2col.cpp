@@ -5,7 +5,7 @@ namespace mini {
 namespace {
 
 // Along one spatial axis, tap k of output o reads the input at o * stride - pad + k * dilation.
-struct Axis {
+struct Sweep {
   int64_t in, out, kernel, stride, pad, dilation;
 
   // Both give -1 where there is none.
@@ -22,7 +22,7 @@ struct Axis {
 struct Unfold {
   View<const float, 4> x;  // plane, depth, row, column
   View<float, 5> y;        // plane, tap, depth, row, column
-  Axis d, v, h;
+  Sweep d, v, h;
 
   MINI_KERNEL void operator()(int64_t plane, int64_t tap, int64_t oz, int64_t oy,
                               int64_t ox) const {
@@ -36,7 +36,7 @@ struct Unfold {
 struct Fold {
   View<const float, 5> dy;
   View<float, 4> dx;
-  Axis d, v, h;
+  Sweep d, v, h;
 
   MINI_KERNEL void operator()(int64_t plane, int64_t iz, int64_t iy, int64_t ix) const {
     float sum = 0;
@@ -73,7 +73,7 @@ class Im2col : public Layer {
                Fold{r.top_diff(0), r.bottom_diff(0), along(0), along(1), along(2)});
   }
 
-  Axis along(int a) const {
+  Sweep along(int a) const {
     return {shape_.in[a],     shape_.out[a], shape_.kernel[a],
             shape_.stride[a], shape_.pad[a], shape_.dilation[a]};
   }

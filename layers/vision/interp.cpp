@@ -7,7 +7,7 @@ namespace {
 
 // Output o lies at o * (in - 1) / (out - 1) in the cropped input. Integers keep that exact, so that
 // forward and backward agree on which pixels meet.
-struct Axis {
+struct Scaling {
   int64_t in, out, cropped;
 
   MINI_KERNEL int64_t steps() const { return greater<int64_t>(out - 1, 1); }
@@ -31,7 +31,7 @@ template <class T>
 struct Resize {
   View<const T, 4> x;
   View<T, 4> y;
-  Axis v, h;
+  Scaling v, h;
 
   MINI_KERNEL void operator()(int64_t n, int64_t oy, int64_t ox, int64_t c) const {
     const int64_t top = v.below(oy);
@@ -50,7 +50,7 @@ template <class T>
 struct ResizeGradient {
   View<const T, 4> dy;
   View<T, 4> dx;
-  Axis v, h;
+  Scaling v, h;
 
   MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t c) const {
     const int64_t iy = row - v.cropped;
@@ -100,7 +100,7 @@ class Interp : public Layer {
       const int64_t out = sized     ? o.extent(field).size
                           : matched ? s.bottom(1).dim(at).size
                                     : zoomed();
-      return Axis{in, out, -o.integer("pad_beg")};
+      return Scaling{in, out, -o.integer("pad_beg")};
     };
     v_ = axis(2, "height");
     h_ = axis(3, "width");
@@ -134,7 +134,7 @@ class Interp : public Layer {
                   {{"mode", "linear"}, {"coordinate_transformation_mode", "align_corners"}}));
   }
 
-  Axis v_{}, h_{};
+  Scaling v_{}, h_{};
 };
 MINI_REGISTER_LAYER("Interp", Interp)
     .doc(

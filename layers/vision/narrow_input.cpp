@@ -3,13 +3,13 @@
 namespace mini {
 namespace {
 
-constexpr int kPack = 8;
+constexpr int kRunPack = 8;
 constexpr int64_t kMostUnfolded = 32;
 
 // Folds images, and also weights: they are images too, one for each output. A row of `in` is all of
 // its pixels' channels, so a row of a block is one run of it.
 template <class T>
-struct Fold {
+struct FoldRuns {
   View32<const T, 2> in;
   View32<T, 4> out;
   int height, width;
@@ -18,11 +18,11 @@ struct Fold {
   int row_pad, run_pad;
 
   MINI_KERNEL void operator()(int n, int y, int x, int pack) const {
-    int row = pack * kPack / block_run;
-    int along = pack * kPack - row * block_run;
-    Pack<kPack> values;
+    int row = pack * kRunPack / block_run;
+    int along = pack * kRunPack - row * block_run;
+    Pack<kRunPack> values;
     MINI_UNROLL
-    for (int k = 0; k < kPack; ++k) {
+    for (int k = 0; k < kRunPack; ++k) {
       const int v = y * row_step - row_pad + row;
       const int h = x * run_step - run_pad + along;
       const bool real = (row < block_rows) & (v >= 0) & (v < height) & (h >= 0) & (h < width);
@@ -32,12 +32,12 @@ struct Fold {
       along = wraps ? 0 : along;
       row += wraps ? 1 : 0;
     }
-    out.store(values, n, y, x, pack * kPack);
+    out.store(values, n, y, x, pack * kRunPack);
   }
 };
 
 // The same for f32 on a CPU, which copies whole runs. The shapes bound every access.
-void fold_by_runs(const Fold<float>& f, const Tensor& in, const Tensor& out) {
+void fold_by_runs(const FoldRuns<float>& f, const Tensor& in, const Tensor& out) {
   const int64_t lines = out.dim(0) * out.dim(1);
   const int64_t height = out.dim(1);
   const int64_t width = out.dim(2);
@@ -65,7 +65,7 @@ void fold_by_runs(const Fold<float>& f, const Tensor& in, const Tensor& out) {
 }
 
 template <class T>
-struct Unfold {
+struct UnfoldRuns {
   View<const T, 4> folded;
   View<T, 3> out;
   int64_t block_rows, block_run;
@@ -80,20 +80,20 @@ void fold(Run& r, const Tensor& in, const Tensor& out, int64_t channels,
           const ConvShape::Axes& block, const ConvShape::Axes& step, const ConvShape::Axes& pad) {
   const auto narrow = [](int64_t size) { return static_cast<int>(size); };
   with_type(in.type(), [&]<class T>() {
-    const Fold<T> kernel{in,
-                         out,
-                         narrow(in.dim(1)),
-                         narrow(in.dim(2)),
-                         narrow(block[1]),
-                         narrow(block[2] * channels),
-                         narrow(step[1]),
-                         narrow(step[2] * channels),
-                         narrow(pad[1]),
-                         narrow(pad[2] * channels)};
+    const FoldRuns<T> kernel{in,
+                             out,
+                             narrow(in.dim(1)),
+                             narrow(in.dim(2)),
+                             narrow(block[1]),
+                             narrow(block[2] * channels),
+                             narrow(step[1]),
+                             narrow(step[2] * channels),
+                             narrow(pad[1]),
+                             narrow(pad[2] * channels)};
     if constexpr (std::is_same_v<T, float>) {
       if (!r.on_gpu()) return fold_by_runs(kernel, in, out);
     }
-    r.for_each(out.shape().with(3, out.dim(3) / kPack), kernel);
+    r.for_each(out.shape().with(3, out.dim(3) / kRunPack), kernel);
   });
 }
 
@@ -114,7 +114,7 @@ std::optional<Folding> Folding::of(const ConvShape& s) {
   f.block_ = whole ? s.kernel : s.stride;
   const int64_t depth = s.in_channels * f.block_[1] * f.block_[2];
   f.folded_ = {.batch = s.batch,
-               .in_channels = round_up(depth, depth > 32 ? 32 : kPack),
+               .in_channels = round_up(depth, depth > 32 ? 32 : kRunPack),
                .out_channels = s.out_channels,
                .out = s.out};
   for (const int axis : {1, 2}) {
@@ -137,7 +137,7 @@ void Folding::fold_weights(Run& r, const Tensor& w, const Tensor& folded) const 
 void Folding::unfold_weights(Run& r, const Tensor& folded, const Tensor& w) const {
   const Tensor out = w.as_stored({given_.out_channels, given_.kernel[1], -1});
   with_type(w.type(), [&]<class T>() {
-    r.for_each(out.shape(), Unfold<T>{folded, out, block_[1], block_[2] * given_.in_channels});
+    r.for_each(out.shape(), UnfoldRuns<T>{folded, out, block_[1], block_[2] * given_.in_channels});
   });
 }
 
