@@ -20,5 +20,6 @@ macro(mini_add_plugin name)
   # A program that links it calls nothing in it, so the linker would drop it with its layers.
   target_link_options(${name} INTERFACE LINKER:--no-as-needed)
   target_compile_options(${name} PRIVATE $<$<CONFIG:>:-O3>)  # kernels, even with no build type
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)  # for compute-sanitizer
   set_target_properties(${name} PROPERTIES CUDA_RUNTIME_LIBRARY Shared)
 endmacro()

@@ -8,6 +8,8 @@
 #include "cuda/libraries.h"
 #include "cuda/machine.h"
 #include "cuda/nccl.h"
+#include "cuda/sanitizer.h"
+#include "cuda/vetting.h"
 
 namespace mini::cuda {
 namespace {
@@ -79,6 +81,7 @@ class GpuDevice : public Device {
   }
 
   void copy(void* to, const void* from, int64_t bytes) override {
+    if (vetting_.holds_back()) return vetting_.let_pass([&] { copy(to, from, bytes); });
     // A copy to pageable memory waits inside the call, where no failed link can be noticed.
     watch_nccl(nccl_, [&] { return cudaStreamQuery(stream_.get()); });
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.get()));
@@ -92,17 +95,25 @@ class GpuDevice : public Device {
   }
 
   // Waits, since send() may be the next to write there.
-  void zero(void* data, int64_t bytes) override {
-    check(cudaMemsetAsync(data, 0, bytes, stream_.get()));
+  void set(void* data, uint8_t byte, int64_t bytes) override {
+    if (vetting_.holds_back()) return vetting_.let_pass([&] { set(data, byte, bytes); });
+    check(cudaMemsetAsync(data, byte, bytes, stream_.get()));
     wait();
   }
 
-  // The last error is where a raw launch that was refused leaves its trace.
   void wait() override {
     watch_nccl(nccl_, [&] { return cudaStreamQuery(stream_.get()); });
     check(cudaStreamSynchronize(stream_.get()));
-    check(cudaGetLastError());
+    check_launches();
   }
+
+  void wait_for_strays() override {
+    check(cudaStreamSynchronize(cudaStreamLegacy));
+    check(cudaStreamSynchronize(cudaStreamPerThread));
+  }
+
+  // The last error is where a raw launch that was refused leaves its trace.
+  void check_launches() const override { check(cudaGetLastError()); }
 
   std::unique_ptr<Event> make_event() override {
     return std::make_unique<GpuEvent>(stream_.get(), nccl_);
@@ -111,6 +122,14 @@ class GpuDevice : public Device {
   std::unique_ptr<Graph> capture(const std::vector<std::vector<int>>& after,
                                  const std::function<void(int)>& enqueue) override {
     return cuda::capture(stream_.get(), after, enqueue);
+  }
+
+  void vet(const std::function<void()>& enqueue) override { vetting_.run(enqueue); }
+
+  bool is_sanitized() const override { return under_sanitizer(); }
+  std::shared_ptr<void> confine(std::span<std::byte> arena,
+                                const std::vector<Tensor>& open) override {
+    return confine_sanitizer(arena, open);
   }
 
   // As NCCL tells cards apart. The slices of a divided card have a UUID each, and one bus id.
@@ -122,14 +141,16 @@ class GpuDevice : public Device {
     return connect_nccl(ranks, stream_.get(), numerics.deterministic, nccl_);
   }
 
-  void begin_range(const std::string& name) override { nvtxRangePushA(name.c_str()); }
-  void end_range() override { nvtxRangePop(); }
+  std::shared_ptr<void> name_work(const std::string& name) override {
+    nvtxRangePushA(name.c_str());
+    return {nullptr, [](void* /*nothing*/) { nvtxRangePop(); }};
+  }
 
   void convolve(const Convolution& convolution, Run& run) override {
-    tuner_.run(cudnn_.problem(convolution), run);
+    vetting_.let_pass([&] { tuner_.run(cudnn_.problem(convolution), run); });
   }
   void multiply(const Product& product, Run& run) override {
-    tuner_.run(cublas_.problem(product), run);
+    vetting_.let_pass([&] { tuner_.run(cublas_.problem(product), run); });
   }
   void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows,
                    Run& run) override {
@@ -153,6 +174,7 @@ class GpuDevice : public Device {
   OwnedStream stream_ = make_stream();
   OwnedStream side_stream_ = make_stream();
   OwnedEvent sent_ = cuda::make_event(cudaEventDisableTiming);
+  Vetting vetting_{*this};
   Cudnn cudnn_{stream_.get(), numerics};
   Cublas cublas_{stream_.get(), numerics};
   Tuner tuner_{stream_.get(), numerics, cat(card_.name, ", ", describe(read_versions()))};

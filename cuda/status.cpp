@@ -29,12 +29,21 @@ void fail(cudaError_t status) {
     report.help = "build this code again on this machine with -DCMAKE_CUDA_ARCHITECTURES=native";
   } else if (const std::string advice = advice_for_card(status); !advice.empty()) {
     report.help = advice;
-  } else if (status == cudaErrorStreamCaptureUnsupported ||
-             status == cudaErrorStreamCaptureInvalidated ||
-             status == cudaErrorStreamCaptureImplicit) {
+  } else if (status == cudaErrorInvalidConfiguration || status == cudaErrorLaunchOutOfResources) {
     report.help =
-        "forward and backward may only enqueue work on Run::stream(): no allocation, and no "
-        "waiting";
+        "a block takes at most 1024 threads, fewer if they need many registers, and a grid needs "
+        "at least one block";
+  } else if (status == cudaErrorMisalignedAddress) {
+    report.help =
+        "a float4 must lie at a multiple of 16 bytes, and a row does only if its length is a "
+        "multiple of 4";
+  } else if (status >= cudaErrorStreamCaptureUnsupported && status <= cudaErrorCapturedEvent) {
+    report = {.code = Code::not_replayable,
+              .message = "the layer waits for the GPU or allocates, which a recording cannot hold",
+              .help =
+                  "only enqueue work on r.stream(): keep scalars on the device, where Caffe "
+                  "copied them to the host, and take memory from r.temporary()",
+              .because = report.message};
   }
   throw Error(report);
 }

@@ -2,10 +2,15 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+
+#include "core/api/seeded_net.h"
 #include "core/base/files.h"
+#include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/model/summary.h"
 #include "core/plan/memory_report.h"
+#include "core/train/solver.h"
 #include "tools/common/data_scan.h"
 #include "tools/common/net_flags.h"
 
@@ -51,6 +56,17 @@ void check_nets(const std::vector<const Net*>& nets, const std::vector<PlanReque
   const DataScan scan = scan_data(nets, requests[0].update ? requests[0].update->iter_size : 1);
   print(scan.lines);
   throw_if_any(scan.problems);
+}
+
+bool has_custom_layers(const Net& net) {
+  return std::ranges::any_of(net.nodes, [](const Node& node) { return !node.type->built_in; });
+}
+
+// A batch that cannot be audited has a fault, which running it reports.
+void audit(BatchRunner& runner) {
+  if (!runner.net().inputs().empty()) runner.inputs().give({seeded_inputs(runner.net())});
+  runner.run();
+  runner.drain();
 }
 
 void check_machine(Settings settings) {
@@ -115,11 +131,26 @@ int check(const Words& words) {
     print(setup.notes);
     for (const Report& warning : setup.warnings) fmt::print("Warning: {}\n", warning.message);
     check_nets(nets, requests, flags.settings(), wishes);
+    if (std::ranges::any_of(setup.nets, has_custom_layers)) {
+      TrainingRequest request = flags.setup(solver_file, weights, snapshot);
+      request.settings.debug = true;
+      request.trains = false;
+      quieten_log(true);
+      Solver solver(request);
+      audit(solver.train());
+    }
   } else if (!prototxt.empty()) {
     const std::unique_ptr<Model> model = flags.model(prototxt, weights);
     model->request.backward = model->request.keep_diffs = model->net().phase == Phase::train;
     if (!weights.empty()) print(model->loading().describe());
     check_nets({&model->net()}, {model->request}, flags.settings(), wishes);
+    if (has_custom_layers(model->net())) {
+      Settings debug = flags.settings();
+      debug.debug = true;
+      Model audited(model->prototxt(), {flags.state()}, weights, debug);
+      audited.request.backward = audited.request.keep_diffs = model->request.backward;
+      audit(audited.start());
+    }
   } else if (wishes.scan_data || wishes.show_plan || !wishes.shapes.empty() || !weights.empty()) {
     usage_error("there is no net to check", "add --solver or --model");
   } else {

@@ -2,11 +2,13 @@
 
 #include <csignal>
 
+#include "core/base/crash.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/train/run_training.h"
 #include "tools/common/launcher.h"
 #include "tools/common/net_flags.h"
+#include "tools/common/recovery.h"
 #include "tools/common/signals.h"
 
 namespace mini {
@@ -80,7 +82,7 @@ void refuse_unconnected_tasks() {
               "use srun --mpi=pmix, or mpirun; if each task is a job of its own, pass --ranks 1");
 }
 
-void train_on(Ranks& ranks, const Wishes& wishes) {
+void train_on(Ranks& ranks, const Wishes& wishes, const Words& words) {
   std::unique_ptr<Trace> trace;
   TrainingRequest request;
   ranks.together([&] {
@@ -95,15 +97,32 @@ void train_on(Ranks& ranks, const Wishes& wishes) {
         wishes.flags.setup(wishes.solver, wishes.weights, wishes.snapshot, ranks.local_rank());
     request.reinit_changed = wishes.reinit_changed;
   });
-  Solver solver(request, trace.get(), ranks);
-  let_signal_mean(SIGINT, request_for(wishes.on_interrupt));
-  let_signal_mean(SIGHUP, request_for(wishes.on_hangup));
-  let_signal_mean(SIGTERM, Request::stop);
-  let_signal_mean(SIGXCPU, Request::stop);
-  run_training(solver, {.poll = take_request,
-                        .max_skips = wishes.on_fault == "skip" ? wishes.max_skips.value_or(10) : 0,
-                        .progress_line = wishes.progress_line(),
-                        .metrics = !wishes.no_metrics});
+  const TrainingOptions options{
+      .poll = take_request,
+      .max_skips = wishes.on_fault == "skip" ? wishes.max_skips.value_or(10) : 0,
+      .progress_line = wishes.progress_line(),
+      .metrics = !wishes.no_metrics};
+  const auto heed_signals = [&] {
+    let_signal_mean(SIGINT, request_for(wishes.on_interrupt));
+    let_signal_mean(SIGHUP, request_for(wishes.on_hangup));
+    let_signal_mean(SIGTERM, Request::stop);
+    let_signal_mean(SIGXCPU, Request::stop);
+  };
+  if (is_recovering()) continue_recovery(request, words, options, heed_signals);
+  const uint64_t seed = *(request.default_seed = request.settings.seed_or_default());
+  std::optional<Solver> solver;
+  const auto recover = [&](const Error& error) {
+    if (!Ranks::launched()) begin_recovery(error, words, solver ? &*solver : nullptr, seed);
+  };
+  const CrashAdvice recovery(recover);
+  try {
+    solver.emplace(request, trace.get(), ranks);
+    heed_signals();
+    run_training(*solver, options);
+  } catch (const Error& error) {
+    recover(error);
+    throw;
+  }
 }
 
 // Rank 0 makes the one report, and the others wait for it: mpirun ends the job when any exits.
@@ -113,7 +132,7 @@ int train_as_rank(const Wishes& wishes, const Words& words) {
   if (!ranks->leads()) mute_log();
   int status = 0;
   try {
-    train_on(*ranks, wishes);
+    train_on(*ranks, wishes, words);
   } catch (const Error& error) {
     if (is_fatal(error)) throw;
     status = ranks->leads() ? report_error(error, words) : exit_status(error.code);
@@ -146,7 +165,7 @@ int train(const Words& words) {
   }
   listen_for_signals();
   Ranks one(wishes.ranks.has_value());
-  train_on(one, wishes);
+  train_on(one, wishes, words);
   return 0;
 }
 

@@ -1,104 +1,60 @@
 #include "core/api/layer_check.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "core/api/seeded_net.h"
+#include "core/audit/audit.h"
 #include "core/base/log.h"
-#include "core/base/text.h"
 
 namespace mini {
 namespace {
 
-constexpr int64_t kMostProbed = 40;  // elements of one array
-constexpr double kDeviceTolerance = 1e-4;
-
-Settings checking_on(DeviceChoice device) {
-  return {.device = device, .debug = true, .precision = Precision::fp32, .deterministic = true};
-}
-
-// At a kink the two one-sided slopes differ, and any gradient between them is right. A smaller step
-// gets a second say, for when several kinks lie close.
-std::optional<double> disagreeing_slope(SeededNet& seeded, double centre, float& x, double gradient,
-                                        double slack) {
-  const float kept = x;
-  double slope = 0;
-  for (const float step : {0x1p-7F, 0x1p-10F}) {
-    const auto slope_to = [&](float moved) {
-      x = moved;
-      const double change = seeded.objective(seeded.run()) - centre;
-      x = kept;
-      return change / (moved - kept);
-    };
-    const double right = slope_to(kept + step);
-    const double left = slope_to(kept - step);
-    if (gradient >= std::min(left, right) - slack && gradient <= std::max(left, right) + slack)
-      return std::nullopt;
-    slope = (left + right) / 2;
-  }
-  return slope;
-}
-
-std::string check_gradient(SeededNet& seeded, double centre, const std::string& name, Array& array,
-                           const Array& gradient, double tolerance) {
-  const int64_t count = array.shape.count();
-  double squares = 0;
-  for (const float g : gradient.values) squares += double{g} * g;
-  const double typical = std::max(std::sqrt(squares / static_cast<double>(count)), 0.02);
-  for (int64_t probe = 0; probe < std::min(count, kMostProbed); ++probe) {
-    const int64_t i = count <= kMostProbed ? probe
-                      : probe < 2          ? probe * (count - 1)
-                                           : Random{}.below(probe, count);
-    const double g = gradient.values[i];
-    if (const auto slope = disagreeing_slope(seeded, centre, array.values[i], g,
-                                             tolerance * std::max(typical, std::abs(g)))) {
-      return cat("the gradient of ", name, bracketed(Format{array.shape}.index_at(i)), " is ", g,
-                 ", and finite differences give ", *slope);
-    }
-  }
-  return "";
-}
-
-std::string check_on_gpu(const std::string& prototxt, const Arrays& expected) {
+bool has_gpu() {
   try {
-    gpu_backend().count();
+    return gpu_backend().count() > 0;
   } catch (const Error& error) {
     const char* required = std::getenv("MINI_REQUIRE_GPU");
     if (required != nullptr && std::string_view(required) == "1") throw;
     log_warning({Code::gpu_unchecked, "The GPU was not checked: " + error.message});
-    return "";
+    return false;
   }
-  for (const auto& [name, array] : SeededNet(prototxt, checking_on(DeviceChoice::gpu)).run()) {
-    const double difference = relative_difference(array, expected.at(name));
-    if (difference > kDeviceTolerance)
-      return cat(name, " differs between the CPU and the GPU by ", difference, " of its norm");
+}
+
+std::string check_on(DeviceChoice device, const std::string& prototxt, double tolerance) {
+  for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+    SeededNet seeded(
+        prototxt, {.device = device, .debug = true, .precision = precision, .deterministic = true});
+    seeded.load();
+    const auto warnings = seeded.model.runner().audit(
+        {.thorough = true, .built_in = true, .gradient_tolerance = tolerance});
+    if (warnings && !warnings->empty()) return warnings->front().text();
+    seeded.run();
+    const Device& used = seeded.model.device_state().device();
+    if (std::ranges::none_of(seeded.model.net().nodes.back().bottoms, &PortSpec::any_type) ||
+        (used.kind() == DeviceKind::gpu && !used.has_tf32()))
+      break;
   }
   return "";
 }
 
 }  // namespace
 
-std::string check_net(const std::string& prototxt, const CheckOptions& options) {
+std::string check_layer(const std::string& layer, const std::vector<Shape>& bottoms,
+                        const CheckOptions& options) {
+  const std::string prototxt = net_around(layer, bottoms, options.tops);
   try {
-    SeededNet seeded(prototxt, checking_on(DeviceChoice::cpu));
-    const Arrays results = seeded.run();
-    for (Arrays* arrays : {&seeded.inputs, &seeded.weights}) {
-      for (auto& [name, array] : *arrays) {
-        const auto gradient = results.find(name + ".diff");
-        if (gradient == results.end()) continue;
-        std::string problem = check_gradient(seeded, seeded.objective(results), name, array,
-                                             gradient->second, options.tolerance);
-        if (!problem.empty()) return problem;
-      }
+    const bool on_gpu = options.on_gpu && has_gpu();
+    try {
+      std::string problem = check_on(DeviceChoice::cpu, prototxt, options.tolerance);
+      if (!problem.empty()) return problem;
+    } catch (const Error& error) {
+      if (error.code != Code::no_device || !on_gpu) throw;  // it runs only on a GPU
     }
-    return options.on_gpu ? check_on_gpu(prototxt, results) : "";
+    return on_gpu ? check_on(DeviceChoice::gpu, prototxt, options.tolerance) : "";
   } catch (const Error& error) {
     return error.text();
   }
-}
-
-std::string check_layer(const std::string& layer, const std::vector<Shape>& bottoms,
-                        const CheckOptions& options) {
-  return check_net(net_around(layer, bottoms, options.tops), options);
 }
 
 }  // namespace mini

@@ -18,12 +18,9 @@ struct CheckOptions {
 // `layer` is the inside of a layer block, without bottoms and tops. Bottoms of these shapes are
 // filled with seeded random values that meet the layer's contracts, and so are its weights.
 //
-// Runs it in debug mode, compares its gradients with finite differences, and compares the GPU with
-// the CPU. Returns what is wrong, or "". With no GPU it warns, or fails under MINI_REQUIRE_GPU=1.
+// Audits it as debug mode does, on the CPU and the GPU, and in bf16 too if it takes that. Returns
+// the first error or warning, or "". With no GPU it warns, or fails under MINI_REQUIRE_GPU=1.
 std::string check_layer(const std::string& layer, const std::vector<Shape>& bottoms,
                         const CheckOptions& options = {});
-
-// The same for a whole net that Input layers feed, in its TRAIN phase.
-std::string check_net(const std::string& prototxt, const CheckOptions& options = {});
 
 }  // namespace mini

@@ -52,14 +52,21 @@ std::string net_around(const std::string& layer, const std::vector<Shape>& botto
   return cat(inputs, "layer { name: 'it'", ports, ' ', layer, "\n}\n");
 }
 
+Arrays seeded_inputs(const Net& net) {
+  Arrays inputs;
+  for (const int id : net.inputs()) {
+    const Value& value = net.values[id];
+    inputs[value.name] = draw(value.name, value.shape, domain_of(net, id));
+  }
+  return inputs;
+}
+
 SeededNet::SeededNet(const std::string& prototxt, const Settings& settings)
     : model(parse_prototxt(Prototxt::net, prototxt + "\nforce_backward: true", "net.prototxt"),
             {{Phase::train}}, {}, settings) {
   const Net& net = model.net();
   model.request.backward = model.request.keep_diffs = true;
-  for (const int id : net.inputs())
-    inputs[net.values[id].name] =
-        draw(net.values[id].name, net.values[id].shape, domain_of(net, id));
+  inputs = seeded_inputs(net);
   for (const Node& node : net.nodes) {
     for (const PortSpec& top : node.tops) {
       const Value& value = net.values[top.id];
@@ -78,11 +85,16 @@ SeededNet::SeededNet(const std::string& prototxt, const Settings& settings)
   model.start();
 }
 
-Arrays SeededNet::run() {
+void SeededNet::load() {
   for (const auto& [name, id] : param_ids_)
     model.device_state().write(model.keyed().keys[id], model.net().params[id].format,
                                weights.at(name));
   model.runner().seek(0);
+  model.runner().inputs().give({inputs});
+}
+
+Arrays SeededNet::run() {
+  load();
   return model.evaluate(inputs, gradients);
 }
 

@@ -8,6 +8,9 @@ namespace mini {
 // The prototxt of a net that feeds one layer, "it", with bottoms x0, x1... and tops y0, y1...
 std::string net_around(const std::string& layer, const std::vector<Shape>& bottoms, int tops = 1);
 
+// For the Input layers: random values that meet their readers' contracts.
+Arrays seeded_inputs(const Net& net);
+
 class SeededNet {
  public:
   // The TRAIN phase, with every gradient, starting from a random gradient of each output.
@@ -15,6 +18,7 @@ class SeededNet {
 
   // The same batch each time, from the arrays below.
   Arrays run();
+  void load();  // makes that batch the runner's next
 
   // What the gradients that run() gives are the gradients of.
   double objective(const Arrays& results) const;

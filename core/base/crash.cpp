@@ -14,11 +14,11 @@ namespace {
 
 std::atomic<const CrashSuspect*> present_suspect;
 std::function<void(const Error&)> report_crash;
-std::function<void(Report&)> crash_advice;
+std::vector<std::function<void(Error&)>> crash_advice;
 
 // This allocates, which a signal handler should not. The process is lost either way, and the alarm
 // ends it if the crash left the heap locked.
-void on_crash(int number) {
+void on_crash(int number, siginfo_t* info, void* /*context*/) {
   static std::atomic_flag entered;
   while (entered.test_and_set()) pause();  // the other threads of a parallel loop
   constexpr unsigned kSecondsToReport = 10;
@@ -27,7 +27,8 @@ void on_crash(int number) {
       {.code = Code::device_fault,
        .message = cat("the process crashed: ", strsignal(number)),
        .help = "run again with --mode debug; if no custom layer is at fault, please report this"});
-  if (const CrashSuspect* suspect = present_suspect) suspect->blame(error, strsignal(number));
+  if (const CrashSuspect* suspect = present_suspect)
+    suspect->blame()(error, strsignal(number), number == SIGSEGV ? info->si_addr : nullptr);
   if (number == SIGILL) {
     error.code = Code::cpu_unsupported;
     error.help = "this code was built for a newer CPU: build it again on this machine";
@@ -38,15 +39,14 @@ void on_crash(int number) {
 }  // namespace
 
 void end_process(Error error) {
-  if (crash_advice && error.code != Code::cpu_unsupported) crash_advice(error);
+  for (auto advise = crash_advice.rbegin(); advise != crash_advice.rend(); ++advise) {
+    if (error.code != Code::cpu_unsupported) (*advise)(error);
+  }
   if (report_crash) report_crash(error);
   _exit(exit_status(error.code));
 }
 
-CrashSuspect::CrashSuspect(std::function<void(Report&, const char*)> blame)
-    : blame_(std::move(blame)) {
-  present_suspect = this;
-}
+CrashSuspect::CrashSuspect(Blame blame) : blame_(std::move(blame)) { present_suspect = this; }
 
 CrashSuspect::~CrashSuspect() { present_suspect = nullptr; }
 
@@ -56,13 +56,15 @@ void catch_crashes(std::function<void(const Error&)> report) {
   const stack_t stack{.ss_sp = spare_stack.data(), .ss_size = spare_stack.size()};
   sigaltstack(&stack, nullptr);
   struct sigaction action = {};
-  action.sa_handler = on_crash;
-  action.sa_flags = SA_ONSTACK;
+  action.sa_sigaction = on_crash;
+  action.sa_flags = SA_ONSTACK | SA_SIGINFO;
   for (const int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT})
     sigaction(number, &action, nullptr);
 }
 
-CrashAdvice::CrashAdvice(std::function<void(Report&)> advise) { crash_advice = std::move(advise); }
-CrashAdvice::~CrashAdvice() { crash_advice = nullptr; }
+CrashAdvice::CrashAdvice(std::function<void(Error&)> advise) {
+  crash_advice.push_back(std::move(advise));
+}
+CrashAdvice::~CrashAdvice() { crash_advice.pop_back(); }
 
 }  // namespace mini

@@ -11,15 +11,18 @@ namespace mini {
 // While it lives, a crash is put down to the work that `blame` writes into its report.
 class CrashSuspect {
  public:
-  explicit CrashSuspect(std::function<void(Report&, const char* signal)> blame);
+  // `address` is the one that could not be reached, or null.
+  using Blame = std::function<void(Report&, const char* signal, const void* address)>;
+
+  explicit CrashSuspect(Blame blame);
   CrashSuspect(const CrashSuspect&) = delete;
   CrashSuspect& operator=(const CrashSuspect&) = delete;
   ~CrashSuspect();
 
-  void blame(Report& report, const char* signal) const { blame_(report, signal); }
+  const Blame& blame() const { return blame_; }
 
  private:
-  std::function<void(Report&, const char*)> blame_;
+  Blame blame_;
 };
 
 // From now on a crash calls `report`, and the process exits with the error's status.
@@ -28,10 +31,10 @@ void catch_crashes(std::function<void(const Error&)> report);
 // Ends the process as a crash would, from any thread.
 [[noreturn]] void end_process(Error error);
 
-// While it lives, `advise` may add to the report of a crash: the last snapshot, and how to resume.
+// While it lives, `advise` may add to the report of a crash, or act on it. The newest comes first.
 class CrashAdvice {
  public:
-  explicit CrashAdvice(std::function<void(Report&)> advise);
+  explicit CrashAdvice(std::function<void(Error&)> advise);
   CrashAdvice(const CrashAdvice&) = delete;
   CrashAdvice& operator=(const CrashAdvice&) = delete;
   ~CrashAdvice();

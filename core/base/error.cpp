@@ -34,6 +34,10 @@ constexpr CodeInfo kCodes[] = {
     {Code::buffer_overrun, "buffer-overrun", CodeKind::kernel},
     {Code::unwritten_output, "unwritten-output", CodeKind::kernel},
     {Code::input_modified, "input-modified", CodeKind::kernel},
+    {Code::uninitialised_read, "uninitialised-read", CodeKind::kernel},
+    {Code::data_race, "data-race", CodeKind::kernel},
+    {Code::not_replayable, "not-replayable", CodeKind::kernel},
+    {Code::devices_differ, "devices-differ", CodeKind::kernel},
     {Code::wrong_device, "wrong-device", CodeKind::machine},
     {Code::out_of_memory, "out-of-memory", CodeKind::machine},
     {Code::device_fault, "device-fault", CodeKind::machine},
@@ -64,6 +68,8 @@ constexpr CodeInfo kCodes[] = {
     {Code::slow_setup, "slow-setup", CodeKind::warning},
     {Code::older_library, "older-library", CodeKind::warning},
     {Code::gpu_unchecked, "gpu-unchecked", CodeKind::warning},
+    {Code::wrong_gradient, "wrong-gradient", CodeKind::warning},
+    {Code::samples_mixed, "samples-mixed", CodeKind::warning},
 };
 
 constexpr bool codes_are_in_order() {

@@ -41,6 +41,10 @@ enum class Code {
   buffer_overrun,
   unwritten_output,
   input_modified,
+  uninitialised_read,
+  data_race,
+  not_replayable,
+  devices_differ,
 
   // Wrong with the machine or the job.
   wrong_device,
@@ -77,6 +81,8 @@ enum class Code {
   slow_setup,
   older_library,
   gpu_unchecked,
+  wrong_gradient,
+  samples_mixed,
 };
 
 enum class CodeKind : uint8_t { setup, data, kernel, machine, internal, warning };

@@ -48,7 +48,8 @@ struct PassState {
   FaultRecord pending;
   FaultRecord first;
   int64_t faulty_batch = -1;
-  volatile int64_t* alarm = nullptr;  // its copy in host memory, read without waiting
+  volatile int64_t* alarm = nullptr;    // its copy in host memory, read without waiting
+  volatile int64_t* reached = nullptr;  // a copy of `batch` there, which outlives a lost context
 
   MINI_KERNEL bool faulted() const { return faulty_batch >= 0; }
 

@@ -38,9 +38,11 @@ void write(std::string_view line, const Report* warning, const char* file, int n
   });
   const std::lock_guard lock(status_mutex);
   if (!status.empty()) draw("");
-  google::LogMessage(file, number, warning != nullptr ? google::GLOG_WARNING : google::GLOG_INFO)
-          .stream()
-      << line;
+  if (warning == nullptr) {
+    google::LogMessage(file, number, google::GLOG_INFO).stream() << line;
+  } else if (FLAGS_minloglevel <= google::GLOG_WARNING) {
+    std::fputs(warning->text().c_str(), stderr);
+  }
   if (!status.empty()) draw(status);
 }
 

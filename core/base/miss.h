@@ -17,6 +17,9 @@ struct Miss {
   static constexpr int kOffsetBits = 64 - kStepBits - kArgumentBits - kAxisBits;
   static constexpr int64_t kHuge = int64_t{1} << (kOffsetBits - 1);
 
+  // In a tag, and no part of a miss: the audit wants to hear of each access.
+  static constexpr uint32_t kWatched = 1U << 31;
+
   uint64_t word = kNoFault;
 
   static uint32_t tag(int step, int argument) {
@@ -27,6 +30,11 @@ struct Miss {
   MINI_KERNEL static uint64_t encode(uint32_t tag, int axis, int64_t index) {
     return (uint64_t{tag} << kAxisBits | static_cast<uint64_t>(axis)) << kOffsetBits |
            (static_cast<uint64_t>(index) & (2 * kHuge - 1));
+  }
+
+  // Keeps the first, since the zero that a miss reads may cause others.
+  MINI_KERNEL static void note(uint64_t* slot, uint64_t miss) {
+    if (*slot >> 32 == kNoFault >> 32) *slot = miss;
   }
 
   int step() const { return static_cast<int>(word >> (64 - kStepBits)); }

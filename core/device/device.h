@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <span>
 
 #include "core/device/collective.h"
 #include "core/device/convolution.h"
@@ -33,6 +34,7 @@ class Graph {
  public:
   virtual ~Graph() = default;
   virtual void launch() = 0;
+  virtual bool empty() const = 0;
 };
 
 class Device {
@@ -66,8 +68,10 @@ class Device {
   // From pinned memory, beside the queued work. Work that is queued later waits for it.
   virtual void send(void* to, const void* from, int64_t bytes) = 0;
 
-  virtual void zero(void* data, int64_t bytes) = 0;
-  virtual void wait() = 0;  // throws device-fault
+  virtual void set(void* data, uint8_t byte, int64_t bytes) = 0;
+  virtual void wait() = 0;                // throws device-fault
+  virtual void wait_for_strays() {}       // for work that a custom layer gave to a default stream
+  virtual void check_launches() const {}  // throws if one was refused, without waiting
   virtual std::unique_ptr<Event> make_event() = 0;
   virtual void* stream() const { return nullptr; }
 
@@ -78,14 +82,22 @@ class Device {
     return nullptr;
   }
 
+  // Runs what `enqueue` gives, but first holds each launch back and looks at its arguments. Throws
+  // wrong-device or not-replayable.
+  virtual void vet(const std::function<void()>& enqueue) { enqueue(); }
+
+  // Under a sanitizer, all of the arena but these tensors is closed while the result lives.
+  virtual bool is_sanitized() const = 0;
+  virtual std::shared_ptr<void> confine(std::span<std::byte> arena,
+                                        const std::vector<Tensor>& open) = 0;
+
   // Where the device has a library for collectives: what tells this card from all others, and that
   // library connected to the other ranks'.
   virtual std::string collective_address() const { return ""; }
   virtual std::unique_ptr<Collective> connect(Ranks& /*ranks*/) { return nullptr; }
 
-  // Names the work that follows, for profilers.
-  virtual void begin_range(const std::string& /*name*/) {}
-  virtual void end_range() {}
+  // Names the work that is enqueued while the result lives, for profilers.
+  virtual std::shared_ptr<void> name_work(const std::string& /*name*/) { return nullptr; }
 
   virtual void convolve(const Convolution& convolution, Run& run) = 0;
   virtual void multiply(const Product& product, Run& run) = 0;

@@ -1,8 +1,12 @@
 #include "core/device/step_context.h"
 
 #include <algorithm>
+#include <cstring>
+#include <utility>
 
 #include "core/base/text.h"
+#include "core/device/cpu/touch_log.h"
+#include "core/tensor/view.h"
 
 namespace mini {
 namespace {
@@ -32,10 +36,11 @@ std::byte* StepContext::own(int64_t bytes, const void* content) {
 }
 
 Tensor StepContext::tensor(void* data, const Format& format) const {
+  const uint32_t tag = Miss::tag(step_number, static_cast<int>(tensors.size()));
   return {data,
           format,
           device.kind(),
-          {&state->pending.miss.word, Miss::tag(step_number, static_cast<int>(tensors.size()))}};
+          {&state->pending.miss.word, touches != nullptr ? tag | Miss::kWatched : tag}};
 }
 
 Tensor Run::at(Slot slot) const {
@@ -57,11 +62,15 @@ int Run::count(Role role) const {
 std::string_view Run::stage() const { return context_.step.name; }
 BatchRandom Run::random() const { return {context_.random, &context_.state->job_batch}; }
 bool Run::on_gpu() const { return context_.device.kind() == DeviceKind::gpu; }
-void* Run::stream() const { return context_.device.stream(); }
+void* Run::stream() const {
+  return context_.stream != nullptr ? context_.stream : context_.device.stream();
+}
 uint64_t* Run::miss_slot() const { return &context_.state->pending.miss.word; }
 
 Tensor Run::temporary(const Shape& shape, Type type) {
   const Format format{shape, type};
+  if (std::byte* lent = context_.lend ? context_.lend(format, nullptr) : nullptr)
+    return context_.tensor(lent, format);
   Workspace* pool = context_.workspace;
   return context_.tensor(
       pool != nullptr ? pool->take(format.bytes()) : context_.own(format.bytes()), format);
@@ -69,7 +78,10 @@ Tensor Run::temporary(const Shape& shape, Type type) {
 
 Tensor Run::constant(const std::vector<float>& values) {
   const Format format{{std::ssize(values)}};
-  return context_.tensor(context_.own(format.bytes(), values.data()), format);
+  std::byte* lent =
+      context_.lend && !values.empty() ? context_.lend(format, values.data()) : nullptr;
+  return context_.tensor(lent != nullptr ? lent : context_.own(format.bytes(), values.data()),
+                         format);
 }
 
 void Run::scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows) {
@@ -94,7 +106,9 @@ void Run::multiply(const Product& p) {
   // A step's products run in turn, so a recurrent layer's hundreds can share one workspace.
   Workspace* pool = context_.workspace;
   const int64_t mark = pool != nullptr ? pool->mark() : 0;
+  Lender lend = std::exchange(context_.lend, nullptr);  // that workspace is not the layer's
   context_.device.multiply(p, *this);
+  context_.lend = std::move(lend);
   if (pool != nullptr) pool->rewind(mark);
 }
 
@@ -107,6 +121,22 @@ void Run::require_reachable(const void* pointer) const {
        .message = cat("a kernel on ", context_.device.name(), " is given a pointer into ", home),
        .help = "take every tensor from Run, and send host values with Run::constant()"});
 }
+
+void Run::require_reachable_views(const void* kernel, size_t bytes) const {
+  const auto* words = static_cast<const uint64_t*>(kernel);
+  for (size_t i = 1; i < bytes / sizeof(uint64_t); ++i) {
+    if (std::memcmp(words + i, &detail::kViewMark, sizeof(uint64_t)) == 0)
+      require_reachable(bits_as<const void*>(words[i - 1]));
+  }
+}
+
+bool Run::begin_watch(const Shape& items, bool last_finishes) const {
+  if (context_.touches != nullptr) context_.touches->begin_launch(items, last_finishes);
+  return context_.touches != nullptr;
+}
+
+void Run::begin_item(int64_t item) const { context_.touches->begin_item(item); }
+void Run::end_watch() const { context_.touches->end_launch(); }
 
 void Run::require_rank(const Shape& shape, int indices) const {  // NOLINT(*-to-static)
   if (shape.rank() == indices) return;

@@ -8,6 +8,10 @@
 namespace mini {
 
 class Collective;
+class TouchLog;
+
+// Gives a layer a temporary, or with `content` a constant. Null leaves that to the usual source.
+using Lender = std::function<std::byte*(const Format& format, const void* content)>;
 
 struct StepContext {
   Device& device;
@@ -26,6 +30,10 @@ struct StepContext {
   std::set<std::shared_ptr<const void>>* library_plans = nullptr;
 
   Collective* collective = nullptr;
+  // For debug mode and the audit.
+  Lender lend;
+  TouchLog* touches = nullptr;
+  void* stream = nullptr;  // in place of the device's
   size_t owned_used = 0;
 
   std::byte* own(int64_t bytes, const void* content = nullptr);

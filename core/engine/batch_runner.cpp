@@ -1,6 +1,12 @@
 #include "core/engine/batch_runner.h"
 
+#include <chrono>
+#include <cmath>
+
 #include "core/base/fault.h"
+#include "core/base/log.h"
+#include "core/base/text.h"
+#include "core/engine/audit_pass.h"
 #include "core/plan/diagnosis.h"
 #include "core/plan/memory_report.h"
 
@@ -16,18 +22,25 @@ class StepByStep : public Observer {
  public:
   explicit StepByStep(Executor& executor) : executor_(executor) {}
 
-  void after(int step) override {
-    try {
-      executor_.device_state().device().wait();
-    } catch (Error& error) {
-      Diagnosis(executor_.net(), executor_.plan()).blame(error, step);
-      throw;
-    }
-  }
+  void after(int step) override { executor_.wait_for(step); }
 
  private:
   Executor& executor_;
 };
+
+void at_start_up(const CompiledNet& compiled, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (Error& error) {
+    error.phase = name_of(compiled.net->phase);
+    // The plan fitted, and a workspace on top of it did not.
+    if (error.code == Code::out_of_memory) {
+      advise_on_memory(error, {compiled.net.get(), &compiled.plan},
+                       static_cast<int64_t>(error.value.value_or(256 << 20)));
+    }
+    throw;
+  }
+}
 
 std::set<int> fused_layers_blamed(const CompiledNet& compiled) {
   const int node = compiled.checker ? compiled.checker->blamed_node() : -1;
@@ -41,10 +54,11 @@ BatchRunner::BatchRunner(DeviceState& device_state, const Net& net, PlanRequest 
     : device_state_(device_state),
       request_(std::move(request)),
       state_(device_state.state(request_.scope)),
-      alarm_(device_state.device().allocate_pinned(sizeof(int64_t))),
+      alarm_(device_state.device().allocate_pinned(2 * sizeof(int64_t))),
       inputs_(device_state, net, request_.turn),
       cache_(device_state, net, request_, device_state.settings().debug),
-      current_(cache_.base()) {
+      current_(cache_.base()),
+      audit_due_(plan().has_custom_steps()) {
   for (int slot = 0; slot < kBatchSlots; ++slot)
     done_.push_back(device_state.device().make_event());
   seek(0);
@@ -53,16 +67,27 @@ BatchRunner::BatchRunner(DeviceState& device_state, const Net& net, PlanRequest 
 // The first faulty batch that the host has heard of, or -1.
 int64_t BatchRunner::alarm() const { return *as_alarm(alarm_); }
 
+// The one that the device was working on, however far the host had run ahead.
+int64_t BatchRunner::lost_batch() const { return as_alarm(alarm_)[1]; }
+
+void BatchRunner::shut_gate(int64_t batch) {
+  PassState shut = fresh_state(batch);
+  shut.faulty_batch = 0;
+  device_state_.put(state_, shut);
+}
+
 PassState BatchRunner::fresh_state(int64_t batch) const {
   return {.batch = batch,
           .job_batch = request_.turn.of(batch),
           .ranks = request_.turn.ranks,
-          .alarm = as_alarm(alarm_)};
+          .alarm = as_alarm(alarm_),
+          .reached = as_alarm(alarm_) + 1};
 }
 
 void BatchRunner::seek(int64_t batch) {
   device_state_.put(state_, fresh_state(batch));
   *as_alarm(alarm_) = -1;
+  as_alarm(alarm_)[1] = batch;
   inputs_.seek(batch);
   held_.reset();
   faulty_.reset();
@@ -76,6 +101,8 @@ void BatchRunner::capture_again() {
 }
 
 void BatchRunner::rehearse(bool together) {
+  if (audit_due_ && !net().inputs().empty()) return;  // the audit must come first, and needs inputs
+  if (audit_due_ && !together) audit_as_due();
   if (const auto compiled = inputs_.for_short_batch(cache_)) rehearse(*compiled, together);
   rehearse(*cache_.base(), together);
   seek(batch_);
@@ -83,23 +110,60 @@ void BatchRunner::rehearse(bool together) {
 
 void BatchRunner::rehearse(CompiledNet& compiled, bool together) {
   const int end = static_cast<int>(compiled.plan.steps.size());
-  try {
-    PassState shut = fresh_state(batch_);
-    shut.faulty_batch = 0;
-    device_state_.put(state_, shut);
+  at_start_up(compiled, [&] {
+    shut_gate(batch_);
     StepByStep waiting(compiled.executor);
     compiled.executor.run(end, {&waiting}, together);
     if (observers_.empty() && !compiled.checker && together == request_.collective)
       compiled.executor.prepare(end);
-  } catch (Error& error) {
-    error.phase = name_of(compiled.net->phase);
-    // The plan fitted, and a workspace on top of it did not.
-    if (error.code == Code::out_of_memory) {
-      advise_on_memory(error, {compiled.net.get(), &compiled.plan},
-                       static_cast<int64_t>(error.value.value_or(256 << 20)));
-    }
-    throw;
+  });
+}
+
+std::optional<std::vector<Report>> BatchRunner::audit(const audit::Scope& options) {
+  std::optional<std::vector<Report>> warnings = audit(options, batch_);
+  audit_due_ &= !warnings;
+  return warnings;
+}
+
+std::optional<std::vector<Report>> BatchRunner::audit(const audit::Scope& options, int64_t batch) {
+  std::optional<std::vector<Report>> warnings;
+  std::shared_ptr<CompiledNet> compiled;
+  seek(batch);
+  try {
+    compiled = inputs_.feed(batch, cache_);
+  } catch (const Error&) {  // NOLINT(*-empty-catch): the real pass meets it again
   }
+  if (compiled) {
+    shut_gate(batch);
+    at_start_up(*compiled, [&] { warnings = audit_pass(compiled->executor, batch, options); });
+  }
+  seek(batch);
+  return warnings;
+}
+
+void BatchRunner::audit_as_due() {
+  const auto start = std::chrono::steady_clock::now();
+  const auto warnings = audit({.thorough = device_state_.settings().debug});
+  if (!warnings) return;
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+  log_info(cat("Audited the custom layers of the ", name_of(net().phase), " net in ",
+               std::ceil(took.count() * 100) / 100, " s"));
+  for (const Report& warning : *warnings) log_warning(warning);
+}
+
+// A custom layer's mistake may show only with a later batch, and then often in another layer.
+Report BatchRunner::root_cause(const Report& report, int64_t batch) {
+  const bool symptom =
+      report.code == Code::non_finite ||
+      (kind_of(report.code) == CodeKind::kernel && report.code != Code::out_of_bounds);
+  if (!symptom || !plan().has_custom_steps()) return report;
+  try {
+    audit({.after_fault = true}, batch);
+  } catch (Error& cause) {
+    cause.fatal |= report.fatal;
+    if (kind_of(cause.code) == CodeKind::kernel || is_fatal(cause)) return std::move(cause);
+  }
+  return report;
 }
 
 // Ranks must all stop at the same batch, though each hears the alarm at a time of its own. So an
@@ -108,7 +172,7 @@ bool BatchRunner::must_stop() {
   try {
     done_[batch_ % kBatchSlots]->wait();  // and so is the copy that filled the slot
   } catch (const Error& error) {
-    raise(error, batch_);
+    raise(error, lost_batch());
   }
   const int64_t faulty = alarm();
   if (faulty < 0) return false;
@@ -139,7 +203,7 @@ void BatchRunner::hold(const Error& error) {
   try {
     state = device_state_.fetch<PassState>(state_);
   } catch (const Error& earlier) {
-    raise(earlier, std::max<int64_t>(batch_ - 1, 0));
+    raise(earlier, lost_batch());
   }
   if (state.faulted() && state.faulty_batch < batch_) return;
   held_ = {error, fused_layers_blamed(*current_)};
@@ -151,6 +215,10 @@ void BatchRunner::finish_batch() { done_[batch_++ % kBatchSlots]->record(); }
 
 void BatchRunner::run(bool update) {
   device_state_.ranks().beat();
+  if (audit_due_ && !request_.collective && batch_ % iter_size() == 0) {
+    drain();
+    audit_as_due();
+  }
   if (must_stop()) drain();
   if (!limping_) {
     try {
@@ -158,7 +226,7 @@ void BatchRunner::run(bool update) {
       return finish_batch();
     } catch (const std::exception&) {
       const Error error = current_error();
-      if (is_fatal(error)) raise(error, batch_);
+      if (is_fatal(error)) raise(error, error.code == Code::device_fault ? lost_batch() : batch_);
       hold(error);
     }
   }
@@ -171,13 +239,14 @@ void BatchRunner::drain() {
   try {
     device_state_.device().wait();
   } catch (const Error& error) {
-    raise(error, std::max<int64_t>(batch_ - 1, 0));
+    raise(error, lost_batch());
   }
   const int64_t batch = alarm();
   if (batch < 0) return;
   if (held_) {
     const bool vague = held_->report.code == Code::non_finite && !held_->fused.empty();
-    raise(vague ? trace_non_finite(*held_, batch) : held_->report, batch);
+    raise(root_cause(vague ? trace_non_finite(*held_, batch) : Report(held_->report), batch),
+          batch);
   }
   const FaultRecord record = device_state_.fetch<PassState>(state_).first;
   if (!record.any()) raise(fault_of_another_rank(), batch);
@@ -185,7 +254,7 @@ void BatchRunner::drain() {
   const Diagnosis diagnosis(*compiled.net, compiled.plan);
   const Report report = diagnosis.explain(record, batch);
   const bool vague = report.code == Code::non_finite && !diagnosis.blames_update(record.bad);
-  raise(vague ? trace_non_finite({report}, batch) : report, batch);
+  raise(vague ? root_cause(trace_non_finite({report}, batch), batch) : report, batch);
 }
 
 void BatchRunner::raise(Report report, int64_t batch) {

@@ -7,6 +7,10 @@
 
 namespace mini {
 
+namespace audit {
+struct Scope;
+}
+
 class BatchRunner {
  public:
   BatchRunner(DeviceState& device_state, const Net& net, PlanRequest request);
@@ -16,6 +20,9 @@ class BatchRunner {
   // collectives is rehearsed alone and then, once no rank has failed, together.
   void rehearse(bool together = false);
 
+  // Audits the layers on the next batch, which stays the next. Gives the warnings, or nothing if
+  // that batch has a fault. Otherwise custom layers are audited before they first run.
+  std::optional<std::vector<Report>> audit(const audit::Scope& options);
   // For every rank to call after a fault. Tracing it may have cost one rank its graph, and NCCL
   // needs all to use graphs of one capture.
   void capture_again();
@@ -53,7 +60,12 @@ class BatchRunner {
 
   int64_t iter_size() const { return request_.update ? request_.update->iter_size : 1; }
   int64_t alarm() const;
+  int64_t lost_batch() const;
   PassState fresh_state(int64_t batch) const;
+  void shut_gate(int64_t batch);
+  std::optional<std::vector<Report>> audit(const audit::Scope& options, int64_t batch);
+  void audit_as_due();
+  Report root_cause(const Report& report, int64_t batch);
   void rehearse(CompiledNet& compiled, bool together);
   bool must_stop();
   void enqueue(bool update);
@@ -67,11 +79,12 @@ class BatchRunner {
   DeviceState& device_state_;
   PlanRequest request_;
   PassState* state_;
-  Memory alarm_;
+  Memory alarm_;  // PassState's `alarm` and `reached`
   BatchInputs inputs_;
   std::vector<std::unique_ptr<Event>> done_;  // one for each slot
   CompiledNetCache cache_;
   std::shared_ptr<CompiledNet> current_;
+  bool audit_due_;
   std::array<std::shared_ptr<CompiledNet>, 2 * kBatchSlots> recent_;  // by batch
   std::shared_ptr<CompiledNet> faulty_;
   std::vector<Observer*> observers_;

@@ -12,15 +12,41 @@ namespace {
 // theirs as const, so a large one is hashed again only after its last reader, or a custom one.
 constexpr int64_t kAlwaysHashed = 4 << 20;
 
+constexpr size_t kMostTemporaries = 16;  // that are watched in one step
 constexpr int64_t kFindingsBytes = sizeof(Findings);
 
 bool is_real(const Format& format) { return format.type == Type::f32 || format.type == Type::bf16; }
 
-// Each argument may be probed twice, and around a custom layer each buffer and gap twice.
+// Each argument may be probed twice.
 int64_t most_findings(const Plan& plan) {
-  int64_t count = 4 * (std::ssize(plan.buffers) + 1);
-  for (const Step& step : plan.steps) count += 2 * std::ssize(step.arguments);
+  int64_t count = std::ssize(plan.buffers) + 1;
+  for (const Step& step : plan.steps)
+    count +=
+        2 * std::ssize(step.arguments) + (plan.is_custom(step) ? int64_t{kMostTemporaries} : 0);
   return count;
+}
+
+std::vector<int> custom_steps_of(const Plan& plan) {
+  std::vector<int> steps;
+  for (int i = 0; i < std::ssize(plan.steps); ++i) {
+    if (plan.is_custom(plan.steps[i])) steps.push_back(i);
+  }
+  return steps;
+}
+
+std::vector<int> bystanders_of(const Plan& plan, const std::vector<int>& custom_steps) {
+  if (custom_steps.empty()) return {};
+  std::vector<bool> written(plan.buffers.size());
+  for (int step = custom_steps.front(); step <= custom_steps.back(); ++step) {
+    for (const Argument& argument : plan.steps[step].arguments) {
+      if (argument.access != Access::read) written[argument.operand.buffer] = true;
+    }
+  }
+  std::vector<int> buffers;
+  for (int i = 0; i < std::ssize(plan.buffers); ++i) {
+    if (!plan.buffers[i].key.empty() && !written[i]) buffers.push_back(i);
+  }
+  return buffers;
 }
 
 }  // namespace
@@ -30,22 +56,22 @@ DebugChecker::DebugChecker(Executor& executor)
       device_state_(executor.device_state()),
       plan_(executor.plan()),
       diagnosis_(executor.net(), plan_),
-      has_custom_layer_(std::any_of(plan_.steps.begin(), plan_.steps.end(),
-                                    [&](const Step& s) { return is_custom(s); })),
+      custom_steps_(custom_steps_of(plan_)),
       known_(plan_.buffers.size()),
+      bystanders_(bystanders_of(plan_, custom_steps_)),
+      probed_at_(plan_.buffers.size()),
+      temporaries_(device_state_.device()),
       capacity_(most_findings(plan_)),
       used_(capacity_),
       findings_(device_state_.device().allocate(capacity_ * kFindingsBytes)),
       reached_(device_state_.device().allocate_pinned(sizeof(int64_t))) {}
 
-bool DebugChecker::is_custom(const Step& step) const {
-  return step.op == nullptr && !plan_.nodes[step.node].type->built_in;
-}
-
+// A raw kernel can write anywhere, so whatever a custom step could have changed is hashed again.
 bool DebugChecker::hashes(int step, const Argument& argument) const {
   const Buffer& buffer = plan_.buffers[argument.operand.buffer];
-  return argument.access != Access::read || is_custom(plan_.steps[step]) || buffer.last == step ||
-         buffer.format.bytes() <= kAlwaysHashed;
+  const auto custom = std::ranges::upper_bound(custom_steps_, probed_at_[argument.operand.buffer]);
+  return argument.access != Access::read || (custom != custom_steps_.end() && *custom <= step) ||
+         buffer.last == step || buffer.format.bytes() <= kAlwaysHashed;
 }
 
 void DebugChecker::begin(int64_t batch, bool new_iteration) {
@@ -56,6 +82,7 @@ void DebugChecker::begin(int64_t batch, bool new_iteration) {
   scopes_.clear();
   for (size_t i = 0; i < known_.size(); ++i) {
     known_[i].probed = false;
+    probed_at_[i] = -1;
     const bool sums_gradients =
         plan_.buffers[i].content.kind == Content::Kind::param_diff && !plan_.buffers[i].key.empty();
     if (new_iteration || !sums_gradients) known_[i].infinity.reset();
@@ -64,7 +91,9 @@ void DebugChecker::begin(int64_t batch, bool new_iteration) {
 
 void DebugChecker::before(int step) {
   const Step& at = plan_.steps[step];
-  if (at.barrier || is_custom(at)) settle();
+  if (at.barrier || plan_.is_custom(at)) settle();
+  if (!custom_steps_.empty() && step == custom_steps_.front())
+    bystander_hashes_ = hash_bystanders();
   if (awaited_.empty()) clear_findings();
   Awaited& awaited = awaited_.emplace_back(Awaited{.step = step, .met_at = used_});
   if (at.pass == Pass::update || at.contract || at.collective) return launch_probes();
@@ -81,23 +110,39 @@ void DebugChecker::before(int step) {
   }
   launch_probes();
   executor_.run_op("poison", others, outputs, plan_.red_zone);
-  if (!is_custom(at)) return;
-  bystanders_ = find_bystanders(step);
-  bystanders_at_ = probe_bystanders();
+  if (!plan_.is_custom(at) || plan_.red_zone == 0) return;
+  lent_.clear();
+  temporaries_.begin_step(0);
+  executor_.lend_once([this](const Format& format, const void* content) {
+    return content == nullptr ? lend(format) : nullptr;
+  });
+}
+
+std::byte* DebugChecker::lend(const Format& format) {
+  std::byte* data = temporaries_.take(format.bytes() + 2 * plan_.red_zone) + plan_.red_zone;
+  const Tensor bytes = raw_bytes(data, format.bytes());
+  is_real(format) ? executor_.run_op("poison", {}, {bytes}, plan_.red_zone)
+                  : executor_.run_op("poison", {bytes}, {}, plan_.red_zone);
+  if (lent_.size() < kMostTemporaries) {
+    lent_.push_back(bytes);
+    awaited_.back().temporaries.push_back(format);
+  }
+  return data;
 }
 
 void DebugChecker::after(int step) {
   const Step& at = plan_.steps[step];
   if (at.pass == Pass::update || at.contract || at.barrier || at.collective) return settle();
-  if (!at.arguments.empty()) awaited_.back().arguments_at = used_;
-  for (const Argument& argument : at.arguments)
-    queue_probe(executor_.tensor(argument.operand), {plan_.red_zone, hashes(step, argument)});
-  if (is_custom(at)) {
-    const int64_t now = probe_bystanders();
-    settle();
-    judge_bystanders(step, bystanders_at_, now);
+  Awaited& awaited = awaited_.back();
+  if (!at.arguments.empty()) awaited.arguments_at = used_;
+  for (const Argument& argument : at.arguments) {
+    awaited.hashed.push_back(hashes(step, argument));
+    if (awaited.hashed.back()) probed_at_[argument.operand.buffer] = step;
+    queue_probe(executor_.tensor(argument.operand), {plan_.red_zone, awaited.hashed.back()});
   }
-  if (has_custom_layer_) poison_the_dead(step);
+  for (const Tensor& temporary : std::exchange(lent_, {}))
+    queue_probe(temporary, {plan_.red_zone, false});
+  if (!custom_steps_.empty() && step == custom_steps_.back()) judge_bystanders();
   if (step + 1 == std::ssize(plan_.steps)) settle();
 }
 
@@ -131,6 +176,12 @@ void DebugChecker::clear_findings() {
   *reached() = 0;
 }
 
+void DebugChecker::fetch_findings() {
+  results_.resize(used_);
+  if (used_ > 0)
+    device_state_.device().copy(results_.data(), findings_.get(), used_ * kFindingsBytes);
+}
+
 void DebugChecker::settle() {
   const std::vector<Awaited> all = std::exchange(awaited_, {});
   if (all.empty()) return;
@@ -138,9 +189,7 @@ void DebugChecker::settle() {
   try {
     launch_probes();
     record = device_state_.fetch<PassState>(executor_.state()).pending;
-    results_.resize(used_);
-    if (used_ > 0)
-      device_state_.device().copy(results_.data(), findings_.get(), used_ * kFindingsBytes);
+    fetch_findings();
   } catch (Error& error) {
     // The step that killed the context is the first whose probe never ran.
     const auto lost = [&](const Awaited& a) { return a.arguments_at >= *reached(); };
@@ -169,22 +218,25 @@ void DebugChecker::judge_record(const FaultRecord& record) {
 void DebugChecker::judge_red_zones(const Awaited& awaited) {
   const std::vector<Argument>& arguments = plan_.steps[awaited.step].arguments;
   const Findings* first = results_.data() + awaited.arguments_at;
-  const Findings* end = first + arguments.size();
+  const Findings* end = first + arguments.size() + awaited.temporaries.size();
   const Findings* damaged =
       std::find_if(first, end, [](const Findings& f) { return f.damage != Findings::kNone; });
   if (damaged == end) return;
-  const Argument& argument = arguments[damaged - first];
-  const Format& format = argument.operand.format;
+  const int64_t temporary = damaged - first - std::ssize(arguments);
+  const Argument* argument = temporary < 0 ? &arguments[damaged - first] : nullptr;
+  const Format& format =
+      argument != nullptr ? argument->operand.format : awaited.temporaries[temporary];
   const int64_t past = static_cast<int64_t>(damaged->damage) - plan_.red_zone;
   const int64_t byte = past < 0 ? past : format.bytes() + past;
   const int64_t element =
       byte >= 0 ? byte / size_of(format.type) : -ceil_div(-byte, size_of(format.type));
   fail(
       {.code = Code::buffer_overrun,
-       .message = cat("a kernel wrote element ", element, " of ", argument.slot.str(),
+       .message = cat("a kernel wrote element ", element, " of ",
+                      argument != nullptr ? argument->slot.str() : cat("temporary ", temporary),
                       ", which has ", counted(format.shape.count(), "element")),
        .help = "correct the kernel's bounds; a View in place of the raw pointer checks each access",
-       .blob = plan_.buffers[argument.operand.buffer].content.name},
+       .blob = argument != nullptr ? plan_.buffers[argument->operand.buffer].content.name : ""},
       awaited.step);
 }
 
@@ -198,12 +250,16 @@ void DebugChecker::judge_arguments(const Awaited& awaited) {
   }
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Argument& argument = arguments[i];
-    if (!hashes(step, argument)) continue;
+    if (!awaited.hashed[i]) continue;
     const Findings& found = results_[awaited.arguments_at + i];
     const int buffer = argument.operand.buffer;
     const Content& content = plan_.buffers[buffer].content;
+    const int since = std::exchange(known_[buffer].hashed_at, step);
     if (std::exchange(known_[buffer].hash, found.hash) != found.hash &&
         argument.access == Access::read) {
+      const auto custom = std::ranges::upper_bound(custom_steps_, since);
+      if (custom != custom_steps_.end() && *custom < step && !plan_.is_custom(plan_.steps[step]))
+        fail_for_stray_write(buffer, since, step);
       fail({.code = Code::input_modified,
             .message = cat("the layer changed ", argument.slot.str(), ", which it may only read"),
             .help = "write to a top, or to scratch: other steps still need this buffer",
@@ -230,7 +286,7 @@ void DebugChecker::judge_arguments(const Awaited& awaited) {
 void DebugChecker::judge_values(int step, const Operand& operand, const Findings& found,
                                 const std::shared_ptr<const Infinity>& inherited) {
   Known& known = known_[operand.buffer];
-  known = {true, found.hash, nullptr};
+  known = {true, found.hash, step, nullptr};
   if (const uint64_t nan = std::min(found.nan, found.poison); nan != Findings::kNone) {
     if (inherited) fail(*inherited);
     fail(diagnosis_.non_finite(step, operand.buffer, static_cast<int64_t>(nan), NAN, batch_), step);
@@ -245,62 +301,40 @@ void DebugChecker::judge_values(int step, const Operand& operand, const Findings
                              plan_.steps[step].node});
 }
 
-// A raw kernel can write anywhere, so around a custom layer all other memory is watched too.
-std::vector<DebugChecker::Bystander> DebugChecker::find_bystanders(int step) {
-  const std::vector<Argument>& arguments = plan_.steps[step].arguments;
-  std::map<int64_t, int64_t> live;
-  std::vector<Bystander> all;
-  for (int i = 0; i < std::ssize(plan_.buffers); ++i) {
-    const Buffer& buffer = plan_.buffers[i];
-    if (buffer.key.empty() && (step < buffer.first || step > buffer.last)) continue;
-    if (buffer.in_arena()) live[buffer.offset] = round_up(buffer.format.bytes(), kAlignment);
-    if (std::none_of(arguments.begin(), arguments.end(),
-                     [&](const Argument& a) { return a.operand.buffer == i; })) {
-      all.push_back({i, raw_bytes(executor_.address(i), buffer.format.bytes())});
-    }
-  }
-  if (!device_state_.settings().separate_buffers) {
-    live[plan_.arena_bytes] = 0;
-    int64_t end = 0;
-    for (const auto& [offset, bytes] : live) {
-      if (offset > end) all.push_back({-1, raw_bytes(device_state_.arena(0) + end, offset - end)});
-      end = offset + bytes;
-    }
-  }
-  return all;
-}
-
-int64_t DebugChecker::probe_bystanders() {
-  const int64_t first = used_;
-  for (const Bystander& bystander : bystanders_) queue_probe(bystander.bytes);
+std::vector<uint64_t> DebugChecker::hash_bystanders() {
+  settle();
+  clear_findings();
+  for (const int buffer : bystanders_)
+    queue_probe(raw_bytes(executor_.address(buffer), plan_.buffers[buffer].format.bytes()));
   launch_probes();
-  return first;
+  fetch_findings();
+  std::vector<uint64_t> hashes;
+  hashes.reserve(results_.size());
+  for (const Findings& found : results_) hashes.push_back(found.hash);
+  return hashes;
 }
 
-void DebugChecker::judge_bystanders(int step, int64_t before, int64_t after) {
-  for (size_t i = 0; i < bystanders_.size(); ++i) {
-    if (results_[before + i].hash == results_[after + i].hash) continue;
-    const int buffer = bystanders_[i].buffer;
-    fail({.code = Code::buffer_overrun,
-          .message = cat("a kernel wrote into ",
-                         buffer < 0 ? "unused memory" : plan_.buffers[buffer].content.str(),
-                         ", far from the layer's own buffers"),
-          .help = "correct the kernel's indexing; a View in place of the raw pointer checks each "
-                  "access"},
-         step);
-  }
+void DebugChecker::judge_bystanders() {
+  const std::vector<uint64_t> now = hash_bystanders();
+  const auto changed = std::ranges::mismatch(now, bystander_hashes_).in1;
+  if (changed != now.end()) fail_for_stray_write(bystanders_[changed - now.begin()], -1, kMaxSteps);
 }
 
-// Run::at() hands out only live buffers. A layer that kept a raw pointer now reads NaN through it.
-void DebugChecker::poison_the_dead(int step) {
-  std::vector<Tensor> dead;
-  for (const Argument& argument : plan_.steps[step].arguments) {
-    const Buffer& buffer = plan_.buffers[argument.operand.buffer];
-    if (buffer.in_arena() && buffer.last == step && is_real(buffer.format))
-      dead.push_back(executor_.tensor(argument.operand));
+// By one of the custom steps between these two. The audit then tries to tell which.
+void DebugChecker::fail_for_stray_write(int buffer, int after, int before) {
+  std::vector<std::string> suspects;
+  int last = 0;
+  for (const int step : custom_steps_) {
+    if (step > after && step < before) suspects.push_back(plan_.title(plan_.steps[last = step]));
   }
-  launch_probes();
-  executor_.run_op("poison", {}, dead, int64_t{0});
+  fail({.code = Code::buffer_overrun,
+        .message = cat("a kernel wrote into ", plan_.buffers[buffer].content.str(),
+                       ", far from the layer's own buffers"),
+        .help = "correct the kernel's indexing; a View in place of the raw pointer checks each "
+                "access",
+        .because = suspects.size() > 1 ? "it was one of " + abridged(suspects) : "",
+        .fatal = !plan_.buffers[buffer].key.empty()},  // the weights must not be saved as they are
+       last);
 }
 
 void DebugChecker::fail(Report report, int step) {

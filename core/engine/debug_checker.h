@@ -1,7 +1,7 @@
 // Debug mode: the checks between steps. The steps themselves are those of release mode.
 //
 // Between two steps, one launch probes what the first touched and one poisons what the second will
-// write. The host fetches the findings after a validator, around a custom layer and at the end of a
+// write. The host fetches the findings after a validator, before a custom layer and at the end of a
 // pass, and then judges the steps in order.
 #pragma once
 
@@ -38,6 +38,7 @@ class DebugChecker : public Observer {
   struct Known {
     bool probed = false;
     uint64_t hash = 0;
+    int hashed_at = -1;  // the step
     std::shared_ptr<const Infinity> infinity;
   };
 
@@ -46,33 +47,29 @@ class DebugChecker : public Observer {
     int step = 0;
     std::vector<Operand> met;  // read before any step wrote them
     int64_t met_at = 0;
-    int64_t arguments_at = -1;  // none for a step that is not probed
-  };
-
-  // Memory that a custom layer has no business with. `buffer` is -1 for a gap in the arena.
-  struct Bystander {
-    int buffer;
-    Tensor bytes;
+    int64_t arguments_at = -1;        // none for a step that is not probed
+    std::vector<bool> hashed;         // by argument
+    std::vector<Format> temporaries;  // whose findings follow the arguments'
   };
 
   void queue_probe(const Tensor& tensor, Probing::Scope scope = {});
   void launch_probes();
   void clear_findings();
+  void fetch_findings();
   int64_t* reached() const { return reinterpret_cast<int64_t*>(reached_.get()); }
   Tensor raw_bytes(void* data, int64_t count) const;
-  bool is_custom(const Step& step) const;
   bool hashes(int step, const Argument& argument) const;
 
-  std::vector<Bystander> find_bystanders(int step);
-  int64_t probe_bystanders();
-  void poison_the_dead(int step);
+  std::byte* lend(const Format& format);
+  std::vector<uint64_t> hash_bystanders();
 
   void judge_record(const FaultRecord& record);
   void judge_red_zones(const Awaited& awaited);
   void judge_arguments(const Awaited& awaited);
   void judge_values(int step, const Operand& operand, const Findings& found,
                     const std::shared_ptr<const Infinity>& inherited);
-  void judge_bystanders(int step, int64_t before, int64_t after);
+  void judge_bystanders();
+  [[noreturn]] void fail_for_stray_write(int buffer, int after, int before);
   [[noreturn]] void fail(Report report, int step);
   [[noreturn]] void fail(const Infinity& infinity);
 
@@ -80,10 +77,13 @@ class DebugChecker : public Observer {
   DeviceState& device_state_;
   const Plan& plan_;
   Diagnosis diagnosis_;
-  bool has_custom_layer_;
-  std::vector<Known> known_;  // by buffer
-  std::vector<Bystander> bystanders_;
-  int64_t bystanders_at_ = 0;
+  std::vector<int> custom_steps_;
+  std::vector<Known> known_;     // by buffer
+  std::vector<int> bystanders_;  // lasting buffers that nothing writes among the custom steps
+  std::vector<uint64_t> bystander_hashes_;
+  std::vector<int> probed_at_;  // by buffer: the last step after which its hash was asked for
+  Workspace temporaries_;       // of custom layers, with red zones
+  std::vector<Tensor> lent_;
   std::vector<Awaited> awaited_;
   int64_t capacity_;
   int64_t used_;

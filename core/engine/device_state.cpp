@@ -77,7 +77,7 @@ std::byte* DeviceState::lasting(const std::string& key, int64_t bytes) {
   Block& block = lasting_[key];
   if (!block.memory) {
     block = {device_->allocate(bytes + 2 * red_zone()), bytes};
-    device_->zero(block.memory.get(), bytes + 2 * red_zone());
+    device_->set(block.memory.get(), 0, bytes + 2 * red_zone());
   }
   MINI_CHECK(block.bytes == bytes);
   return block.memory.get() + red_zone();

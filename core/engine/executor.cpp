@@ -1,52 +1,36 @@
 #include "core/engine/executor.h"
 
 #include <algorithm>
+#include <utility>
 
-#include "core/base/crash.h"
 #include "core/base/text.h"
-#include "core/device/step_context.h"
+#include "core/device/steps.h"
 #include "core/engine/dependencies.h"
 #include "core/engine/host_step.h"
 #include "core/plan/diagnosis.h"
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
-#endif
-
 namespace mini {
-namespace {
-
-// While it lives, AddressSanitizer sees the arena as closed but for one step's arguments.
-class ArenaGuard {
- public:
-#ifdef __SANITIZE_ADDRESS__
-  ArenaGuard(std::byte* arena, int64_t bytes, const std::vector<Tensor>& open)
-      : arena_(arena), bytes_(bytes) {
-    ASAN_POISON_MEMORY_REGION(arena_, bytes_);
-    for (const Tensor& tensor : open)
-      ASAN_UNPOISON_MEMORY_REGION(tensor.raw(), tensor.format().bytes());
-  }
-  ~ArenaGuard() { ASAN_UNPOISON_MEMORY_REGION(arena_, bytes_); }
-
- private:
-  std::byte* arena_;
-  int64_t bytes_;
-#else
-  ArenaGuard(std::byte* /*arena*/, int64_t /*bytes*/, const std::vector<Tensor>& /*open*/) {}
-#endif
-};
-
-}  // namespace
 
 Executor::Executor(DeviceState& device_state, const Net& net, const Plan& plan, PassState* state)
     : device_state_(device_state), net_(net), plan_(plan), state_(state) {
-  capturable_ = std::none_of(plan.steps.begin(), plan.steps.end(),
+  // A sanitizer is told of each step's buffers before that step, which a graph would skip.
+  capturable_ = !device_state.device().is_sanitized() &&
+                std::none_of(plan.steps.begin(), plan.steps.end(),
                              [&](const Step& step) { return runs_on_host(step); });
+  for (const Node& node : plan.nodes) {
+    if (node.only_on != DeviceKind::gpu || device_state.device().kind() == DeviceKind::gpu)
+      continue;
+    Report report{.code = Code::no_device,
+                  .message = "the layer runs only on a GPU, and this run uses the CPU",
+                  .help = "pass --device gpu"};
+    node.spec.blame(report);
+    throw Error(report);
+  }
 }
 
 bool Executor::runs_on_host(const Step& step) const {
   return device_state_.device().kind() == DeviceKind::gpu && step.op == nullptr &&
-         !plan_.nodes[step.node].type->gpu_code;
+         !plan_.nodes[step.node].has_gpu_code();
 }
 
 bool Executor::skips_in_release(int step) const {
@@ -60,6 +44,9 @@ bool Executor::takes_part(int step, bool everything, bool collectives) const {
 
 void Executor::bind() {
   Device& device = device_state_.device();
+  // Timing the libraries' algorithms would cost more than a passing shape can gain from it.
+  device.numerics.passing = !plan_.shapes_suffix.empty();
+  device.numerics.tune = device_state_.settings().tunes() && !device.numerics.passing;
   const bool separate = device_state_.settings().separate_buffers;
   std::byte* arena = separate ? nullptr : device_state_.arena(plan_.arena_bytes);
   if (arena_ == arena) return;
@@ -105,7 +92,7 @@ Tensor Executor::tensor(const Operand& operand) {
           {&state_->pending.miss.word}};
 }
 
-void Executor::call(int number, int64_t workspace_offset) {
+void Executor::run_step(int number, int64_t workspace_offset) {
   const Step& step = plan_.steps[number];
   Bound& bound = bound_[number];
   Workspace& workspace = device_state_.workspace();
@@ -121,47 +108,35 @@ void Executor::call(int number, int64_t workspace_offset) {
                       bound.owned,
                       &library_plans_,
                       device_state_.collective()};
-  const auto body = [&](Run& run) {
-    if (step.op != nullptr) return step.op(run);
-    return step.pass == Pass::forward ? node->layer->forward(run) : node->layer->backward(run);
-  };
-  if (runs_on_host(step)) return run_on_host(context, plan_.red_zone, body);
-  const bool guarded = *arena_ != nullptr && device_state_.device().kind() == DeviceKind::cpu &&
-                       !device_state_.settings().debug;
-  [[maybe_unused]] const ArenaGuard guard(*arena_, guarded ? plan_.arena_bytes : 0,
-                                          guarded ? bound.tensors : std::vector<Tensor>{});
-  Run run(context);
-  body(run);
+  context.lend = std::exchange(lend_, nullptr);
+  Device& device = context.device;
+  const bool on_gpu = device.kind() == DeviceKind::gpu;
+  // On the CPU, debug mode has its own words for a write into a red zone.
+  const bool confined =
+      device.is_sanitized() && *arena_ != nullptr && (on_gpu || !device_state_.settings().debug);
+  const std::shared_ptr<void> confinement =
+      confined ? device.confine({*arena_, static_cast<size_t>(plan_.arena_bytes)}, bound.tensors)
+               : nullptr;
+  const std::shared_ptr<void> range = on_gpu ? device.name_work(plan_.title(step)) : nullptr;
+  blaming_step(context, net_, plan_, [&] {
+    const auto body = [node](Run& run) { call_step(run, node); };
+    Run run(context);
+    runs_on_host(step) ? run_on_host(context, plan_.red_zone, body) : body(run);
+  });
   bound.workspace_bytes = workspace.taken();
 }
 
-void Executor::run_step(int step, int64_t workspace_offset) {
-  const CrashSuspect suspect([this, step](Report& report, const char* signal) {
-    report.message = cat("the step ", plan_.title(plan_.steps[step]), " crashed: ", signal);
-    report.help =
-        "correct the kernel's indexing; a View in place of the raw pointer checks each access";
-    report.phase = name_of(net_.phase);
-    Diagnosis(net_, plan_).blame(report, step);
-  });
-  Device& device = device_state_.device();
-  const bool named = device.kind() == DeviceKind::gpu;
-  if (named) device.begin_range(plan_.title(plan_.steps[step]));
+void Executor::wait_for(int step) {
   try {
-    call(step, workspace_offset);
+    device_state_.device().wait();
   } catch (Error& error) {
-    if (named) device.end_range();
     Diagnosis(net_, plan_).blame(error, step);
     throw;
   }
-  if (named) device.end_range();
 }
 
 void Executor::run(int end, const std::vector<Observer*>& observers, bool collectives) {
   bind();
-  // Timing the libraries' algorithms would cost more than a passing shape can gain from it.
-  Numerics& numerics = device_state_.device().numerics;
-  numerics.passing = !plan_.shapes_suffix.empty();
-  numerics.tune = device_state_.settings().tunes() && !numerics.passing;
   if (observers.empty() && end <= steps_seen_) {
     prepare(end);
     if (Graph* graph = graphs_[end].get()) return graph->launch();
@@ -215,6 +190,9 @@ std::unique_ptr<Graph> Executor::capture(int end, Observer* observer) {
       footprint.ranges.push_back(
           {addresses_[operand.buffer], operand.format.bytes(), argument.access != Access::read});
     }
+    // Custom layers may share memory of their own, so they take turns.
+    if (plan_.is_custom(plan_.steps[i]))
+      footprint.ranges.push_back({reinterpret_cast<const std::byte*>(state_), 1, true});
     const int64_t bytes = bound_[i].workspace_bytes;
     if (cursor + bytes > workspace.size()) cursor = 0;
     if (bytes > 0) footprint.ranges.push_back({workspace.data() + cursor, bytes, true});
@@ -239,24 +217,8 @@ std::unique_ptr<Graph> Executor::capture_step(int step, int repeats) {
 
 void Executor::run_op(const std::string& name, const std::vector<Tensor>& reads,
                       const std::vector<Tensor>& writes, std::any constants) {
-  Step step{.name = name, .constants = std::move(constants)};
-  for (int i = 0; i < std::ssize(reads); ++i) step.arguments.push_back({{Role::bottom, i}});
-  for (int i = 0; i < std::ssize(writes); ++i) step.arguments.push_back({{Role::top, i}});
-  std::vector<Tensor> tensors = reads;
-  tensors.insert(tensors.end(), writes.begin(), writes.end());
-  std::vector<Memory> owned;
-  device_state_.workspace().begin_step(0);
-  StepContext context{device_state_.device(),
-                      &device_state_.workspace(),
-                      step,
-                      kMaxSteps,
-                      tensors,
-                      state_,
-                      {},
-                      owned};
-  Run run(context);
-  find_op(name)(run);
-  MINI_CHECK(owned.empty());
+  mini::run_op(device_state_.device(), device_state_.workspace(), state_, name, reads, writes,
+               std::move(constants));
 }
 
 }  // namespace mini

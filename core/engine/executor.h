@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/base/fault.h"
+#include "core/device/step_context.h"
 #include "core/engine/device_state.h"
 
 namespace mini {
@@ -37,7 +38,9 @@ class Executor {
   // enqueues for it, or one step `repeats` times in a row.
   std::unique_ptr<Graph> capture(int end, Observer* observer = nullptr);
   std::unique_ptr<Graph> capture_step(int step, int repeats);
-  void run_step(int step, int64_t workspace_offset = 0);
+  void run_step(int number, int64_t workspace_offset = 0);
+  void wait_for(int step);  // which is blamed if the context has died
+  void lend_once(Lender lend) { lend_ = std::move(lend); }  // to the next step
   bool skips_in_release(int step) const;
 
   // Runs an op that is not part of the plan.
@@ -60,7 +63,6 @@ class Executor {
   };
 
   bool takes_part(int step, bool everything, bool collectives) const;
-  void call(int number, int64_t workspace_offset);
   bool runs_on_host(const Step& step) const;
 
   DeviceState& device_state_;
@@ -74,6 +76,7 @@ class Executor {
   std::vector<Bound> bound_;
 
   std::set<std::shared_ptr<const void>> library_plans_;
+  Lender lend_;
   int next_step_ = 0;  // in a run that is under way
   int steps_seen_ = 0;
   bool capturable_ = true;

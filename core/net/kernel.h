@@ -80,34 +80,24 @@ MINI_KERNEL void report_to(Kernel& kernel, uint64_t* slot) {  // NOLINT(*-non-co
   visit_fields(kernel, PointViewsAt{slot});
 }
 
-struct ListPointers {
-  const void** next;
+struct RequireReachable {
+  const Run& run;
 
   template <class Field>
-  MINI_KERNEL const void* of(Field& field) const {
-    if constexpr (requires { field.report_to(nullptr); }) {
-      return field.address();
-    } else if constexpr (std::is_convertible_v<Field, const void*> && std::is_pointer_v<Field>) {
-      return field;
-    } else {
-      return nullptr;
-    }
-  }
-
-  template <class Field>
-  MINI_KERNEL void operator()(Field& field) const {
-    const void** place = next;
-    while (*place != nullptr) ++place;
-    *place = of(field);
+  MINI_KERNEL void operator()([[maybe_unused]] Field& field) const {
+#ifndef __CUDA_ARCH__
+    if constexpr (std::is_pointer_v<Field> && std::is_convertible_v<Field, const void*>)
+      run.require_reachable(field);
+#endif
   }
 };
 
-// Throws wrong-device if a view or a pointer in the kernel leads where the device cannot follow.
+// Throws wrong-device if a view anywhere in the kernel, or a pointer among its fields, leads where
+// the device cannot follow.
 template <class Kernel>
 void require_reachable(const Run& run, Kernel& kernel) {
-  const void* pointers[13] = {};
-  visit_fields(kernel, ListPointers{pointers});
-  for (const void* pointer : pointers) run.require_reachable(pointer);
+  run.require_reachable_views(&kernel, sizeof(kernel));
+  visit_fields(kernel, RequireReachable{run});
 }
 
 }  // namespace mini::detail

@@ -40,8 +40,8 @@ void require_sizes(const std::deque<PortSpec>& ports, std::string_view role) {
     }
     if (port.shape.count() >= kMaxElements) {
       throw Error({.code = Code::size_overflow,
-                   .message = cat("a ", role, " of shape ", port.shape, " has more than 2^",
-                                  kIndexBits, " elements"),
+                   .message = cat("a ", role, " of shape ", port.shape, " has 2^", kIndexBits,
+                                  " elements or more"),
                    .help = "use a smaller batch, or cut the input into tiles",
                    .actual_shape = dims});
     }

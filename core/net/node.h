@@ -69,7 +69,9 @@ struct Node {
   bool is_loss = false;
   bool is_repeat = false;  // the layer before, applied to its next bottom
 
-  bool mixes_rows = false;        // row i of a top need not come from row i of the bottoms
+  bool mixes_rows = false;  // row i of a top need not come from row i of the bottoms
+  bool estimates_gradient = false;
+  std::optional<DeviceKind> only_on;
   bool flat_at_zero = false;      // no gradient passes it while its input is all zeros
   bool adds_bottoms = false;      // so one that is all zeros does no harm
   int64_t upsampling_groups = 0;  // of a Deconvolution
@@ -86,6 +88,8 @@ struct Node {
   PortSpec& port(Slot slot);
   const PortSpec& port(Slot slot) const;
   bool aliases() const { return !tops.empty() && tops[0].alias_of >= 0; }
+
+  bool has_gpu_code() const { return type->gpu_code && only_on != DeviceKind::cpu; }
 
   // Runs the layer's set-up, given the bottoms' ids and shapes, and checks what it declared.
   void set_up();

@@ -81,6 +81,11 @@ class Run {
   // For the launchers.
   uint64_t* miss_slot() const;
   void require_reachable(const void* pointer) const;  // throws wrong-device
+  void require_reachable_views(const void* kernel, size_t bytes) const;
+  // True if the audit watches this launch for races. Each work item must then say that it begins.
+  bool begin_watch(const Shape& items, bool last_finishes) const;
+  void begin_item(int64_t item) const;
+  void end_watch() const;
   void require_rank(const Shape& shape, int indices) const;
   StepContext& context() const { return context_; }  // opaque outside minitrain
 

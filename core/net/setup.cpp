@@ -267,4 +267,8 @@ void Setup::backward_stage(const std::string& name, const std::vector<Slot>& rea
   node_.stages.push_back({name, reads, writes});
 }
 
+void Setup::mixes_samples() { node_.mixes_rows = true; }
+void Setup::estimates_gradient() { node_.estimates_gradient = true; }
+void Setup::runs_only_on(DeviceKind device) { node_.only_on = device; }
+
 }  // namespace mini

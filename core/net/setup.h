@@ -8,6 +8,7 @@
 #include "core/net/filler.h"
 #include "core/net/slot.h"
 #include "core/tensor/format.h"
+#include "core/tensor/tensor.h"
 
 namespace mini {
 
@@ -122,6 +123,12 @@ class Setup {
   // not written by forward.
   void backward_stage(const std::string& name, const std::vector<Slot>& reads,
                       const std::vector<Slot>& writes);
+
+  // What the audit would otherwise take for a mistake.
+  void mixes_samples();       // one sample's output depends on the others of its batch
+  void estimates_gradient();  // backward is not the derivative of forward
+  // On the other device a CPU layer runs between copies, and a GPU layer is refused.
+  void runs_only_on(DeviceKind device);
 
   Node& node() const { return node_; }  // opaque outside minitrain
 

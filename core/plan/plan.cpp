@@ -30,6 +30,10 @@ Plan make_plan(const Net& net, const PlanRequest& request) {
   return std::move(plan);
 }
 
+bool Plan::has_custom_steps() const {
+  return std::ranges::any_of(steps, [&](const Step& step) { return is_custom(step); });
+}
+
 std::string Plan::title(const Step& step) const {
   if (step.node < 0) return step.name;
   const std::string layer = cat(nodes[step.node].spec.name, ' ', name_of(step.pass));

@@ -118,6 +118,11 @@ struct Plan {
   Operand losses;                  // of the latest passes, as a ring
   Operand clock;
 
+  bool is_custom(const Step& step) const {
+    return step.op == nullptr && !nodes[step.node].type->built_in;
+  }
+  bool has_custom_steps() const;
+
   std::string title(const Step& step) const;  // "conv1+relu1 backward weights"
   std::string str() const;
 };

@@ -8,6 +8,32 @@
 
 namespace mini {
 
+namespace detail {
+
+// Built-in layers do not pay for the audit's search for races, except in the sanitizers' build.
+#if !MINI_BUILT_IN || defined(__SANITIZE_ADDRESS__)
+constexpr bool kWatchable = true;
+#else
+constexpr bool kWatchable = false;
+#endif
+
+void note_touch(const void* place, bool write, float value);
+
+template <class Value>
+MINI_KERNEL void touch([[maybe_unused]] uint32_t tag, [[maybe_unused]] const void* place,
+                       [[maybe_unused]] bool write, [[maybe_unused]] const Value& value) {
+#ifndef __CUDA_ARCH__
+  if constexpr (kWatchable && std::is_arithmetic_v<Value>) {
+    if ((tag & Miss::kWatched) != 0) note_touch(place, write, static_cast<float>(value));
+  }
+#endif
+}
+
+// Follows each view's pointer, so that a launcher finds the views however a kernel nests them.
+inline constexpr uint64_t kViewMark = 0xc3a5'7e1d'96b4'f2d9;
+
+}  // namespace detail
+
 template <class T, int Rank, class Size = int64_t>
 class View {
   using Stored = std::remove_const_t<T>;
@@ -20,12 +46,19 @@ class View {
   // One element of a writable view, or nothing after a miss.
   class Element {
    public:
-    MINI_KERNEL explicit Element(Stored* place) : place_(place) {}
+    MINI_KERNEL Element(Stored* place, uint32_t tag) : place_(place), tag_(tag) {}
     Element(const Element&) = default;
     MINI_KERNEL Stored* address() const { return place_; }
-    MINI_KERNEL operator Value() const { return place_ ? static_cast<Value>(*place_) : Value{}; }
+    MINI_KERNEL operator Value() const {
+      if (!place_) return Value{};
+      detail::touch(tag_, place_, false, static_cast<Value>(*place_));
+      return static_cast<Value>(*place_);
+    }
     MINI_KERNEL Element& operator=(Value value) {
-      if (place_) *place_ = static_cast<Stored>(value);
+      if (place_) {
+        detail::touch(tag_, place_, true, value);
+        *place_ = static_cast<Stored>(value);
+      }
       return *this;
     }
     // NOLINTNEXTLINE(*-self-assignment): assigns the value, so a = a is harmless
@@ -38,6 +71,7 @@ class View {
 
    private:
     Stored* place_;
+    uint32_t tag_;
   };
 
   View() = default;
@@ -63,10 +97,13 @@ class View {
     const bool inside = locate<1>(true, offset, index...);
     if constexpr (std::is_const_v<T>) {
       Stored stored{};
-      if (inside) stored = data_[offset];
+      if (inside) {
+        stored = data_[offset];
+        detail::touch(tag_, data_ + offset, false, static_cast<Value>(stored));
+      }
       return static_cast<Value>(stored);
     } else {
-      return Element(inside ? data_ + offset : nullptr);
+      return Element(inside ? data_ + offset : nullptr, tag_);
     }
   }
 
@@ -82,19 +119,28 @@ class View {
   MINI_KERNEL Pack<N> load_if(bool wanted, Index... index) const {
     Unsigned offset = 0;
     const bool inside = locate<N>(wanted, offset, index...);
-    return load_pack<N>(data_ + offset, inside);
+    const Pack<N> pack = load_pack<N>(data_ + offset, inside);
+    if (inside) touch(offset, false, pack);
+    return pack;
   }
 
   template <int N, class... Index>
   MINI_KERNEL void store(const Pack<N>& pack, Index... index) const {
     Unsigned offset = 0;
-    if (locate<N>(true, offset, index...)) store_pack(data_ + offset, pack);
+    if (!locate<N>(true, offset, index...)) return;
+    touch(offset, true, pack);
+    store_pack(data_ + offset, pack);
   }
 
   // Launchers point a view at a register, and report once when the thread ends.
   MINI_KERNEL void report_to(uint64_t* slot) { miss_ = slot; }
 
  private:
+  template <int N>
+  MINI_KERNEL void touch(Unsigned offset, bool write, const Pack<N>& pack) const {
+    for (int k = 0; k < N; ++k) detail::touch(tag_, data_ + offset + k, write, pack[k]);
+  }
+
   template <class Index>
   MINI_KERNEL static int64_t whole(Index index) {
     if constexpr (std::is_integral_v<Index>) {
@@ -112,18 +158,18 @@ class View {
     constexpr bool kTellsWhere = sizeof(Size) == sizeof(int64_t);
     const Unsigned at[Rank] = {static_cast<Unsigned>(whole(index))...};  // a wild one may wrap
     bool inside = true;
+    uint64_t miss = Miss::encode(tag_, Miss::kAnyAxis, 0);
     MINI_UNROLL
     for (int axis = Rank - 1; axis >= 0; --axis) {
       const bool last = axis == Rank - 1;
       const bool held =
           at[axis] < static_cast<Unsigned>(last && N > 1 ? greater<Size>(dims_[axis] - N + 1, 0)
                                                          : dims_[axis]);
-      if (kTellsWhere & wanted & !held)
-        *miss_ = Miss::encode(tag_, axis, static_cast<int64_t>(at[axis]));
+      if (kTellsWhere & !held) miss = Miss::encode(tag_, axis, static_cast<int64_t>(at[axis]));
       inside &= held;
       offset += at[axis] * static_cast<Unsigned>(last && N > 1 ? 1 : strides_[axis]);
     }
-    if (!kTellsWhere & wanted & !inside) *miss_ = Miss::encode(tag_, Miss::kAnyAxis, 0);
+    if (wanted & !inside) Miss::note(miss_, miss);
 #ifndef __CUDA_ARCH__
     if (!inside) offset = 0;  // even an unused pointer must not be wild
 #endif
@@ -131,6 +177,7 @@ class View {
   }
 
   T* data_ = nullptr;
+  uint64_t mark_ = detail::kViewMark;
   Size dims_[Rank] = {};
   Size strides_[Rank] = {};
   uint64_t* miss_ = nullptr;

@@ -36,7 +36,8 @@ class Training {
 
   void run() {
     const CrashAdvice advice([this](Report& report) { advise_after_crash(report); });
-    log_info("Solving " + solver_.setup().nets[0].name);
+    const std::string& name = solver_.setup().nets[0].name;
+    log_info("Solving " + (name.empty() ? spec_.train->prototxt.where().file : name));
     try {
       bool over = false;
       while (!over) over = skipping([&] { return iterate(); });
@@ -81,7 +82,7 @@ class Training {
 
   // Until the end or a stop; then true.
   bool iterate() {
-    while (solver_.iteration() < spec_.max_iter) {
+    while (solver_.iteration() < options_.stop_at.value_or(spec_.max_iter)) {
       attend();
       if (stopped_) return true;
       const int64_t iteration = solver_.iteration();
@@ -101,6 +102,8 @@ class Training {
       }
     }
     solver_.drain();
+    stopped_ = options_.stop_at.has_value();
+    if (stopped_) solver_.snapshot(true);
     return true;
   }
 

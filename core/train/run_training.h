@@ -14,6 +14,7 @@ struct TrainingOptions {
   int64_t max_skips = 0;  // iterations with bad data that may be passed over
   bool progress_line = false;
   bool metrics = false;
+  std::optional<int64_t> stop_at;  // saves and stops before this iteration, as a fault there would
 };
 
 // When a fault stops it, the state from before the bad batch has been saved.

@@ -73,6 +73,34 @@ struct MapKernel {
 template <class Function, size_t... I>
 MapKernel<Function, I...> map_kernel_for(std::index_sequence<I...>);
 
+// A kernel whose work items tell the audit which of them is running.
+template <class Kernel, int Rank>
+struct Watched {
+  Kernel kernel;
+  const Run* run;
+  const int64_t* dims;
+
+  MINI_KERNEL void begin([[maybe_unused]] const int64_t (&at)[Rank]) const {
+#ifndef __CUDA_ARCH__
+    int64_t item = 0;
+    for (int axis = 0; axis < Rank; ++axis) item = item * dims[axis] + at[axis];
+    run->begin_item(item);
+#endif
+  }
+  template <class... Index>
+  MINI_KERNEL auto operator()(Index... index) const {
+    const int64_t at[] = {index...};
+    begin(at);
+    return kernel(index...);
+  }
+  template <class Total>
+  MINI_KERNEL void finish(int64_t output, const Total& total) const {
+    const int64_t at[] = {output, dims[1] - 1};
+    begin(at);
+    kernel.finish(output, total);
+  }
+};
+
 }  // namespace detail
 
 template <class Kernel>
@@ -86,6 +114,13 @@ void Run::for_each(const Shape& shape, Kernel kernel) {
     return cuda::for_each<kRank>(shape, kernel, *this);
   }
 #endif
+  if constexpr (detail::kWatchable) {
+    if (begin_watch(shape, false)) {
+      const detail::Watched<Kernel, kRank> watched{kernel, this, shape.dims().data()};
+      cpu::for_each<kRank>(shape, watched, miss_slot());
+      return end_watch();
+    }
+  }
   cpu::for_each<kRank>(shape, kernel, miss_slot());
 }
 
@@ -98,6 +133,13 @@ void Run::reduce(int64_t outputs, int64_t terms, Kernel kernel, Adjacent adjacen
     return cuda::reduce(outputs, terms, kernel, adjacent, *this);
   }
 #endif
+  if constexpr (detail::kWatchable) {
+    if (const Shape items{outputs, terms + 1}; begin_watch(items, true)) {
+      const detail::Watched<Kernel, 2> watched{kernel, this, items.dims().data()};
+      cpu::reduce(outputs, terms, watched, adjacent, miss_slot());
+      return end_watch();
+    }
+  }
   cpu::reduce(outputs, terms, kernel, adjacent, miss_slot());
 }
 

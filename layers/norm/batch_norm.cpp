@@ -338,7 +338,7 @@ class BatchNorm : public Layer {
       warn_once(
           {Code::differs_from_caffe,
            "BatchNorm uses its stored statistics for answers, despite use_global_stats: false"});
-    s.node().mixes_rows = batch_statistics_;
+    if (batch_statistics_) s.mixes_samples();
     memory_ = o.real("moving_average_fraction");
     eps_ = o.real("eps");
     if (eps_ < 0) o.refuse("eps", cat("eps is ", eps_), "use a small positive number");

@@ -39,6 +39,7 @@ struct EndPass {
   MINI_KERNEL void operator()(int64_t /*i*/) const {
     state->latch(state->batch++);
     state->job_batch += state->ranks;
+    if (state->reached != nullptr) *state->reached = state->batch;
   }
 };
 

@@ -150,7 +150,7 @@ class BatchReindex : public Layer {
     const Port rows = s.bottom(1).rank(1).indices_below(x.dim(0));
     s.top(0, x.shape().with(0, rows.dim(0)));
     s.backward_reads({rows});
-    s.node().mixes_rows = true;
+    s.mixes_samples();
   }
 
   void forward(Run& r) const override {

@@ -60,7 +60,7 @@ class Permute : public Layer {
                  "join neighbouring axes with a Reshape layer first");
     }
     order_ = o.integers("order");
-    s.node().mixes_rows = !order_.empty() && order_[0] != 0;
+    if (!order_.empty() && order_[0] != 0) s.mixes_samples();
     for (const int64_t axis : order_) {
       if (axis >= x.rank()) {
         x.mismatch(cat("order names axis ", axis, ", and the bottom has the shape ", x.shape()),

@@ -25,12 +25,6 @@ std::string train_with(const std::string& type, const Settings& settings) {
   return error_text([&] { train(settings); });
 }
 
-// A raw write into a red zone or the arena is harmless; with separate buffers it is a real overrun.
-Settings in_one_arena(Settings settings) {
-  settings.separate_buffers = false;
-  return settings;
-}
-
 TEST_P(Plugins, ALayerWithNoBugTrainsInBothModes) {
   EXPECT_EQ(train_with("Twice", settings()), "");
   const std::string release = take_snapshot("run_iter_3");
@@ -43,41 +37,32 @@ TEST_P(Plugins, AViewMissIsReportedInBothModes) {
     EXPECT_EQ(train_with("ViewMiss", settings(debug)),
               "error[out-of-bounds]: a kernel used index 576 on axis 0 of its view of bottom(0)\n"
               "  layer    custom (ViewMiss), net.prototxt:6\n"
-              "  blob     conv, train iteration 0\n"
+              "  blob     conv\n"
               "  because  conv has the shape [4, 4, 6, 6]\n"
               "  help     the access was dropped: correct the kernel's indexing, or declare the "
-              "index with indices_below()\n"
-              "  state    nothing had been trained yet\n");
+              "index with indices_below()\n");
   }
 }
 
 TEST_P(Plugins, ARawWriteJustPastTheEnd) {
-  EXPECT_EQ(train_with("WritePastEnd", in_one_arena(settings(true))),
-            "error[buffer-overrun]: a kernel wrote element 576 of top(0), which has 576 elements\n"
+  EXPECT_EQ(train_with("WritePastEnd", settings(true)),
+            "error[buffer-overrun]: forward wrote element 576 of top(0), which has 576 elements\n"
             "  layer    custom (WritePastEnd), net.prototxt:6\n"
-            "  blob     conv, train iteration 0\n"
+            "  blob     conv\n"
             "  help     correct the kernel's bounds; a View in place of the raw pointer checks "
-            "each access\n"
-            "  state    nothing had been trained yet\n");
+            "each access\n");
 }
 
 TEST_P(Plugins, ARawWriteAtTheFarEndOfTheZoneBeforeAnInput) {
   plant("WriteBeforeStart");
-  const Error error = error_from([] { train(in_one_arena(settings(true))); });
-  EXPECT_EQ(
-      std::tuple(error.layer, error.message),
-      std::tuple("custom", "a kernel wrote element -64 of bottom(0), which has 576 elements"));
+  const Error error = error_from([] { train(settings(true)); });
+  EXPECT_EQ(std::tuple(error.layer, error.message),
+            std::tuple("custom", "forward wrote element -64 of bottom(0), which has 576 elements"));
 }
 
 TEST_P(Plugins, ARawWriteFarPastTheEnd) {
-  EXPECT_EQ(
-      train_with("WriteFarAway", in_one_arena(settings(true))),
-      "error[buffer-overrun]: a kernel wrote into unused memory, far from the layer's own buffers\n"
-      "  layer    custom (WriteFarAway), net.prototxt:6\n"
-      "  when     train iteration 0\n"
-      "  help     correct the kernel's indexing; a View in place of the raw pointer checks each "
-      "access\n"
-      "  state    nothing had been trained yet\n");
+  EXPECT_THAT(train_with("WriteFarAway", settings(true)),
+              testing::StartsWith("error[buffer-overrun]: forward wrote element 876 of top(0),"));
 }
 
 TEST_P(Plugins, AWildWriteEndsTheToolWithAnErrorAndNotASignal) {
@@ -96,18 +81,14 @@ TEST_P(Plugins, ASkippedOutput) {
       train_with("SkippedOutput", settings(true)),
       "error[unwritten-output]: the layer left part of top(0) unwritten\n"
       "  layer    custom (SkippedOutput), net.prototxt:6\n"
-      "  blob     conv[3, 3, 5, 5], train iteration 0\n"
-      "  help     write every element, zeros too: buffers are reused, and nothing clears them\n"
-      "  state    nothing had been trained yet\n");
+      "  blob     conv[3, 3, 5, 5]\n"
+      "  help     write every element, zeros too: buffers are reused, and nothing clears them\n");
 }
 
 TEST_P(Plugins, AChangedInput) {
-  EXPECT_EQ(train_with("ChangedInput", settings(true)),
-            "error[input-modified]: the layer changed bottom(0), which it may only read\n"
-            "  layer    custom (ChangedInput), net.prototxt:6\n"
-            "  blob     conv, train iteration 0\n"
-            "  help     write to a top, or to scratch: other steps still need this buffer\n"
-            "  state    nothing had been trained yet\n");
+  EXPECT_THAT(train_with("ChangedInput", settings(true)),
+              testing::ContainsRegex("^error.input-modified.: forward changed bottom.0..0, 0, 0, "
+                                     "1. from [0-9.]+ to 7, and may only read it\n"));
 }
 
 TEST_P(Plugins, ANanInBackwardIsPinnedInBothModes) {
@@ -129,7 +110,7 @@ TEST_P(Plugins, NothingCanReadADeadBuffer) {
   plant("StalePointer");
   const Error stale = error_from([] { train(settings(true)); });
   EXPECT_EQ(std::tuple(stale.code, stale.layer, stale.pass),
-            std::tuple(Code::non_finite, "custom", "backward"));
+            std::tuple(Code::uninitialised_read, "custom", "backward"));
   plant("UndeclaredRead");
   const Error undeclared = error_from([] { train(settings()); });
   EXPECT_EQ(std::tuple(undeclared.layer, undeclared.message),
@@ -151,8 +132,8 @@ TEST_P(Plugins, TheCheckerPassesRightLayersAndFindsAWrongGradient) {
   EXPECT_EQ(
       check_layer("type: 'FocalLoss' focal_loss_param { gamma: 1.5 }", {{4, 5}, {4}}, options), "");
   EXPECT_EQ(check_layer("type: 'Gather'", {{4, 3}, {9}}, options), "");
-  EXPECT_TRUE(
-      check_layer("type: 'WrongGradient'", {{3}}, options).starts_with("the gradient of x0["));
+  EXPECT_THAT(check_layer("type: 'WrongGradient'", {{3}}, options),
+              testing::HasSubstr("  help     backward is 1.05 times the slope here"));
 }
 
 TEST_P(Plugins, TheFocalLossWithNoFocusIsTheSoftmaxLoss) {
@@ -196,8 +177,9 @@ TEST_F(PluginsOnGpu, ALibrarysRefusalHasTheLayerTheSizesAndItsOwnWords) {
 
 TEST_F(PluginsOnGpu, ALayerThatIsWrongOnOneDeviceIsFound) {
   plant("WrongOnGpu");
-  EXPECT_EQ(check_layer("type: 'WrongOnGpu'", {{3}}),
-            "y0 differs between the CPU and the GPU by 0.2 of its norm");
+  EXPECT_THAT(check_layer("type: 'WrongOnGpu'", {{3}}),
+              testing::ContainsRegex(
+                  "^error.devices-differ.: top.0..0. is .* on the GPU, and .* on the CPU\n"));
   const Outcome outcome =
       shell("mini_diff --solver solver.prototxt --a '--device cpu' --b '--device gpu' --plugin " +
             plugin_path("planted"));

@@ -8,6 +8,7 @@
 #include "tests/support/manual.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
+#include "tests/support/whole_net.h"
 
 namespace mini {
 namespace {
@@ -91,8 +92,16 @@ MINI_ON_EACH_DEVICE(Layers);
 
 TEST_P(Layers, PassTheCheckerInDebugMode) {
   write_sources();
-  for (const LayerCase& c : all_cases())
-    EXPECT_EQ(check_net(c.net(), {.on_gpu = on_gpu()}), "") << c.net();
+  for (const LayerCase& c : all_cases()) EXPECT_EQ(check_net(c.net(), on_gpu()), "") << c.net();
+}
+
+TEST_P(Layers, PassTheAudit) {
+  write_sources();
+  for (const LayerCase& c : all_cases()) {
+    EXPECT_EQ(check_layer(cat("type: '", c.type, "' ", c.options), c.bottoms, {c.tops, on_gpu()}),
+              "")
+        << c.net();
+  }
 }
 
 TEST_P(Layers, GiveTheSameBitsInDebugAndRelease) {

@@ -5,6 +5,7 @@
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
+#include "tests/support/whole_net.h"
 
 namespace mini {
 namespace {
@@ -296,7 +297,7 @@ const char* const kBranches =
     "layer { name: 'rf' type: 'ReLU' bottom: 'f' top: 'f' }";
 
 TEST_P(Values, GradientsAddUpOverBranchesAndSharedWeights) {
-  EXPECT_EQ(check_net(kBranches, {.on_gpu = on_gpu()}), "");
+  EXPECT_EQ(check_net(kBranches, on_gpu()), "");
 }
 
 TEST_P(Values, FusedTunedAndPlainRunsAgree) {

@@ -1,7 +1,8 @@
 mini_add_plugin(planted planted.cpp)
+mini_add_plugin(audited audited.cpp)
 mini_add_plugin(host_gather HOST_ONLY gather.cpp)
 target_include_directories(planted BEFORE PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/layers)  # it calls the device
-set(plugins planted host_gather)
+set(plugins planted audited host_gather)
 if(mini_has_cuda)
   configure_file(gather.cpp turing_gather.cpp COPYONLY)
   mini_add_plugin(turing_gather ${CMAKE_CURRENT_BINARY_DIR}/turing_gather.cpp)

@@ -43,7 +43,7 @@ class Timeline : public Observer {
   // When each step starts, in milliseconds after the first, in the graph if there is one.
   std::vector<double> measure() {
     const int end = static_cast<int>(nanoseconds_.size());
-    device_.zero(stamps_.get(), bytes());
+    device_.set(stamps_.get(), 0, bytes());
     const std::unique_ptr<Graph> graph = executor_.capture(end, this);
     for (int turn = 0; turn < 2; ++turn)  // the first warms up
       graph ? graph->launch() : executor_.run(end, {this}, true);

@@ -1,6 +1,7 @@
 #include "core/device/cpu/cpu_device.h"
 
 #include <omp.h>
+#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -68,9 +69,25 @@ class CpuDevice : public Device {
   Memory allocate_pinned(int64_t bytes) override { return allocate(bytes); }
   void copy(void* to, const void* from, int64_t bytes) override { std::memcpy(to, from, bytes); }
   void send(void* to, const void* from, int64_t bytes) override { std::memcpy(to, from, bytes); }
-  void zero(void* data, int64_t bytes) override { std::memset(data, 0, bytes); }
+  void set(void* data, uint8_t byte, int64_t bytes) override { std::memset(data, byte, bytes); }
   void wait() override {}
   std::unique_ptr<Event> make_event() override { return std::make_unique<NoEvent>(); }
+
+#ifdef __SANITIZE_ADDRESS__
+  bool is_sanitized() const override { return true; }
+#else
+  bool is_sanitized() const override { return false; }
+#endif
+
+  std::shared_ptr<void> confine(std::span<std::byte> arena,
+                                const std::vector<Tensor>& open) override {
+    ASAN_POISON_MEMORY_REGION(arena.data(), arena.size());
+    for (const Tensor& tensor : open)
+      ASAN_UNPOISON_MEMORY_REGION(tensor.raw(), tensor.format().bytes());
+    return {nullptr, [arena](void* /*nothing*/) {
+              ASAN_UNPOISON_MEMORY_REGION(arena.data(), arena.size());
+            }};
+  }
 
   void convolve(const Convolution& given, Run& run) override {
     Convolution c = given;
@@ -103,7 +120,7 @@ class CpuDevice : public Device {
     const auto valid = [&](float id) { return id >= 0 && id < static_cast<float>(checked.dim(0)); };
     if (const float* bad = std::find_if_not(ids, ids + count, valid); bad != ids + count)
       checked(*bad, 0);  // reports it
-    zero(to, out.format().bytes());
+    set(to, 0, out.format().bytes());
 #pragma omp parallel if (count * width > 100000)
     for (int64_t i = 0, mine = omp_get_thread_num(), threads = omp_get_num_threads(); i < count;
          ++i) {

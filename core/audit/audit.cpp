@@ -1,0 +1,175 @@
+#include "core/audit/audit.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/audit/checks.h"
+#include "core/base/text.h"
+#include "core/device/cpu/cpu_device.h"
+
+namespace mini::audit {
+namespace {
+
+constexpr int64_t kGlimpsed = 4096;
+
+bool holds_nan(Bench& bench) {
+  return std::ranges::any_of(bench.cells(), [&](const Cell& cell) {
+    return cell.original && cell.is_real() &&
+           bench.meter.compare(bench.original(cell), bench.original(cell)).nans > 0;
+  });
+}
+
+// A real batch has zeros and ties, where two devices may rightly choose other gradients, and
+// weights of 0 and 1, which hide a missing factor.
+void leave_special_points(Bench& bench) {
+  for (const Cell& gradient : bench.cells()) {
+    if (!gradient.result || gradient.slot->primal() == gradient.slot) continue;
+    const Cell& cell = *bench.find(gradient.slot->primal());
+    const Tensor values = bench.original(cell);
+    const double size = std::sqrt(bench.meter.compare(values, values).squared_size /
+                                  static_cast<double>(cell.count()));
+    bench.meter.nudge(values, {values},
+                      {.random = Random{3}.fork(cell.name),
+                       .step = -0.125F,
+                       .in_place_of_zero = static_cast<float>(size > 0 ? size : 1) / 8});
+  }
+}
+
+}  // namespace
+
+LayerAudit::LayerAudit(Subject subject) : subject_(std::move(subject)), cpu_(make_cpu_device()) {}
+
+LayerAudit::~LayerAudit() = default;
+
+Device& LayerAudit::device() const {
+  return subject_.node().has_gpu_code() ? subject_.device : *cpu_;
+}
+
+bool LayerAudit::run_alone(const Scope& options, std::vector<Report>& warnings) {
+  Bench& bench = *(bench_ = std::make_unique<Bench>(subject_, device()));
+  if ((options.thorough || options.after_fault) && holds_nan(bench)) return false;
+  bench.run({.how = Trial::How::vetted});
+  check_recording(bench);
+  bench.calibrate();
+  try {
+    check_repeats(bench);
+    check_reads(bench);
+  } catch (const Error& error) {
+    if (error.code != Code::data_race) throw;
+    bench.on_gpu() ? explain_on_cpu() : check_views(bench);
+    throw;
+  }
+  check_replay(bench);
+  for (const Cell& cell : bench.cells()) {
+    if (!cell.result) continue;
+    const Tensor head =
+        bench.meter.part(bench.reference(cell), 0, std::min(cell.count(), kGlimpsed));
+    glimpses_.push_back({*cell.slot, bench.meter.read(head), cell.tolerance,
+                         std::min(bench.flips(cell), head.count() / 4)});
+  }
+  if (options.thorough) {
+    if (const auto warning = check_samples(bench)) warnings.push_back(*warning);
+    Numerics& numerics = device().numerics;
+    const std::shared_ptr<void> restore(nullptr,
+                                        [&, before = numerics](void*) { numerics = before; });
+    numerics.tf32 = numerics.tune = false;
+    leave_special_points(bench);
+    bench.calibrate();
+    bench.on_gpu() ? compare_devices() : check_views(bench);
+    if (const auto warning = check_gradients(bench, options.gradient_tolerance))
+      warnings.push_back(*warning);
+  }
+  bench.spoil();
+  return true;
+}
+
+// A layer may lack CPU code and not say so. Its launches then end in a recording that never runs,
+// and it is not compared.
+bool LayerAudit::runs_on_cpu(Bench& twin) {
+  Trial trial{.fill = {Fill::kNan}, .stream = subject_.device.stream()};
+  trial.on_result = [&](Cell& cell) {
+    cell.reference = twin.meter.allocate(cell.format.bytes());
+    cpu_->copy(cell.reference.get(), twin.live(cell).raw(), cell.format.bytes());
+  };
+  try {
+    return subject_.device.capture({{}}, [&](int /*only*/) { check_views(twin, trial); })->empty();
+  } catch (const Error& error) {
+    if (error.code == Code::data_race || is_fatal(error)) throw;
+  } catch (const std::exception&) {  // NOLINT(*-empty-catch): it refuses the CPU in its own words
+  }
+  return false;
+}
+
+// The CPU can name the work items of a race, and tell a race from state that the layer keeps.
+void LayerAudit::explain_on_cpu() {
+  if (subject_.node().only_on) return;
+  Bench twin(subject_, *cpu_, true);
+  if (!runs_on_cpu(twin)) return;
+  twin.calibrate();
+  check_repeats(twin);
+}
+
+void LayerAudit::compare_devices() {
+  if (subject_.node().only_on) return;
+  Bench& bench = *bench_;
+  Bench twin(subject_, *cpu_, true);
+  leave_special_points(twin);
+  if (!runs_on_cpu(twin)) return;
+  bench.rounds_freely = true;
+  for (const Cell& cell : bench.cells()) {
+    if (!cell.result) continue;
+    const Tensor of_cpu = bench.live(cell);
+    subject_.device.copy(of_cpu.raw(), twin.find(*cell.slot)->reference.get(), cell.format.bytes());
+    const std::optional<Gap> gap = bench.gap(cell, of_cpu);
+    if (!gap || bench.meter.compare(of_cpu, of_cpu).nans == cell.count()) continue;  // not written
+    throw Error(bench.blamed(
+        {.code = Code::devices_differ,
+         .message = both_values(*gap, "on the GPU", "on the CPU"),
+         .help = "compare the two versions, and look for a missing __syncthreads(); if one is not "
+                 "meant to be used, declare runs_only_on() in setup()"},
+        *gap));
+  }
+}
+
+void LayerAudit::check_in_place(Bench& bench, const Cell& cell, const std::string& help) const {
+  const Glimpse& alone = *std::ranges::find(glimpses_, *cell.slot, &Glimpse::slot);
+  const std::vector<float> found =
+      bench.meter.read(bench.meter.part(bench.live(cell), 0, std::ssize(alone.values)));
+  std::vector<Gap> gaps;
+  for (int64_t i = 0; i < std::ssize(found); ++i) {
+    if (!alone.tolerance.holds(found[i], alone.values[i]))
+      gaps.push_back({&cell, i, found[i], alone.values[i]});
+  }
+  if (std::ssize(gaps) <= alone.flips) return;
+  throw Error(bench.blamed(
+      {.code = Code::not_replayable,
+       .message = both_values(gaps[0], "when the layer runs alone", "in its place in the net"),
+       .help = help},
+      gaps[0]));
+}
+
+void LayerAudit::check_forward_in_place() {
+  const std::unique_ptr<Bench> bench = std::move(bench_);
+  for (const Cell& cell : bench->cells()) {
+    if (!cell.is(Role::top)) continue;
+    subject_.device.copy(bench->live(cell).raw(), subject_.address(cell.buffer),
+                         std::min(cell.count(), kGlimpsed) * size_of(cell.format.type));
+    check_in_place(*bench, cell, "take each pointer from Run, in the call that uses it");
+  }
+}
+
+void LayerAudit::check_backward_in_place() {
+  Subject backward = subject_;
+  backward.steps.erase(backward.steps.begin());
+  if (backward.steps.empty()) return;
+  Bench bench(backward, device());
+  bench.run({.on_result = [&](Cell& cell) {
+    check_in_place(
+        bench, cell,
+        "keep what forward leaves for backward in s.scratch(): all layers of a type share "
+        "a static or global buffer");
+  }});
+}
+
+}  // namespace mini::audit

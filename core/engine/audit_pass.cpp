@@ -1,0 +1,61 @@
+#include "core/engine/audit_pass.h"
+
+#include <list>
+
+#include "core/base/text.h"
+
+namespace mini {
+namespace {
+
+std::string likeness(const Plan& plan, const std::vector<int>& steps) {
+  const LayerSpec& spec = plan.nodes[plan.steps[steps[0]].node].spec;
+  std::string key = spec.type + spec.deployed_blocks().wire_format();
+  for (const int step : steps) {
+    for (const Argument& argument : plan.steps[step].arguments)
+      key += cat(argument.slot.str(), argument.operand.format.str(), argument.wanted);
+  }
+  return key;
+}
+
+}  // namespace
+
+std::optional<std::vector<Report>> audit_pass(Executor& executor, int64_t batch,
+                                              const audit::Scope& options) {
+  const Plan& plan = executor.plan();
+  DeviceState& device_state = executor.device_state();
+  std::map<int, std::vector<int>> steps_of;  // by node
+  int end = 0;
+  for (int i = 0; i < plan.pass_end; ++i) {
+    const Step& step = plan.steps[i];
+    if (step.op != nullptr || !(options.built_in || plan.is_custom(step))) continue;
+    steps_of[step.node].push_back(i);
+    if (step.pass == Pass::forward) end = i + 1;
+  }
+  std::vector<Report> warnings;
+  std::set<std::string> seen;
+  std::list<audit::LayerAudit> audits;
+  executor.bind();
+  for (int i = 0; i < end; ++i) {
+    if (executor.skips_in_release(i) && !device_state.settings().debug) continue;
+    const Step& step = plan.steps[i];
+    const bool judged = step.op == nullptr && steps_of.contains(step.node);
+    if (judged && device_state.fetch<PassState>(executor.state()).pending.any())
+      return std::nullopt;
+    const bool audited =
+        judged && (seen.insert(likeness(plan, steps_of[step.node])).second || options.after_fault);
+    if (audited) {
+      device_state.ranks().beat();
+      audits.emplace_front(
+          audit::Subject{executor.net(), plan, steps_of[step.node], device_state.device(),
+                         [&](int buffer) { return executor.address(buffer); }, batch});
+      if (!audits.front().run_alone(options, warnings)) return std::nullopt;
+    }
+    executor.run_step(i);
+    executor.wait_for(i);
+    if (audited) audits.front().check_forward_in_place();
+  }
+  for (audit::LayerAudit& one : audits) one.check_backward_in_place();
+  return warnings;
+}
+
+}  // namespace mini
