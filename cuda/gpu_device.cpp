@@ -126,10 +126,10 @@ class GpuDevice : public Device {
 
   void vet(const std::function<void()>& enqueue) override { vetting_.run(enqueue); }
 
-  bool is_sanitized() const override { return under_sanitizer(); }
+  bool is_sanitized() const override { return Sanitizer::is_present(); }
   std::shared_ptr<void> confine(std::span<std::byte> arena,
                                 const std::vector<Tensor>& open) override {
-    return confine_sanitizer(arena, open);
+    return sanitizer_.confine(arena, open);
   }
 
   // As NCCL tells cards apart. The slices of a divided card have a UUID each, and one bus id.
@@ -166,7 +166,10 @@ class GpuDevice : public Device {
     return static_cast<std::byte*>(data);
   }
 
-  void release(std::byte* data) override { cudaFree(data); }
+  void release(std::byte* data) override {
+    sanitizer_.forget(data);
+    cudaFree(data);
+  }
 
   int ordinal_;
   cudaDeviceProp card_;
@@ -174,6 +177,7 @@ class GpuDevice : public Device {
   OwnedStream stream_ = make_stream();
   OwnedStream side_stream_ = make_stream();
   OwnedEvent sent_ = cuda::make_event(cudaEventDisableTiming);
+  Sanitizer sanitizer_;
   Vetting vetting_{*this};
   Cudnn cudnn_{stream_.get(), numerics};
   Cublas cublas_{stream_.get(), numerics};

@@ -17,8 +17,8 @@ void fail(cudaError_t status) {
                 .message = cat("CUDA reports ", cudaGetErrorString(status), " (",
                                cudaGetErrorName(status), ')'),
                 .help =
-                    "run again with --mode debug, which names the step; a raw kernel's wild access "
-                    "is the usual cause",
+                    "a raw kernel's wild access is the usual cause, and a View in place of its "
+                    "pointer checks each one; --mode debug names the step",
                 .because = describe(read_versions())};
   if (status == cudaErrorMemoryAllocation) {
     report.code = Code::out_of_memory;

@@ -40,6 +40,9 @@ class DeviceState {
 
   // One arena serves every plan, since only one runs at a time. Growing moves it.
   std::byte* arena(int64_t bytes);
+  std::span<std::byte> whole_arena() const {
+    return {arena_.memory.get(), static_cast<size_t>(arena_.bytes)};
+  }
 
   Array read(const void* data, const Format& format) const;
   void write(void* data, const Format& format, const Array& array) const;

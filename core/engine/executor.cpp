@@ -115,8 +115,7 @@ void Executor::run_step(int number, int64_t workspace_offset) {
   const bool confined =
       device.is_sanitized() && *arena_ != nullptr && (on_gpu || !device_state_.settings().debug);
   const std::shared_ptr<void> confinement =
-      confined ? device.confine({*arena_, static_cast<size_t>(plan_.arena_bytes)}, bound.tensors)
-               : nullptr;
+      confined ? device.confine(device_state_.whole_arena(), bound.tensors) : nullptr;
   const std::shared_ptr<void> range = on_gpu ? device.name_work(plan_.title(step)) : nullptr;
   blaming_step(context, net_, plan_, [&] {
     const auto body = [node](Run& run) { call_step(run, node); };
@@ -208,7 +207,7 @@ std::unique_ptr<Graph> Executor::capture(int end, Observer* observer) {
 }
 
 std::unique_ptr<Graph> Executor::capture_step(int step, int repeats) {
-  if (runs_on_host(plan_.steps[step])) return nullptr;
+  if (runs_on_host(plan_.steps[step]) || device_state_.device().is_sanitized()) return nullptr;
   std::vector<std::vector<int>> chain(repeats);
   for (int k = 1; k < repeats; ++k) chain[k] = {k - 1};
   device_state_.workspace().begin_step(0);

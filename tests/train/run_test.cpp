@@ -70,7 +70,7 @@ TEST_P(Runs, AnOverflowForWantOfStatisticsDoesNotStopThem) {
   const Outcome outcome = shell("mini_train --solver solver.prototxt" + flags());
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.err,
-              testing::AllOf(HasSubstr("] The test before training has no result: batch norm has "
+              testing::AllOf(HasSubstr("]: The test before training has no result: batch norm has "
                                        "no statistics yet, and conv holds "),
                              HasSubstr("Test net output #0: accuracy")));
 }

@@ -103,11 +103,7 @@ void inspect(Error& error, Handover handover, const Words& words, bool on_gpu) {
     return output_of(command);
   };
   log_info("Running the faulty iteration again, to find the step");
-  const std::string finding = on_gpu ? first_finding(under({"compute-sanitizer", "--print-limit",
-                                                            "1", "--report-api-errors", "no"})
-                                                         .value_or(""))
-                                     : "";
-  if (text_of(handover.verdict).empty()) under({});
+  under({});
   if (const std::string verdict = text_of(handover.verdict); !verdict.empty()) {
     Error found = error_from_json(verdict);
     found.iteration = error.iteration;
@@ -116,6 +112,9 @@ void inspect(Error& error, Handover handover, const Words& words, bool on_gpu) {
   } else if (error.layer.empty()) {
     error.help = "the fault did not come again in debug mode: check the card, and resume";
   }
+  if (!on_gpu) return;
+  const std::string finding =
+      first_finding(under({"compute-sanitizer", "--report-api-errors", "no"}).value_or(""));
   if (!finding.empty()) error.because = "compute-sanitizer says: " + finding;
 }
 
