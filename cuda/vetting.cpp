@@ -8,6 +8,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "cuda/sanitizer.h"
 
 namespace mini::cuda {
 namespace {
@@ -36,6 +37,8 @@ std::string name_of_kernel(const void* kernel) {
 
 // The runtime does not know a kernel that a library launched through the driver.
 std::optional<Suspicion> foreign_argument(cudaGraphNode_t node, const Device& device) {
+  // The count of arguments shows only as a failed call, which the sanitizer would report.
+  if (Sanitizer::is_present()) return std::nullopt;
   cudaKernelNodeParams launch{};
   if (cudaGraphKernelNodeGetParams(node, &launch) != cudaSuccess || launch.kernelParams == nullptr)
     return std::nullopt;

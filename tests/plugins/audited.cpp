@@ -235,6 +235,7 @@ class Audited : public mini::Layer {
     if (is("late_wild_write")) strike(r, y, int64_t{1} << 42);
     if (const char* place = std::getenv("AUDITED_PLACE"); place != nullptr && is("late_far_write"))
       strike(r, mini::bits_as<float*>(std::stoull(place)), 0);
+    if (is("late_overrun")) strike(r, y, shape_.count() + 3);
     if (is("two_misses")) r.for_each({1}, TwoMisses{r.bottom(0), r.top(0)});
     if (is("late_temporary_overrun")) strike(r, at(r.temporary({5})), 5);
   }

@@ -46,5 +46,19 @@ TEST_P(Recovery, AfterAWildWriteTheWeightsAreThoseOfACleanRun) {
   }
 }
 
+using SanitizerOnGpu = OnGpu;
+
+TEST_F(SanitizerOnGpu, SeesAWildWriteInsideTheArenaOfAnOrdinaryRun) {
+  if (shell("command -v compute-sanitizer").status != 0) GTEST_SKIP() << "it is not installed";
+  for (const int batch : {-1, 2}) {
+    AuditedJob{cat("kind: 'late_overrun' batch: ", batch)}.write();
+    const Outcome outcome =
+        shell("compute-sanitizer mini_train --solver solver.prototxt --device gpu --plugin " +
+              plugin_path("audited"));
+    EXPECT_THAT(outcome.out, HasSubstr(batch < 0 ? "ERROR SUMMARY: 0 errors"
+                                                 : "Invalid __global__ write of size 4"));
+  }
+}
+
 }  // namespace
 }  // namespace mini
