@@ -5,7 +5,7 @@ cmake_minimum_required(VERSION 3.22)
 foreach(rule
     "proto" "base" "tensor;base" "config;tensor;proto" "formats;tensor;proto" "data;config;formats"
     "net;data" "plan;net" "ranks;base" "device;plan;ranks" "audit;device" "engine;audit" "model;engine"
-    "monitor;formats" "train;model;monitor" "export;model" "api;train" "cuda;device" "layers;cuda"
+    "monitor;formats" "health;model" "train;health;monitor" "export;model" "api;train" "cuda;device" "layers;cuda"
     "tools;api;export")
   list(POP_FRONT rule folder)
   set(reach_${folder} ${folder})

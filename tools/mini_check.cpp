@@ -8,10 +8,12 @@
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/base/warnings.h"
 #include "core/model/summary.h"
 #include "core/plan/memory_report.h"
 #include "core/train/solver.h"
 #include "tools/common/data_scan.h"
+#include "tools/common/experiments.h"
 #include "tools/common/net_flags.h"
 
 namespace mini {
@@ -21,6 +23,8 @@ struct Wishes {
   std::string shapes;
   bool scan_data = false;
   bool show_plan = false;
+  bool overfit = false;
+  bool find_rate = false;
 };
 
 void print(const std::vector<std::string>& lines) {
@@ -113,6 +117,9 @@ int check(const Words& words) {
             "Read whole datasets: list bad records, and count the labels");
   line.text("--shapes", wishes.shapes, "FILE", "Write the shape of each blob as JSON");
   line.flag("--plan", wishes.show_plan, "Print the steps that would run");
+  line.flag("--overfit", wishes.overfit,
+            "Can the net learn one batch? If not, where does the signal stop?");
+  line.flag("--find-rate", wishes.find_rate, "Sweep the learning rate, and suggest a base_lr");
   flags.add_to(line, "TEST");
   if (!line.parse(words)) return 0;
   if (!solver_file.empty() && !prototxt.empty())
@@ -120,6 +127,18 @@ int check(const Words& words) {
   if (solver_file.empty() && !snapshot.empty())
     usage_error("--snapshot is given without --solver", "add the solver that wrote it");
 
+  if (wishes.overfit || wishes.find_rate) {
+    if (solver_file.empty() || !snapshot.empty() || wishes.scan_data || wishes.show_plan ||
+        !wishes.shapes.empty())
+      usage_error(
+          "--overfit and --find-rate need --solver, and take no --snapshot, --scan-data, --plan or "
+          "--shapes",
+          "to start from trained weights, use --weights");
+    const TrainingRequest request = flags.setup(solver_file, weights, "");
+    quieten_log(true);
+    const bool learnt = !wishes.overfit || overfit_one_batch(request);
+    return (!wishes.find_rate || find_rate(request)) && learnt ? 0 : 1;
+  }
   if (!solver_file.empty()) {
     const TrainingSetup setup(flags.setup(solver_file, weights, snapshot));
     std::vector<const Net*> nets;
@@ -129,12 +148,14 @@ int check(const Words& words) {
       nets.push_back(&net);
     }
     print(setup.notes);
-    for (const Report& warning : setup.warnings) fmt::print("Warning: {}\n", warning.message);
+    for (const Report& warning : setup.warnings) log_warning(warning);
     check_nets(nets, requests, flags.settings(), wishes);
+    for (const Report& warning : health::check_data(*setup.job, wishes.scan_data))
+      log_warning(warning);
     if (std::ranges::any_of(setup.nets, has_custom_layers)) {
       TrainingRequest request = flags.setup(solver_file, weights, snapshot);
       request.settings.debug = true;
-      request.trains = false;
+      request.trains = request.examines = false;
       quieten_log(true);
       Solver solver(request);
       audit(solver.train());
@@ -156,7 +177,10 @@ int check(const Words& words) {
   } else {
     check_machine(flags.settings());
   }
-  fmt::print("No problem found\n");
+  throw_denied_warnings();
+  const int64_t warnings = std::ssize(Warnings::present()->given());
+  fmt::print("{}\n",
+             warnings == 0 ? "No problem found" : "No error, but " + counted(warnings, "warning"));
   return 0;
 }
 

@@ -4,9 +4,11 @@
 #include <iomanip>
 #include <iostream>
 
+#include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/train/solver.h"
+#include "tools/common/compare_runs.h"
 #include "tools/common/net_flags.h"
 #include "tools/common/timing.h"
 #include "tools/common/trace_diff.h"
@@ -34,7 +36,7 @@ class TracedRun {
     line.parse(words);
 
     TrainingRequest request = flags.setup(solver_file, weights, snapshot);
-    request.with_tests = request.trains = false;
+    request.with_tests = request.trains = request.examines = false;
     request.default_seed = 0;
     Trace trace(path, iterations);
     try {
@@ -67,6 +69,8 @@ int diff(const Words& words) {
   std::string flags_a;
   std::string flags_b;
   Words plugins;
+  Words prefixes;
+  std::string page;
   std::optional<int64_t> iterations;
   std::optional<double> tolerance;
   line.texts("traces", traces, "FILE", "Two files written with --trace");
@@ -78,7 +82,18 @@ int diff(const Words& words) {
   line.integer("--iterations", iterations, 1, "How long to run each. Default: 1");
   line.real("--tolerance", tolerance, 0, 2,
             "As a share of a blob's norm; 0 demands the same bits. Default: by precision");
+  line.comma_list("--runs", prefixes, "A,B",
+                  "Or lay the curves of these snapshot prefixes over each other");
+  line.text("--out", page, "FILE.html", "The page for --runs");
   if (!line.parse(words)) return 0;
+  if (!prefixes.empty() || !page.empty()) {
+    if (prefixes.empty() || page.empty() || !traces.empty() || !solver_file.empty() || iterations ||
+        tolerance || !(flags_a + flags_b).empty())
+      usage_error("--runs and --out go together, and with nothing else",
+                  "mini_diff --runs first,second --out runs.html");
+    write_file(page, compare_runs(prefixes));
+    return 0;
+  }
   const bool runs = !solver_file.empty();
   if (traces.size() != (runs ? 0 : 2) ||
       (!runs && (iterations || !flags_a.empty() || !flags_b.empty()))) {

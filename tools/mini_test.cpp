@@ -5,8 +5,8 @@
 #include "core/base/text.h"
 #include "core/data/image_source.h"
 #include "core/model/class_names.h"
+#include "core/model/confusion.h"
 #include "core/model/summary.h"
-#include "tools/common/confusion.h"
 #include "tools/common/net_flags.h"
 
 namespace mini {

@@ -105,7 +105,7 @@ int time_it(const Words& words) {
   quieten_log(true);
   if (!solver_file.empty()) {
     TrainingRequest request = flags.setup(solver_file, weights, "");
-    request.with_tests = request.trains = false;
+    request.with_tests = request.trains = request.examines = false;
     Ranks one(collectives);
     Solver solver(request, nullptr, one);
     measure(

@@ -53,7 +53,7 @@ struct Wishes {
     line.integer("--max-skips", max_skips, 1, "Stop after skipping this many. Default: 10");
     line.choice("--progress", progress, {"auto", "line", "log"},
                 "One line, or Caffe's log; auto takes the line on a terminal");
-    line.flag("--no-metrics", no_metrics, "Write no CSV, chart or TensorBoard events");
+    line.flag("--no-metrics", no_metrics, "Write no report, CSV, chart or TensorBoard events");
     line.choice("--sigint-effect", on_interrupt, {"stop", "snapshot", "none"},
                 "What Ctrl-C does; stop also saves. Default: stop");
     line.choice("--sighup-effect", on_hangup, {"stop", "snapshot", "none"}, "Default: snapshot");

@@ -2,6 +2,7 @@
 
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/base/warnings.h"
 #include "core/config/prototxt.h"
 #include "core/model/model.h"
 #include "core/model/named_arrays.h"
@@ -29,16 +30,22 @@ void give(BatchRunner& runner, const Net& net, std::vector<Arrays> batches, int6
 // It has a model or a solver.
 struct LiveNet::Parts {
   std::shared_ptr<LogSink> log;
+  std::shared_ptr<Warnings> warnings = std::make_shared<Warnings>();
   std::optional<Model> model;
   std::optional<Solver> solver;
   std::shared_ptr<const Recipe> recipe;
   std::optional<NamedArrays> arrays;
 
-  auto enter() { return (model ? model->device_state() : solver->device_state()).device().enter(); }
+  auto enter() {
+    warnings->listen();
+    return (model ? model->device_state() : solver->device_state()).device().enter();
+  }
 };
 
 LiveNet::LiveNet(const Settings& settings) : parts_(std::make_unique<Parts>()) {
   parts_->log = redirect_log(settings.log);
+  parts_->warnings->choose(settings.allow, settings.deny);
+  parts_->warnings->listen();
   for (const std::string& plugin : settings.plugins) load_plugin(plugin);
 }
 
@@ -47,6 +54,8 @@ LiveNet& LiveNet::operator=(LiveNet&&) noexcept = default;
 LiveNet::~LiveNet() = default;
 
 std::vector<std::string> LiveNet::parameters() const { return parts_->arrays->parameters(); }
+
+std::vector<Report> LiveNet::warnings() const { return parts_->warnings->given(); }
 
 Array LiveNet::read(const std::string& name) const {
   const auto on_device = parts_->enter();
@@ -81,6 +90,7 @@ void Network::start(const Options& net, const std::vector<std::string>& weights,
   request_kept(model.net(), settings.keep, model.request);
   model.start();
   parts_->arrays.emplace(model.keyed(), model.device_state());
+  throw_denied_warnings();
 }
 
 Arrays Network::forward(const Arrays& inputs) {
@@ -89,6 +99,7 @@ Arrays Network::forward(const Arrays& inputs) {
   const int64_t batch = runner.batch();
   try {
     Arrays outputs = parts_->model->evaluate(inputs);
+    throw_denied_warnings();
     parts_->arrays->collect(runner);
     return outputs;
   } catch (const Error& error) {
@@ -129,12 +140,14 @@ Trainer::Trainer(const std::string& solver, const Start& start, const Settings& 
 float Trainer::step(std::vector<Arrays> batches) {
   const auto on_device = parts_->enter();
   Solver& solver = *parts_->solver;
+  throw_denied_warnings();  // of the step before, so that a step which throws has changed nothing
   give(solver.train(), solver.setup().nets[0], std::move(batches),
        solver.setup().spec.rule.iter_size, "iter_size", "step");
   try {
     solver.step();
     solver.drain();
-  } catch (const Error& error) {
+  } catch (Error& error) {
+    solver.explain(error);
     if (!is_fatal(error)) solver.recover(false);
     throw;
   }
@@ -166,6 +179,7 @@ Arrays Trainer::test(std::vector<Arrays> batches, int number) {
   give(solver.test_runner(number), net, std::move(batches), setup.test_sizes[number].batches,
        "test_iter", "test");
   const std::vector<Array> means = solver.test(number, [] { return true; }).value();
+  throw_denied_warnings();
   Arrays named;
   for (size_t i = 0; i < means.size(); ++i) named[net.values[net.outputs[i]].name] = means[i];
   return named;

@@ -22,6 +22,7 @@ class LiveNet {
   Array read(const std::string& name) const;
 
   void write(const std::string& parameter, const Array& array);
+  std::vector<Report> warnings() const;  // all that have been given so far
 
  protected:
   explicit LiveNet(const Settings& settings);

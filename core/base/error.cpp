@@ -70,6 +70,20 @@ constexpr CodeInfo kCodes[] = {
     {Code::gpu_unchecked, "gpu-unchecked", CodeKind::warning},
     {Code::wrong_gradient, "wrong-gradient", CodeKind::warning},
     {Code::samples_mixed, "samples-mixed", CodeKind::warning},
+    {Code::zero_weights, "zero-weights", CodeKind::warning},
+    {Code::no_gradient, "no-gradient", CodeKind::warning},
+    {Code::dead_layer, "dead-layer", CodeKind::warning},
+    {Code::squashed_scores, "squashed-scores", CodeKind::warning},
+    {Code::batchnorm_statistics, "batchnorm-statistics", CodeKind::warning},
+    {Code::rate_vanishes, "rate-vanishes", CodeKind::warning},
+    {Code::input_range, "input-range", CodeKind::warning},
+    {Code::data_sorted, "data-sorted", CodeKind::warning},
+    {Code::labels_constant, "labels-constant", CodeKind::warning},
+    {Code::class_missing, "class-missing", CodeKind::warning},
+    {Code::test_mismatch, "test-mismatch", CodeKind::warning},
+    {Code::test_coverage, "test-coverage", CodeKind::warning},
+    {Code::test_leak, "test-leak", CodeKind::warning},
+    {Code::no_progress, "no-progress", CodeKind::warning},
 };
 
 constexpr bool codes_are_in_order() {
@@ -108,13 +122,21 @@ CodeKind kind_of(Code code) { return kCodes[static_cast<int>(code)].kind; }
 
 int exit_status(Code code) {
   switch (kind_of(code)) {
-    case CodeKind::warning: return 0;
     case CodeKind::setup: return 2;
+    case CodeKind::warning:
     case CodeKind::data:
     case CodeKind::kernel: return 3;
     case CodeKind::machine: return 4;
     default: return 5;
   }
+}
+
+std::vector<std::string> warning_names() {
+  std::vector<std::string> names;
+  for (const CodeInfo& info : kCodes) {
+    if (info.kind == CodeKind::warning) names.emplace_back(info.name);
+  }
+  return names;
 }
 
 Code code_named(std::string_view name) {
@@ -127,8 +149,8 @@ Code code_named(std::string_view name) {
 std::string Location::str() const { return line > 0 ? cat(file, ':', line) : file; }
 
 std::string Report::text() const {
-  std::string out = cat(kind_of(code) == CodeKind::warning ? "warning[" : "error[", name_of(code),
-                        "]: ", message, '\n');
+  std::string out = cat(kind_of(code) == CodeKind::warning && !denied ? "warning[" : "error[",
+                        name_of(code), "]: ", message, '\n');
   if (layer.empty() && layer_type.empty()) {
     add_row(out, "file", where.str());
   } else {

@@ -83,6 +83,20 @@ enum class Code {
   gpu_unchecked,
   wrong_gradient,
   samples_mixed,
+  zero_weights,
+  no_gradient,
+  dead_layer,
+  squashed_scores,
+  batchnorm_statistics,
+  rate_vanishes,
+  input_range,
+  data_sorted,
+  labels_constant,
+  class_missing,
+  test_mismatch,
+  test_coverage,
+  test_leak,
+  no_progress,
 };
 
 enum class CodeKind : uint8_t { setup, data, kernel, machine, internal, warning };
@@ -90,7 +104,8 @@ enum class CodeKind : uint8_t { setup, data, kernel, machine, internal, warning 
 CodeKind kind_of(Code code);
 std::string_view name_of(Code code);
 Code code_named(std::string_view name);  // `internal` if there is none such
-int exit_status(Code code);
+std::vector<std::string> warning_names();
+int exit_status(Code code);  // of an error, which a warning is if it is denied
 
 struct Location {
   std::string file;
@@ -124,7 +139,8 @@ struct Report {
   std::optional<int> rank;  // the process that met it, in a job of several
   std::string host;
 
-  bool fatal = false;  // the job is gone, though the code does not always mean that
+  bool denied = false;  // a warning that was made an error
+  bool fatal = false;   // the job is gone, though the code does not always mean that
 
   std::string text() const;
 };

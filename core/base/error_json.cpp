@@ -67,6 +67,7 @@ Report report_of(const Json& json) {
       [&](const char* key, auto& field) {
         if (json.contains(key)) json[key].get_to(field.emplace());
       });
+  r.denied = kind_of(r.code) == CodeKind::warning;
   r.where.line = json.value("line", 0);
   if (json.contains("value")) r.value = from_number(json["value"]);
   if (json.contains("allowed"))

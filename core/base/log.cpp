@@ -7,6 +7,8 @@
 #include <set>
 #include <string>
 
+#include "core/base/warnings.h"
+
 namespace mini {
 namespace {
 
@@ -53,7 +55,8 @@ void log_info(std::string_view line, const char* file, int number) {
 }
 
 void log_warning(const Report& warning, const char* file, int number) {
-  write(warning.message, &warning, file, number);
+  const std::shared_ptr<Warnings> warnings = Warnings::present();
+  if (!warnings || warnings->admit(warning)) write(warning.message, &warning, file, number);
 }
 
 void warn_once(const Report& warning, const char* file, int number) {

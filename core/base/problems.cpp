@@ -8,8 +8,7 @@
 
 namespace mini {
 
-void throw_if_any(const std::vector<Report>& problems) {
-  if (problems.empty()) return;
+std::vector<Report> merged(const std::vector<Report>& problems) {
   std::set<std::string> seen;
   std::map<std::string, size_t> places;  // by cause
   std::vector<std::pair<Report, std::vector<std::string>>> causes;
@@ -30,6 +29,12 @@ void throw_if_any(const std::vector<Report>& problems) {
     }
     reports.push_back(std::move(report));
   }
+  return reports;
+}
+
+void throw_if_any(const std::vector<Report>& problems) {
+  if (problems.empty()) return;
+  const std::vector<Report> reports = merged(problems);
   Error error(reports[0]);
   error.further.assign(reports.begin() + 1, reports.end());
   throw std::move(error);

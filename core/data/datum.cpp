@@ -46,6 +46,20 @@ class DatumReader : public ImageReader {
   std::string key(int64_t i) const override { return database_->key(i); }
 
   Image read(int64_t i) const override {
+    const pb::Datum& datum = parsed(i);
+    Image image = datum.encoded() ? decode_image(datum.data(), colour_) : raw_image(datum);
+    image.label = label_in(datum);
+    return image;
+  }
+
+  std::optional<float> label(int64_t i) const override { return label_in(parsed(i)); }
+
+ private:
+  std::optional<float> label_in(const pb::Datum& datum) const {
+    return datum.has_label() ? std::optional(narrowed(datum.label(), path_)) : std::nullopt;
+  }
+
+  const pb::Datum& parsed(int64_t i) const {
     thread_local pb::Datum datum;  // keeps its buffers from record to record
     thread_local std::string storage;
     const std::string_view value = database_->value(i, storage);
@@ -55,12 +69,9 @@ class DatumReader : public ImageReader {
     }
     if (!datum.has_data() && datum.float_data().empty() && !datum.unknown_fields().empty())
       refuse_other_record(value);
-    Image image = datum.encoded() ? decode_image(datum.data(), colour_) : raw_image(datum);
-    if (datum.has_label()) image.label = narrowed(datum.label(), path_);
-    return image;
+    return datum;
   }
 
- private:
   Image raw_image(const pb::Datum& datum) const {
     Image image{.channels = datum.channels(),
                 .height = datum.height(),

@@ -224,4 +224,28 @@ void Hdf5Source::read(int64_t position, std::byte* row) const {
   }
 }
 
+Array Hdf5Source::top(int64_t position, int index) const {
+  std::vector<float> row(row_bytes() / sizeof(float));
+  read(position, reinterpret_cast<std::byte*>(row.data()));
+  auto first = row.begin();
+  for (int i = 0; i < index; ++i) first += shapes_[i].count();
+  return {shapes_[index], {first, first + shapes_[index].count()}};
+}
+
+uint64_t Hdf5Source::fingerprint(int64_t position) const {
+  const std::vector<float> values = top(position, 0).values;
+  return std::hash<std::string_view>{}(
+      {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
+}
+
+// A shuffle unpacks each chunked file that it comes to, so only the first is at hand.
+int64_t Hdf5Source::within_reach() const {
+  constexpr int64_t kQuickBytes = 64 << 20;
+  const bool chunked =
+      std::ranges::any_of(files_, [](const File& file) { return file.chunk_rows > 1; });
+  return order_.shuffle && chunked && rows_ * row_bytes() > kQuickBytes
+             ? files_[locate(0).first].rows
+             : rows_;
+}
+
 }  // namespace mini

@@ -25,6 +25,9 @@ class Hdf5Source : public Source {
   int64_t row_bytes() const override;
   std::string record_at(int64_t position) const override;
   void read(int64_t position, std::byte* row) const override;
+  Array top(int64_t position, int index) const override;
+  uint64_t fingerprint(int64_t position) const override;
+  int64_t within_reach() const override;
   bool is_costly() const override { return false; }  // the library runs one thread at a time
 
  private:

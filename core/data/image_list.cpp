@@ -29,6 +29,8 @@ class ListReader : public ImageReader {
   int64_t size() const override { return std::ssize(table_.rows); }
   std::string key(int64_t i) const override { return table_.rows[i].path; }
 
+  std::optional<float> label(int64_t i) const override { return table_.values[i]; }
+
   Image read(int64_t i) const override {
     try {
       Image image = provenance.decoding.resized(

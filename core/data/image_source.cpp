@@ -70,7 +70,7 @@ void ImageSource::take_sizes_from_first_record() {
                  .expected_shape = pixels_.shape.dims(),
                  .actual_shape = whole_.dims()});
   }
-  label_of(first);
+  label_of(first.label);
   if (!label_records_) return;
   const Image label = label_records_->read(0);
   masks_ = label.height * label.width > 1 && label.shape().slice(1) == whole_.slice(1);
@@ -109,10 +109,10 @@ std::shared_ptr<ImageSource> ImageSource::with_shapes(const std::vector<Shape>& 
   return copy;
 }
 
-float ImageSource::label_of(const Image& image) const {
-  if (image.label) {
-    const bool known = *image.label >= 0 && *image.label < static_cast<float>(renumbered_.size());
-    return known ? renumbered_[static_cast<size_t>(*image.label)] : *image.label;
+float ImageSource::label_of(std::optional<float> stored) const {
+  if (stored) {
+    const bool known = *stored >= 0 && *stored < static_cast<float>(renumbered_.size());
+    return known ? renumbered_[static_cast<size_t>(*stored)] : *stored;
   }
   if (!sampling_.needs_label) return 0;
   throw Error({.code = Code::record_invalid,
@@ -120,18 +120,22 @@ float ImageSource::label_of(const Image& image) const {
                .help = "give each record its label, name a label_source, or remove that top"});
 }
 
-bool ImageSource::follow_crops(ImageSource& images) {
+std::optional<std::vector<std::string>> ImageSource::follow_crops(ImageSource& images) {
   Transform& own = sampling_.transform;
   Transform& other = images.sampling_.transform;
   sampling_.random = images.sampling_.random;
   const bool same_size = whole_.slice(1) == images.whole_.slice(1);
   const bool is_map = whole_[1] > 1 && whole_[1] * images.whole_[2] == whole_[2] * images.whole_[1];
-  if (!is_map && !same_size) return true;
+  std::vector<std::string> options;
+  if (!is_map && !same_size) return options;
   own.mirror = other.mirror = own.mirror || other.mirror;
+  if (own.mirror) options.emplace_back("mirror");
   const auto moves = [](const Crop& crop) {
     return crop.random && (crop.size > 0 || crop.pad > 0);
   };
-  return (!moves(own.crop) && !moves(other.crop)) || (same_size && own.crop == other.crop);
+  if (!moves(own.crop) && !moves(other.crop)) return options;
+  options.emplace_back("crop_size");
+  return same_size && own.crop == other.crop ? std::optional(options) : std::nullopt;
 }
 
 // What a dataset does not say of itself is taken from a few records.
@@ -201,6 +205,36 @@ Array ImageSource::values(int64_t position, bool scaled) const {
   return array;
 }
 
+Array ImageSource::top(int64_t position, int index) const {
+  if (index > 0 && !labels_) return {{}, {label_of(images_->label(index_at(position)))}};
+  if (index > 0 && !masks_) {
+    const Image labels = label_records_->read(index_at(position));
+    Array array = Array::zeros(labels.shape());
+    labels.visit(
+        [&](const auto* from) { std::copy_n(from, array.values.size(), array.values.data()); });
+    return array;
+  }
+  const std::shared_ptr<ImageSource> sized =
+      varies() ? with_shapes(read_shaped(position).shapes) : nullptr;
+  const ImageSource& source = sized ? *sized : *this;
+  if (index == 0) return source.values(position, true);
+  std::vector<ImageHeader> row(source.row_bytes() / kHeaderBytes);
+  auto* bytes = reinterpret_cast<std::byte*>(row.data());
+  source.read(position, bytes);
+  Array mask = Array::zeros(source.labels_->shape);
+  with_elements(
+      *source.labels_, bytes + kHeaderBytes + source.pixels_.bytes(),
+      [&](const auto* from) { std::copy_n(from, mask.values.size(), mask.values.data()); });
+  return mask;
+}
+
+uint64_t ImageSource::fingerprint(int64_t position) const {
+  const Image image = images_->read(index_at(position));
+  return std::hash<std::string_view>{}(
+      {static_cast<const char*>(image.pixels),
+       static_cast<size_t>(image.shape().count() * (image.floats ? 4 : 1))});
+}
+
 int64_t ImageSource::row_bytes() const {
   return kHeaderBytes + pixels_.bytes() + (labels_ ? labels_->bytes() : 0);
 }
@@ -254,14 +288,14 @@ Image ImageSource::read_labels(int64_t record, const Shape& image) const {
 void ImageSource::write_row(const Image& image, int64_t position, std::byte* row) const {
   const Crop& crop = sampling_.transform.crop;
   const Shape whole = image.shape();
-  const Random draws = sampling_.random.fork(position);
+  const Random draws = sampling_.random.fork(wrapped(position));
   const Window window = crop.window(whole, draws);
   const bool mirrored = sampling_.transform.mirror && draws.below(2, 2) != 0;
   // A scaled window has no part of the mean image of its own, and takes the middle.
   const auto in_mean = [&](int64_t start, int axis) {
     return static_cast<int32_t>(crop.resized ? (whole[axis] - crop.size) / 2 : start + crop.pad);
   };
-  new (row) ImageHeader{.label = label_of(image),
+  new (row) ImageHeader{.label = label_of(image.label),
                         .top = in_mean(window.top, 1),
                         .left = in_mean(window.left, 2),
                         .mirrored = static_cast<uint8_t>(mirrored),

@@ -17,6 +17,7 @@ class ImageReader {
   virtual int64_t size() const = 0;
   virtual std::string key(int64_t i) const = 0;
   virtual Image read(int64_t i) const = 0;  // safe from several threads
+  virtual std::optional<float> label(int64_t i) const { return read(i).label; }
 
   Provenance provenance;
 };
@@ -73,9 +74,9 @@ class ImageSource : public Source {
   // The same dataset, with rows for records of these shapes.
   std::shared_ptr<ImageSource> with_shapes(const std::vector<Shape>& shapes) const;
 
-  // From now on it is cropped and mirrored where `images` is, and so is a mask for those. False if
-  // the two differ so in size or crop that this cannot be.
-  bool follow_crops(ImageSource& images);
+  // From now on it is cropped and mirrored where `images` is, and so is a mask for those. Gives the
+  // options that would have put the two out of step, or nothing if this cannot be done.
+  std::optional<std::vector<std::string>> follow_crops(ImageSource& images);
 
   // Label k becomes labels[k].
   void renumber(std::vector<float> labels) { renumbered_ = std::move(labels); }
@@ -89,6 +90,11 @@ class ImageSource : public Source {
   const std::optional<Part>& labels() const { return labels_; }
   const Array& mean() const { return *mean_; }  // [C, 1, 1], or an image
 
+  const Transform& transform() const { return sampling_.transform; }
+  bool is_rgb() const { return images_->provenance.decoding.rgb; }
+
+  Array top(int64_t position, int index) const override;
+  uint64_t fingerprint(int64_t position) const override;
   std::string name() const override { return images_->name(); }
   int64_t size() const override { return images_->size(); }
   int64_t row_bytes() const override;
@@ -105,7 +111,7 @@ class ImageSource : public Source {
   bool shuffles() const override { return sampling_.order.shuffle || sampling_.order.skip > 0; }
 
   void take_sizes_from_first_record();
-  float label_of(const Image& image) const;
+  float label_of(std::optional<float> stored) const;
   void prepare_mean();
   void require_fit(const Image& image) const;
   Image read_labels(int64_t record, const Shape& image) const;

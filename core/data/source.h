@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/tensor/array.h"
 #include "core/tensor/shape.h"
 
 namespace mini {
@@ -37,13 +38,20 @@ class Source {
 
   virtual bool is_costly() const { return row_bytes() > (16 << 10); }  // worth all the cores
 
+  // For the checks of the data and for the report. A top's row, as the net is given it.
+  virtual Array top(int64_t /*position*/, int /*index*/) const { return {}; }
+  virtual uint64_t fingerprint(int64_t /*position*/) const { return 0; }  // of the input as stored
+  virtual int64_t within_reach() const { return size(); }  // positions that are quick in any order
+
   // The record at a position, counted in the dataset's stored order.
   int64_t index_at(int64_t position) const {
-    return leader ? leader->index_at(position) : own_index(position);
+    return leader ? leader->index_at(position) : own_index(wrapped(position));
   }
+  int64_t wrapped(int64_t position) const { return period > 0 ? position % period : position; }
   bool is_shuffled() const { return leader || shuffles(); }
 
   int64_t prefetch = 4;                  // batches
+  int64_t period = 0;                    // if above 0, only this many rows come, again and again
   std::shared_ptr<const Source> leader;  // a shuffled source of this size, whose order it takes
 
  private:

@@ -180,12 +180,13 @@ bool BatchRunner::must_stop() {
   return !request_.collective || round_up(faulty + 1, iter_size()) <= batch_ - kBatchSlots + 1;
 }
 
-void BatchRunner::enqueue(bool update) {
+void BatchRunner::enqueue(bool update, Observer* just_once) {
   recent_[batch_ % std::ssize(recent_)] = current_ = inputs_.feed(batch_, cache_);
   const int end = update ? static_cast<int>(plan().steps.size()) : plan().pass_end;
   DebugChecker* checker = current_->checker.get();
-  if (checker == nullptr) return executor().run(end, observers_, update);
   std::vector<Observer*> observers = observers_;
+  if (just_once != nullptr) observers.push_back(just_once);
+  if (checker == nullptr) return executor().run(end, observers, update);
   observers.insert(observers.begin(), checker);
   checker->begin(batch_, batch_ % iter_size() == 0);
   try {
@@ -213,7 +214,7 @@ void BatchRunner::hold(const Error& error) {
 
 void BatchRunner::finish_batch() { done_[batch_++ % kBatchSlots]->record(); }
 
-void BatchRunner::run(bool update) {
+void BatchRunner::run(bool update, Observer* just_once) {
   device_state_.ranks().beat();
   if (audit_due_ && !request_.collective && batch_ % iter_size() == 0) {
     drain();
@@ -222,7 +223,7 @@ void BatchRunner::run(bool update) {
   if (must_stop()) drain();
   if (!limping_) {
     try {
-      enqueue(update);
+      enqueue(update, just_once);
       return finish_batch();
     } catch (const std::exception&) {
       const Error error = current_error();
@@ -231,7 +232,7 @@ void BatchRunner::run(bool update) {
     }
   }
   if (!request_.collective) drain();
-  executor().join_collectives(update);  // the other ranks are waiting in them
+  executor().join_collectives(update, just_once == nullptr);  // the other ranks are waiting in them
   finish_batch();
 }
 

@@ -30,7 +30,7 @@ class BatchRunner {
   // Enqueues the next batch, and with `update` the update after it. It waits only if the host is
   // kBatchSlots ahead, so a fault may be thrown by a later call. With collectives, every rank
   // throws in the same call.
-  void run(bool update = false);
+  void run(bool update = false, Observer* just_once = nullptr);
 
   // Waits for what is enqueued, and throws its first fault.
   void drain();
@@ -68,7 +68,7 @@ class BatchRunner {
   Report root_cause(const Report& report, int64_t batch);
   void rehearse(CompiledNet& compiled, bool together);
   bool must_stop();
-  void enqueue(bool update);
+  void enqueue(bool update, Observer* just_once);
   void hold(const Error& error);
   void finish_batch();
   [[noreturn]] void raise(Report report, int64_t batch);

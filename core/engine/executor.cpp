@@ -153,12 +153,13 @@ void Executor::run(int end, const std::vector<Observer*>& observers, bool collec
   steps_seen_ = std::max(steps_seen_, end);
 }
 
-void Executor::join_collectives(bool update) {
+void Executor::join_collectives(bool update, bool others_replay) {
   const int first = std::exchange(next_step_, 0);
   const int end = static_cast<int>(plan_.steps.size());
   if (!update) return;
   prepare(end);
-  if (const auto whole = graphs_.find(end); whole != graphs_.end() && whole->second)
+  if (const auto whole = graphs_.find(end);
+      others_replay && whole != graphs_.end() && whole->second)
     return whole->second->launch();
   for (int step = first; step < end; ++step) {
     if (plan_.steps[step].collective) run_step(step);

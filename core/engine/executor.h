@@ -25,7 +25,7 @@ class Executor {
   void run(int end, const std::vector<Observer*>& observers, bool collectives);
 
   // In place of a run that could not be fed, or of the rest of one that threw.
-  void join_collectives(bool update);
+  void join_collectives(bool update, bool others_replay);
 
   // Gives the buffers their memory. Whatever needs that does it too.
   void bind();

@@ -33,6 +33,8 @@ struct Settings {
   // What a program will read() after each pass: BLOB, BLOB.diff or LAYER.PARAMETER.diff.
   std::vector<std::string> keep;
 
+  std::vector<std::string> allow;  // the codes of warnings to silence, or "all"
+  std::vector<std::string> deny;   // and of those to throw as errors
   // In place of standard error, for the whole process while this net is the newest that has one. It
   // may be called from any thread. `warning` is null for a line that is none.
   std::function<void(std::string_view line, const Report* warning)> log;

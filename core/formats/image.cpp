@@ -7,6 +7,7 @@
 #include "core/base/files.h"
 #include "core/base/foreign_files.h"
 #include "core/base/limits.h"
+#include "core/base/random.h"
 #include "core/base/text.h"
 #include "core/formats/codecs.h"
 #include "core/formats/exif.h"
@@ -237,6 +238,14 @@ Image resize_image(const Image& image, int64_t height, int64_t width) {
       }
     }
   });
+}
+
+std::array<uint8_t, 3> colour_of_class(float label) {
+  if (label == 0) return {0, 0, 0};
+  if (label == 255) return {255, 255, 255};
+  const uint64_t bits = mix(bits_as<uint32_t>(label));
+  const auto level = [&](int shift) { return static_cast<uint8_t>(40 + (bits >> shift) % 200); };
+  return {level(0), level(16), level(32)};
 }
 
 }  // namespace mini

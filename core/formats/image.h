@@ -1,6 +1,7 @@
 // One record's pixels, and decoding them from a file.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -40,6 +41,8 @@ Image resize_image(const Image& image, int64_t height, int64_t width);  // bilin
 inline int64_t nearest_pixel(int64_t i, int64_t from, int64_t to) {
   return (2 * i + 1) * from / (2 * to);
 }
+
+std::array<uint8_t, 3> colour_of_class(float label);  // as BGR; 0 is black, and 255 white
 
 Image with_channels_reversed(const Image& image);
 

@@ -22,14 +22,16 @@ Array bilinear_weights(const Shape& shape, int64_t groups) {
 
 class Starter {
  public:
-  Starter(const KeyedNet& keyed, Parameters& parameters)
-      : net_(*keyed.net),
+  // With `chosen`, it looks at zeros that the prototxt asks for, and changes none.
+  Starter(const KeyedNet& keyed, Parameters& parameters, bool chosen)
+      : chosen_(chosen),
+        net_(*keyed.net),
         keys_(keyed.keys),
         parameters_(parameters),
         zero_(net_.values.size()),
         learns_(net_.values.size()) {}
 
-  std::vector<std::string> run() {
+  std::vector<Report> run() {
     for (const Node& node : net_.nodes) {
       const auto zeros = std::ranges::count_if(
           node.bottoms, [&](const PortSpec& bottom) { return zero_[bottom.id]; });
@@ -39,18 +41,34 @@ class Starter {
     }
     for (auto node = net_.nodes.rbegin(); node != net_.nodes.rend(); ++node) go_back_through(*node);
 
-    std::vector<std::string> lines;
-    for (auto& [filler, layers] : started_) {
-      std::reverse(layers.begin(), layers.end());
-      lines.push_back(cat("With no weight_filler, and no way to learn from zeros, these start as ",
-                          filler, ": ", abridged(layers)));
+    std::vector<Report> warnings;
+    for (auto& [filler, nodes] : started_) {
+      std::vector<std::string> layers;
+      for (auto node = nodes.rbegin(); node != nodes.rend(); ++node)
+        layers.push_back((*node)->spec.name);
+      Report& warning = warnings.emplace_back(Report{
+          .code = Code::zero_weights,
+          .message =
+              chosen_
+                  ? "these weights start at zero, and no gradient can move them: " +
+                        abridged(layers)
+                  : cat("with no weight_filler, and no way to learn from zeros, these start as ",
+                        filler, ": ", abridged(layers)),
+          .help = cat("set weight_filler { type: \"", filler,
+                      "\" }, or load the weights with --weights"),
+          .because = net_.params[nodes.back()->params[0].id].learns()
+                         ? "zeros stop the gradient on its way back to the layer"
+                         : "the layer has lr_mult: 0"});
+      nodes.back()->spec.blame(warning);
     }
-    return lines;
+    return warnings;
   }
 
  private:
   bool is_unset(const PortSpec& port) const {
-    return net_.params[port.id].filler.unset && port.shape.rank() > 1 &&
+    const Filler& filler = net_.params[port.id].filler;
+    const bool zeros = filler.kind == Filler::Kind::constant && filler.base == 0 && !filler.unset;
+    return (chosen_ ? zeros : filler.unset) && port.shape.rank() > 1 &&
            !parameters_.loaded.contains(keys_[port.id]) && !given_.contains(port.id);
   }
   bool is_at_zero(const Node& node) const {
@@ -75,10 +93,13 @@ class Starter {
     const auto zeros = std::ranges::count_if(
         node.bottoms, [&](const PortSpec& bottom) { return zero_[bottom.id] && bottom.gradient; });
     const bool flat = node.flat_at_zero || (zeros > 1 && !node.adds_bottoms);  // as a product is
+    // Zeros that were chosen for a layer whose input is not zero soon give way.
+    const bool blocks =
+        is_at_zero(node) && !(chosen_ && zeros == 0 && net_.params[node.params[0].id].learns());
     for (const PortSpec& bottom : node.bottoms) {
       const bool stopped = flat && zero_[bottom.id];
       if (stopped) rectified_.insert(bottom.id);
-      if (reached && bottom.gradient && !stopped && !is_at_zero(node)) learns_[bottom.id] = true;
+      if (reached && bottom.gradient && !stopped && !blocks) learns_[bottom.id] = true;
     }
   }
 
@@ -89,7 +110,7 @@ class Starter {
                           !net_.params[node.params[0].id].learns();
     const bool rectified = rectified_.contains(node.tops[0].id);
     for (const PortSpec& port : node.params) {
-      if (!is_unset(port)) continue;
+      if (chosen_ || !is_unset(port)) continue;
       const auto fan_in = static_cast<float>(port.shape.count(1));
       const float bound = std::sqrt(3 / fan_in);
       if (enlarges)
@@ -99,9 +120,10 @@ class Starter {
                                        : Filler{Filler::Kind::uniform, -bound, 2 * bound});
       given_.insert(port.id);
     }
-    started_[enlarges ? "bilinear" : rectified ? "msra" : "xavier"].push_back(node.spec.name);
+    started_[enlarges ? "bilinear" : rectified ? "msra" : "xavier"].push_back(&node);
   }
 
+  bool chosen_;
   const Net& net_;
   const std::vector<std::string>& keys_;
   Parameters& parameters_;
@@ -109,13 +131,15 @@ class Starter {
   std::vector<bool> learns_;
   std::set<int> rectified_;
   std::set<int> given_;  // parameters
-  std::map<std::string, std::vector<std::string>> started_;
+  std::map<std::string, std::vector<const Node*>> started_;
 };
 
 }  // namespace
 
-std::vector<std::string> give_starts(const KeyedNet& keyed, Parameters& parameters) {
-  return Starter(keyed, parameters).run();
+std::vector<Report> give_starts(const KeyedNet& keyed, Parameters& parameters) {
+  std::vector<Report> warnings = Starter(keyed, parameters, false).run();
+  for (const Report& warning : Starter(keyed, parameters, true).run()) warnings.push_back(warning);
+  return warnings;
 }
 
 }  // namespace mini

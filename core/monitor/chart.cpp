@@ -6,6 +6,8 @@
 #include <array>
 #include <cmath>
 
+#include "core/monitor/html.h"
+
 namespace mini {
 namespace {
 
@@ -20,13 +22,6 @@ constexpr int kLegendRow = 18;
 
 // Okabe and Ito's, which stay apart for readers who are colour-blind.
 constexpr std::array kColours = {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"};
-
-std::string escaped(const std::string& text) {
-  std::string out;
-  for (const char c : text)
-    out += c == '<' ? "&lt;" : c == '>' ? "&gt;" : c == '&' ? "&amp;" : std::string(1, c);
-  return out;
-}
 
 std::string label(double x, double y, const char* anchor, const std::string& text,
                   const char* colour = "#333") {
@@ -73,7 +68,7 @@ std::string panel_svg(const Panel& panel) {
   const Axis xs(low.x, high.x, kLeft, kRight, 1);
   const Axis ys(low.y, high.y, kBottom, kTop, 1e-9);
   std::string out = label(kLeft, kTop - 14, "start", panel.title) +
-                    label((kLeft + kRight) / 2.0, kBottom + 36, "middle", "iteration");
+                    label((kLeft + kRight) / 2.0, kBottom + 36, "middle", panel.x_title);
   for (const double x : xs.ticks())
     out += label(xs.place(x), kBottom + 18, "middle", fmt::format("{:.0f}", x));
   for (const double y : ys.ticks()) {

@@ -28,6 +28,7 @@ class Curve {
 struct Panel {
   std::string title;
   std::map<std::string, Curve> curves;
+  std::string x_title = "iteration";
 };
 
 std::string chart_svg(const std::vector<const Panel*>& panels);

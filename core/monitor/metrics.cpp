@@ -48,10 +48,10 @@ uintmax_t read_rows(const std::string& path, int64_t end, const Take& take) {
 }  // namespace
 
 Metrics::Metrics(std::string prefix, int64_t iteration, std::vector<std::string> scores)
-    : prefix_(std::move(prefix)), scores_(std::move(scores)) {
-  for (std::string& name : scores_) name = printable(name);
+    : prefix_(std::move(prefix)), curves_{std::move(scores)} {
+  for (std::string& name : curves_.score_names) name = printable(name);
   attempt([&] {
-    take_over();
+    if (!curves_.plot_table(files(prefix_)[0])) write_file(files(prefix_)[0], kHeader);
     table_.open(files(prefix_)[0], std::ios::app);
     const std::string events = cat(files(prefix_)[2], '/', events_file_name());
     write_file(events, events_start(iteration));
@@ -83,11 +83,10 @@ uintmax_t Metrics::bytes_before(const std::string& table, int64_t iteration) {
                    [](int64_t, const std::string&, const std::string&, double) {});
 }
 
-void Metrics::take_over() {
+bool Curves::plot_table(const std::string& path) {
   const auto plot_row = [&](int64_t at, const std::string& phase, const std::string& name,
                             double value) { plot(at, phase, name, value); };
-  if (read_rows(files(prefix_)[0], INT64_MAX, plot_row) == 0)
-    write_file(files(prefix_)[0], kHeader);
+  return read_rows(path, INT64_MAX, plot_row) > 0;
 }
 
 void Metrics::add(int64_t iteration, const std::string& phase, const std::string& name,
@@ -95,15 +94,16 @@ void Metrics::add(int64_t iteration, const std::string& phase, const std::string
   const std::string text = printable(name);
   table_ << iteration << ',' << phase << ',' << as_csv_text(text) << ',' << exact(value) << '\n';
   events_ << scalar_event(iteration, cat(phase, '/', text), value);
-  plot(iteration, phase, text, value);
+  curves_.plot(iteration, phase, text, value);
 }
 
-void Metrics::plot(int64_t iteration, const std::string& phase, const std::string& name,
-                   double value) {
+void Curves::plot(int64_t iteration, const std::string& phase, const std::string& name,
+                  double value) {
   const Curve::Point point{static_cast<double>(iteration), value};
-  if (name == kTotalLoss) losses_.curves[phase].add(point);
-  if (std::find(scores_.begin(), scores_.end(), name) != scores_.end())
-    accuracies_.curves[cat(phase, ' ', name)].add(point);
+  if (name == kTotalLoss) losses.curves[label + phase].add(point);
+  if (name == kRate) rates.curves[label + phase].add(point);
+  if (std::ranges::count(score_names, name) > 0)
+    scores.curves[cat(label, phase, ' ', name)].add(point);
 }
 
 void Metrics::flush() {
@@ -117,9 +117,10 @@ void Metrics::flush() {
 void Metrics::draw() {
   constexpr std::chrono::seconds kPause{5};
   const auto now = std::chrono::steady_clock::now();
-  if (losses_.curves.empty() || (drawn_ != decltype(drawn_){} && now - drawn_ < kPause)) return;
+  if (curves_.losses.curves.empty() || (drawn_ != decltype(drawn_){} && now - drawn_ < kPause))
+    return;
   drawn_ = now;
-  write_file(files(prefix_)[1], chart_svg({&losses_, &accuracies_}));
+  write_file(files(prefix_)[1], chart_svg({&curves_.losses, &curves_.scores}));
 }
 
 }  // namespace mini

@@ -13,6 +13,18 @@ namespace mini {
 inline constexpr const char* kTotalLoss = "total loss";
 inline constexpr const char* kRate = "learning rate";
 
+// The total losses, the outputs that are named as scores, and the rate.
+struct Curves {
+  std::vector<std::string> score_names;
+  std::string label;  // starts each curve's name, to tell runs apart
+  Panel losses{"Loss"};
+  Panel scores{"Accuracy and other outputs"};
+  Panel rates{"Learning rate"};
+
+  void plot(int64_t iteration, const std::string& phase, const std::string& name, double value);
+  bool plot_table(const std::string& path);  // false if there is none
+};
+
 // A file that cannot be written costs one warning and the later figures, and never the run.
 class Metrics {
  public:
@@ -30,19 +42,16 @@ class Metrics {
 
   void add(int64_t iteration, const std::string& phase, const std::string& name, float value);
   void flush();  // the chart follows at most every few seconds
+  const Curves& curves() const { return curves_; }
 
  private:
   void attempt(const std::function<void()>& work);
-  void take_over();
-  void plot(int64_t iteration, const std::string& phase, const std::string& name, double value);
   void draw();
 
   std::string prefix_;
-  std::vector<std::string> scores_;
   std::ofstream table_;
   std::ofstream events_;
-  Panel losses_{"Loss"};
-  Panel accuracies_{"Accuracy and other outputs"};
+  Curves curves_;
   std::chrono::steady_clock::time_point drawn_;
   bool failed_ = false;
 };

@@ -271,6 +271,8 @@ Net Net::build(const Options& prototxt, const NetRequest& request) {
   }
   std::stable_sort(net.outputs.begin(), net.outputs.end(),
                    [&](int a, int b) { return net.values[a].name < net.values[b].name; });
+  for (const Node& node : net.nodes)
+    net.warnings.insert(net.warnings.end(), node.warnings.begin(), node.warnings.end());
   keep_in_step(net);
   net.reshape = [specs, request](const Net& self, const Shapes& shapes) {
     return reshaped(self, shapes, specs, request);

@@ -38,19 +38,44 @@ std::shared_ptr<Source> last_leader(std::shared_ptr<const Source> source) {
   return changeable(source);
 }
 
-// Gives what stays out of step, or "".
-std::string pair_up(const Node& input, const Node& target) {
-  if (input.source->size() != target.source->size())
-    return cat("they have ", input.source->size(), " and ", target.source->size(), " records");
+// Puts the two in step where that can be done, and says what was or is wrong.
+std::optional<Report> pair_up(const Node& input, const Node& target) {
+  Report report{
+      .code = Code::out_of_step,
+      .message = cat("layers ", input.spec.name, " and ", target.spec.name, " are out of step"),
+      .help =
+          "make both sets in one run of mini_data, and read them with one Data layer and its "
+          "label_source"};
+  target.spec.blame(report);
+  if (input.source->size() != target.source->size()) {
+    report.because =
+        cat("they have ", input.source->size(), " and ", target.source->size(), " records");
+    return report;
+  }
+  std::vector<std::string> mended;
   std::shared_ptr<Source> leader = last_leader(input.source);
   std::shared_ptr<Source> follower = last_leader(target.source);
   if (!leader->is_shuffled()) leader.swap(follower);
-  if (leader != follower && leader->is_shuffled()) follower->leader = leader;
-
+  if (leader != follower && leader->is_shuffled()) {
+    follower->leader = leader;
+    mended.emplace_back("shuffle or rand_skip");
+  }
   auto* images = dynamic_cast<ImageSource*>(changeable(input.source).get());
   auto* masks = dynamic_cast<ImageSource*>(changeable(target.source).get());
-  const bool together = images == nullptr || masks == nullptr || masks->follow_crops(*images);
-  return together ? "" : "their random crops differ in size or in options";
+  if (images != nullptr && masks != nullptr) {
+    const std::optional<std::vector<std::string>> options = masks->follow_crops(*images);
+    if (!options) {
+      report.because = "their random crops differ in size or in options, such as crop_size";
+      return report;
+    }
+    mended.insert(mended.end(), options->begin(), options->end());
+  }
+  if (mended.empty()) return std::nullopt;
+  report.message = cat("as written, layers ", input.spec.name, " and ", target.spec.name,
+                       " would be out of step, so here both take the same draws");
+  report.because =
+      cat("each layer draws for itself under ", join(mended), ", and in Caffe it would");
+  return report;
 }
 
 }  // namespace
@@ -84,12 +109,11 @@ void keep_in_step(Net& net) {
                                                        a.source->name() == b.source->name());
         if (targets.contains(input) || alone || !done.emplace(input, target, judges).second)
           continue;
-        if (const std::string reason = pair_up(a, b); !reason.empty() && judges) {
-          net.warnings.push_back(
-              {Code::out_of_step,
-               cat(b.spec.options.where().str(), ": layers ", a.spec.name, " and ", b.spec.name,
-                   " meet in ", node.spec.name, " and are out of step, since ", reason)});
-        }
+        const std::optional<Report> warning = pair_up(a, b);
+        if (judges) net.paired.emplace_back(input, target);
+        if (judges && warning &&
+            std::ranges::count(net.warnings, warning->message, &Report::message) == 0)
+          net.warnings.push_back(*warning);
       }
     }
   }

@@ -43,6 +43,14 @@ std::vector<int> Net::inputs() const {
   return ids;
 }
 
+int Net::behind_aliases(int value) const {
+  while (nodes[values[value].producer].aliases()) {
+    const Node& node = nodes[values[value].producer];
+    value = node.bottoms[std::ranges::find(node.tops, value, &PortSpec::id)->alias_of].id;
+  }
+  return value;
+}
+
 const Node* Net::source_of(int value) const {
   if (values[value].shape.rank() == 0) return nullptr;
   const int64_t rows = values[value].shape[0];

@@ -53,7 +53,8 @@ struct Net {
   std::vector<Param> params;
   std::vector<int> outputs;          // the values that nothing reads, by name
   std::map<std::string, int> blobs;  // the last value of each name
-  std::vector<Report> warnings;      // options that have no effect
+  std::vector<Report> warnings;
+  std::vector<std::pair<int, int>> paired;  // data layers that give inputs, and their labels
 
   // The same net on the same sources, with other shapes for tops of its Input and data layers.
   std::function<Net(const Net& self, const Shapes& shapes)> reshape;
@@ -61,6 +62,8 @@ struct Net {
   bool varies() const;  // some of its records may bring shapes of their own
   int value_named(const std::string& blob) const;  // throws unknown-blob
   std::vector<int> inputs() const;
+
+  int behind_aliases(int value) const;  // the value that holds its elements
 
   // The data layer whose records are surely the rows of this value, or null.
   const Node* source_of(int value) const;

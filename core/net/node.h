@@ -43,11 +43,13 @@ struct PortSpec {
   std::vector<Contract> contracts;
   int alias_of = -1;  // a bottom's number
   bool time_first = false;
+  std::optional<std::array<float, 2>> bounds;  // of a top
 
   // Of a parameter.
   std::string name;
   Filler filler;
-  std::optional<Report> if_all_zeros;  // what is wrong with weights that hold only zeros here
+  std::optional<Report> if_trained_at_zero;  // a warning, if no file gives it other values
+  std::optional<Report> if_all_zeros;        // what is wrong with weights that hold only zeros here
 };
 
 struct Stage {
@@ -83,6 +85,7 @@ struct Node {
   bool is_input = false;
   std::vector<std::optional<Shape>> given_shapes;
 
+  std::vector<Report> warnings;
   std::vector<int> members;  // the net's nodes that this one stands for: several after fusion
 
   PortSpec& port(Slot slot);

@@ -171,6 +171,11 @@ Port Port::sized_by(int axis, const Extent& extent) const {
   return *this;
 }
 
+Port Port::bounded(float low, float high) const {
+  spec().bounds = {low, high};
+  return *this;
+}
+
 Port Port::any_type() const {
   spec().any_type = true;
   return *this;
@@ -265,6 +270,14 @@ void Setup::backward_reads(const std::vector<Slot>& slots) {
 void Setup::backward_stage(const std::string& name, const std::vector<Slot>& reads,
                            const std::vector<Slot>& writes) {
   node_.stages.push_back({name, reads, writes});
+}
+
+void Setup::flat_at_zero() { node_.flat_at_zero = true; }
+void Setup::adds_bottoms() { node_.adds_bottoms = true; }
+
+void Setup::warn(Report warning) {
+  node_.spec.blame(warning);
+  node_.warnings.push_back(std::move(warning));
 }
 
 void Setup::mixes_samples() { node_.mixes_rows = true; }

@@ -71,6 +71,8 @@ class Port {
 
   Port sized_by(int axis, const Extent& extent) const;  // names the option behind a top's axis
 
+  Port bounded(float low, float high) const;  // a top that the layer squashes into this range
+
   // Formats. Without these a layer sees plain f32, and the plan converts.
   Port any_type() const;        // f32 or bf16, the same for all of the layer's ports that say so
   Port f32_gradient() const;    // of an any_type() parameter
@@ -105,6 +107,7 @@ class Setup {
 
   Port bottom(int i);
   Port top(int i, const Shape& shape);
+  Port top(int i) { return {node_, {Role::top, i}}; }  // that has been declared
   Port loss();  // top 0, with no axes and loss weight 1 unless the prototxt gives another
 
   // These are numbered in the order of the calls.
@@ -123,6 +126,11 @@ class Setup {
   // not written by forward.
   void backward_stage(const std::string& name, const std::vector<Slot>& reads,
                       const std::vector<Slot>& writes);
+
+  // What the warnings reason from.
+  void flat_at_zero();  // zeros stay zeros, and no gradient passes them
+  void adds_bottoms();  // so one that is all zeros does no harm
+  void warn(Report warning);
 
   // What the audit would otherwise take for a mistake.
   void mixes_samples();       // one sample's output depends on the others of its batch

@@ -8,6 +8,9 @@
 namespace mini {
 namespace {
 
+// The ring holds at least so many losses, whose mean tells whether training makes progress.
+constexpr int64_t kLeastLosses = 64;
+
 class Forward {
  public:
   explicit Forward(PlanBuilder& builder) : b_(builder), values_(builder.net.values.size()) {}
@@ -117,7 +120,8 @@ class Forward {
 
 void add_forward(PlanBuilder& b, const std::vector<Type>& types) {
   const std::optional<UpdateRule>& update = b.request.update;
-  const int64_t remembered = update ? update->iter_size * update->average_loss : 1;
+  const int64_t remembered =
+      update ? std::max(update->iter_size * update->average_loss, kLeastLosses) : 1;
   b.plan.losses = b.lasting(b.request.scope + "/losses", {.name = "the loss"}, {{remembered}});
   b.bound.resize(b.plan.nodes.size());
   b.pass = Pass::forward;

@@ -11,6 +11,7 @@
 #include "core/base/text.h"
 #include "core/base/users_files.h"
 #include "core/monitor/metrics.h"
+#include "core/monitor/run_facts.h"
 
 namespace mini {
 namespace {
@@ -101,11 +102,13 @@ void RunFiles::claim(const Progress& start, const std::string& state) {
   const auto [table, chart, events] = Metrics::files(own_.prefix());
   const uintmax_t kept = goes_on ? Metrics::bytes_before(table, start.iteration) : 0;
   std::error_code absent;
-  if (kept != fs::file_size(table, absent)) {
+  const uintmax_t size = exists(table) ? fs::file_size(table, absent) : 0;
+  if (kept != size || size == 0) {
     set_aside(table, kept > 0);
     set_aside(chart, kept > 0);
     if (kept > 0) fs::resize_file(table, kept, absent);
   }
+  if (!goes_on || kept != size) set_aside(RunFacts::report_file(own_.prefix()), goes_on);
   if (!goes_on) set_aside(events, false);  // TensorBoard itself hides what a resume supersedes
   announce_set_aside();
   run_ = start.run;

@@ -4,6 +4,8 @@
 #include "core/base/log.h"
 #include "core/base/problems.h"
 #include "core/base/text.h"
+#include "core/base/warnings.h"
+#include "core/train/run_report.h"
 #include "core/train/training_log.h"
 
 namespace mini {
@@ -32,7 +34,10 @@ class Training {
         spec_(solver.setup().spec),
         ranks_(solver.device_state().ranks()),
         log_(solver.setup(), images_per_iteration(solver), options.progress_line && ranks_.leads(),
-             options.metrics && ranks_.leads()) {}
+             options.metrics && ranks_.leads()) {
+    if (options.metrics && ranks_.leads() && solver.examiner() != nullptr)
+      report_.emplace(solver, log_.curves());
+  }
 
   void run() {
     const CrashAdvice advice([this](Report& report) { advise_after_crash(report); });
@@ -43,7 +48,12 @@ class Training {
       while (!over) over = skipping([&] { return iterate(); });
       if (!stopped_) finish();
     } catch (Error& error) {
+      solver_.explain(error);
       save_after(error);
+      log_warnings_again();
+      if (report_)
+        report_->write(cat("Stopped at iteration ", error.iteration.value_or(solver_.iteration())),
+                       &error);
       throw;
     } catch (const std::exception&) {
       Error error = current_error();
@@ -52,6 +62,9 @@ class Training {
       throw std::move(error);
     }
     solver_.settle_files();
+    if (report_)
+      report_->write(cat(stopped_ ? "Stopped" : "Finished", " at iteration ", solver_.iteration()));
+    log_warnings_again();
     log_info(stopped_ ? "Optimization stopped early." : "Optimization Done.");
   }
 
@@ -61,7 +74,7 @@ class Training {
     try {
       return work();
     } catch (const Error& own) {
-      if (is_fatal(own)) throw;
+      if (is_fatal(own) || own.denied) throw;
       Error fault = *ranks_.agree(own);
       if (!lies_in_the_batch(fault) || options_.max_skips == 0) throw std::move(fault);
       if (++skips_ > options_.max_skips) {
@@ -118,13 +131,16 @@ class Training {
   void attend() {
     listen();
     solver_.retry_files();
-    std::array<float, 3> votes = {};  // for a glance, and for each request
+    if (report_) report_->write_if_due();
+    std::array<float, 4> votes = {};  // for a glance, for each request, and for a denied warning
+    if (warnings_ && warnings_->has_denied()) votes[3] = 1;
     if (asked_ != Request::none) votes[static_cast<int>(asked_)] = 1;
     if (has_loss_ && ranks_.leads() && log_.wants_glance()) votes[0] = 1;
     ranks_.sum(votes);
     if (votes == decltype(votes){}) return;
     const auto voted = [&](Request request) { return votes[static_cast<int>(request)] > 0; };
     solver_.drain();
+    if (votes[3] > 0) ranks_.together(throw_denied_warnings);
     const bool unasked = std::exchange(asked_, Request::none) == Request::none;
     if (votes[0] > 0)
       log_.glance(solver_.iteration(), solver_.smoothed_loss(),
@@ -165,6 +181,7 @@ class Training {
     if (due(solver_.iteration(), spec_.display)) log_last_loss();
     stopped_ = due(solver_.iteration(), spec_.test_interval) && !test();
     if (stopped_) solver_.snapshot();
+    ranks_.together(throw_denied_warnings);
   }
 
   void log_last_loss() {
@@ -183,7 +200,8 @@ class Training {
       error.state = "nothing had been trained yet";
       return;
     }
-    error.state = error.phase == "train" ? "no update used this batch; " : "";
+    if (error.denied) error.iteration = solver_.clock().iteration;  // that of the snapshot
+    error.state = error.phase == "train" && !error.denied ? "no update used this batch; " : "";
     try {
       solver_.snapshot(true);
       solver_.settle_files();
@@ -211,6 +229,8 @@ class Training {
   const SolverSpec& spec_;
   Ranks& ranks_;
   TrainingLog log_;
+  std::optional<RunReport> report_;
+  std::shared_ptr<Warnings> warnings_ = Warnings::present();
   Request asked_ = Request::none;
   Time::time_point echoes_until_;
   int64_t skips_ = 0;

@@ -103,7 +103,7 @@ void Snapshots::remove_leftovers() const {
   std::error_code ignored;
   for (const std::string& ending : endings()) {
     const bool ours = ending.starts_with("_iter_") || ending.starts_with("_best.") ||
-                      ending.starts_with("_metrics.");
+                      ending.starts_with("_metrics.") || ending.starts_with("_report.");
     const std::string_view kind =
         std::string_view(ending).substr(0, ending.find_last_not_of("0123456789") + 1);
     if (ours && kind.ends_with(".part") && kind.size() < ending.size())

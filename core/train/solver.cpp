@@ -1,8 +1,11 @@
 #include "core/train/solver.h"
 
+#include <numeric>
+
 #include "core/base/checksum.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/base/warnings.h"
 #include "core/engine/trace.h"
 #include "core/model/summary.h"
 #include "core/train/course.h"
@@ -11,6 +14,8 @@
 namespace mini {
 
 namespace {
+
+constexpr int64_t kRecentBatches = 64;  // which the plan's ring of losses holds
 
 // By the name of its layer, which stays when other layers come and go.
 std::vector<std::pair<std::string, const Buffer*>> carried_buffers(const Plan& plan) {
@@ -35,6 +40,7 @@ Solver::Solver(TrainingRequest request, Trace* trace, Ranks& ranks) : ranks_(ran
     setup_.emplace(request);
     files_.emplace(setup_->spec.snapshot_prefix, setup_->inputs, setup_->spec.keep_snapshots);
     if (request.trains && ranks.leads()) files_->lock();
+    if (setup_->job) examiner_.emplace(*setup_, request.one_batch);
     device_state_.emplace(setup_->settings, ranks);
   });
   require_same_job(*setup_, *device_state_);
@@ -75,6 +81,8 @@ void Solver::set_up() {
     if (trace_ != nullptr) trace_->watch(*runner);
     runner->rehearse();
   }
+  if (examiner_) examiner_->begin(train());
+  throw_denied_warnings();
 }
 
 void Solver::take_course() {
@@ -134,8 +142,14 @@ void Solver::log_start() {
 
 void Solver::step() {
   if (trace_ != nullptr) trace_->set_iteration(iteration_);
-  for (int64_t left = setup_->spec.rule.iter_size; left > 0; --left) train().run(left == 1);
+  Observer* probe = examiner_ ? examiner_->probe_for(iteration_) : nullptr;
+  for (int64_t left = setup_->spec.rule.iter_size; left > 0; --left)
+    train().run(left == 1, left == 1 ? probe : nullptr);
   ++iteration_;
+  if (probe != nullptr) {
+    drain();
+    examiner_->read(iteration_ - 1, mean_loss(kRecentBatches));
+  }
   if (progress_.first_loss) return;
   drain();
   before_tests_.first_loss = progress_.first_loss = smoothed_loss();
@@ -172,14 +186,23 @@ std::optional<std::vector<Array>> Solver::test(int number, const std::function<b
   int64_t& position = progress_.test_batches[number];
   if (size.records) position = 0;
   std::optional<std::vector<Array>> means;
+  Examiner* examiner = number == 0 && examiner_ ? &*examiner_ : nullptr;
+  const bool has_losses = train().batch() > first_smoothed_;
+  const float training_loss =
+      examiner != nullptr && has_losses ? mean_loss(kRecentBatches) : INFINITY;
+  if (examiner != nullptr) examiner->begin_test(iteration_);
   try {
-    means = mean_outputs(runner, setup_->nets[number + 1], position, size, go_on);
+    means = mean_outputs(runner, setup_->nets[number + 1], position, size, [&] {
+      if (examiner != nullptr) examiner->see_batch(runner);
+      return go_on();
+    });
   } catch (Error& error) {
     error.iteration = iteration_;
     if (!is_fatal(error)) runner.seek(0);
     throw;
   }
   if (!means) return means;
+  if (examiner != nullptr) examiner->end_test(training_loss);
   position += size.batches;
   remember_carried_state(runner, progress_);
   if (number > 0 || !setup_->best_output) return means;
@@ -262,15 +285,34 @@ void Solver::settle_files() {
   ranks_.together([&] { files_->settle(); });
 }
 
-float Solver::smoothed_loss() {
-  const Operand& ring = train().plan().losses;
-  const std::vector<float> losses = train().read(ring, ring.format.shape).values;
+std::vector<float> Solver::recent_losses(int64_t most) {
+  const Operand& operand = train().plan().losses;
+  const std::vector<float> ring = train().read(operand, operand.format.shape).values;
   const int64_t end = train().batch();
-  const int64_t count = std::min(std::ssize(losses), end - first_smoothed_);
-  double sum = 0;
-  for (int64_t pass = end - count; pass < end; ++pass) sum += losses[pass % std::ssize(losses)];
+  std::vector<float> losses;
+  for (int64_t pass = std::max(end - most, first_smoothed_); pass < end; ++pass)
+    losses.push_back(ring[pass % std::ssize(ring)]);
+  return losses;
+}
+
+float Solver::mean_loss(int64_t batches) {
+  const std::vector<float> losses = recent_losses(batches);
+  double sum = std::accumulate(losses.begin(), losses.end(), 0.0);
   ranks_.sum(std::span(&sum, 1));
-  return static_cast<float>(sum / static_cast<double>(count * ranks_.size()));
+  return static_cast<float>(sum / static_cast<double>(std::ssize(losses) * ranks_.size()));
+}
+
+float Solver::smoothed_loss() {
+  return mean_loss(setup_->spec.rule.iter_size * setup_->spec.rule.average_loss);
+}
+
+void Solver::explain(Error& error) {
+  if (!examiner_ || error.code != Code::non_finite || error.phase != "train") return;
+  float highest = 0;
+  for (const float loss : recent_losses(kRecentBatches)) {
+    if (is_finite(loss)) highest = std::max(highest, loss);
+  }
+  examiner_->history().explain_divergence(error, highest);
 }
 
 // Only scalars are sure to have one shape on every rank. The others are this rank's own.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/engine/batch_runner.h"
+#include "core/train/examiner.h"
 #include "core/train/run_files.h"
 #include "core/train/training_setup.h"
 
@@ -42,6 +43,7 @@ class Solver {
   // Over all ranks, after a drain.
   float smoothed_loss();
   std::vector<Array> outputs();
+  void explain(Error& error);  // adds what the run's health says of a loss that diverged
 
   // After the host has written a weight, the next update is tried before it is made.
   void distrust_weights();
@@ -52,6 +54,7 @@ class Solver {
     return ranks_.leads() && claimed_ ? files_->last_whole() : last_snapshot_;
   }
   const TrainingSetup& setup() const { return *setup_; }
+  const Examiner* examiner() const { return examiner_ ? &*examiner_ : nullptr; }
   DeviceState& device_state() { return *device_state_; }
   BatchRunner& train() { return *runners_[0]; }
   BatchRunner& test_runner(int number) { return *runners_[number + 1]; }
@@ -62,6 +65,8 @@ class Solver {
   void take_course();
   void restore_carried_state(const BatchRunner& runner);
   float largest_weight();
+  std::vector<float> recent_losses(int64_t most);  // of batches
+  float mean_loss(int64_t batches);
   void* clock_address();
   void remember_carried_state(const BatchRunner& runner, Progress& progress);
   void keep_if_best(const std::vector<Array>& means);
@@ -73,6 +78,7 @@ class Solver {
   std::optional<DeviceState> device_state_;
   Trace* trace_;
   std::vector<std::unique_ptr<BatchRunner>> runners_;
+  std::optional<Examiner> examiner_;
   int64_t iteration_ = 0;
   int64_t first_smoothed_ = 0;  // the earliest batch whose loss may count
 

@@ -22,6 +22,7 @@ class TrainingLog {
   void trained(int64_t iteration, float loss, float rate, const std::vector<Array>& outputs);
   void testing(int64_t iteration, int test);
   void tested(int64_t iteration, int test, const std::vector<Array>& means);
+  const Curves* curves() const { return metrics_ ? &metrics_->curves() : nullptr; }
 
  private:
   double seconds() const;

@@ -8,6 +8,7 @@
 #include "core/config/prototxt.h"
 #include "core/data/image_source.h"
 #include "core/model/class_names.h"
+#include "core/model/confusion.h"
 #include "core/model/named_arrays.h"
 #include "core/model/starts.h"
 #include "core/train/snapshots.h"
@@ -34,6 +35,7 @@ TrainingSetup::TrainingSetup(const TrainingRequest& request) : turn_(request.tur
   prototxt = read_prototxt(Prototxt::solver, request.solver);
   spec = SolverSpec::read(prototxt, problems, request.net);
   if (!request.with_tests) spec.tests.clear();
+  if (request.adjust) request.adjust(spec);
   settings = spec.completed(request.settings, turn_);
 
   if (request.trains && turn_.rank == 0 && !spec.snapshot_prefix.empty())
@@ -63,6 +65,8 @@ TrainingSetup::TrainingSetup(const TrainingRequest& request) : turn_(request.tur
   }
   for (const SolverSpec::NetSource& test : spec.tests) attempt([&] { add_net(test); });
 
+  std::set<std::string> trained;
+  std::vector<Report> zeros;
   if (keyed.size() == 1 + spec.tests.size()) {
     attempt([&] { require_loss(); });
     for (const Net& net : nets) {
@@ -84,7 +88,10 @@ TrainingSetup::TrainingSetup(const TrainingRequest& request) : turn_(request.tur
           notes.push_back(line);
       });
     }
-    for (const std::string& line : give_starts(keyed[0], parameters)) notes.push_back(line);
+    for (const auto& [key, array] : parameters.loaded) {
+      if (std::ranges::any_of(array.values, [](float x) { return x != 0; })) trained.insert(key);
+    }
+    zeros = give_starts(keyed[0], parameters);
     attempt([&] { make_recipe(); });
     if (request.trains && problems.empty()) attempt([&] { require_room(); });
     attempt([&] { size_tests(); });
@@ -94,12 +101,13 @@ TrainingSetup::TrainingSetup(const TrainingRequest& request) : turn_(request.tur
   throw_if_any(problems);
 
   for (const Node& node : nets[0].nodes) {
-    for (const PortSpec& param : node.params) {
-      const auto loaded = parameters.loaded.find(keyed[0].keys[param.id]);
-      lacks_statistics |= param.updated && (loaded == parameters.loaded.end() ||
-                                            loaded->second == Array::zeros(loaded->second.shape));
-    }
+    for (const PortSpec& param : node.params)
+      lacks_statistics |= param.updated && !trained.contains(keyed[0].keys[param.id]);
+    // Nothing reads the sources yet.
+    if (node.source && request.one_batch)
+      std::const_pointer_cast<Source>(node.source)->period = node.batch_size;
   }
+  if (request.examines) examine(std::move(trained), zeros);
   progress.solver_type = spec.type;
   progress.test_batches.resize(spec.tests.size());
   for (int64_t& batches : progress.test_batches) batches = std::max<int64_t>(batches, 0);
@@ -107,6 +115,20 @@ TrainingSetup::TrainingSetup(const TrainingRequest& request) : turn_(request.tur
   for (const Options::Unread& option : prototxt.unread())
     warnings.push_back(
         {Code::no_effect, cat(option.where.str(), ": ", option.field, " has no effect")});
+}
+
+// Weights that are cut off from every loss would not learn from any other start either.
+void TrainingSetup::examine(std::set<std::string> trained, const std::vector<Report>& zeros) {
+  job = {keyed,         test_sizes,  prototxt,          spec.rule, progress.iteration,
+         spec.max_iter, turn_.ranks, std::move(trained)};
+  const std::vector<Report> found = health::check_nets(*job);
+  for (const Report& warning : zeros) {
+    const auto covers = [&](const Report& other) {
+      return other.code == Code::no_gradient && other.layer == warning.layer;
+    };
+    if (std::ranges::none_of(found, covers)) warnings.push_back(warning);
+  }
+  warnings.insert(warnings.end(), found.begin(), found.end());
 }
 
 void TrainingSetup::add_net(const SolverSpec::NetSource& source) {
@@ -192,6 +214,7 @@ void TrainingSetup::make_recipe() {
     }
   }
   recipe = made.json();
+  classes = made.classes;
 }
 
 void TrainingSetup::size_tests() {
@@ -259,6 +282,8 @@ PlanRequest TrainingSetup::plan_request(int net) const {
   request.backward = net == 0;
   if (net == 0) request.update = spec.rule;
   if (net == 0) request_kept(nets[0], settings.keep, request);
+  if (const Node* judge = net == 1 && job ? find_judge(nets[1]) : nullptr)
+    request.kept_values = {judge->bottoms[0].id, judge->bottoms[1].id};
   request.turn = turn_;
   return request;
 }

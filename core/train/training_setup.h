@@ -1,6 +1,7 @@
 // All of a training run that can be read and checked without a device.
 #pragma once
 
+#include "core/health/job.h"
 #include "core/model/evaluation.h"
 #include "core/train/solver_spec.h"
 #include "core/train/state_file.h"
@@ -18,6 +19,9 @@ struct TrainingRequest {
   std::optional<uint64_t> default_seed;
   bool reinit_changed = false;
   Turn turn;
+  bool examines = true;    // the run's health
+  bool one_batch = false;  // the first, again and again
+  std::function<void(SolverSpec&)> adjust;
 };
 
 class TrainingSetup {
@@ -42,7 +46,9 @@ class TrainingSetup {
   std::string resumed_from;
   std::vector<std::string> inputs;  // the weights and the state that were named
   std::string recipe;               // for its weights, as JSON
-  bool lacks_statistics = false;    // some layer's are still zeros
+  std::vector<std::string> classes;
+  bool lacks_statistics = false;   // some layer's are still zeros
+  std::optional<health::Job> job;  // if its health is examined
   std::vector<std::string> notes;
   std::vector<Report> warnings;
 
@@ -54,6 +60,7 @@ class TrainingSetup {
   void require_loss() const;
   void require_room() const;
   void make_recipe();
+  void examine(std::set<std::string> trained, const std::vector<Report>& zeros);
 
   Turn turn_;
 };

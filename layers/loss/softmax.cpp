@@ -35,7 +35,7 @@ class Softmax : public Layer {
     const Port x = s.bottom(0);
     axis_ = ClassAxis(x.shape(), softmax_axis(s, x));
     x.seen_as(axis_.shape());
-    s.backward_reads({s.top(0, x.shape()).seen_as(axis_.shape())});
+    s.backward_reads({s.top(0, x.shape()).seen_as(axis_.shape()).bounded(0, 1)});
   }
 
   void forward(Run& r) const override {

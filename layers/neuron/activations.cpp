@@ -17,7 +17,10 @@ struct Relu {
     return sloped(s, o.real("negative_slope"));
   }
   static Relu sloped(Setup& s, float slope) {
-    s.node().flat_at_zero = slope == 0;
+    if (slope == 0) {
+      s.flat_at_zero();
+      s.top(0).bounded(0, INFINITY);
+    }
     return {slope};
   }
   // With no slope, -inf must give 0 and not 0 times -inf.
@@ -72,6 +75,7 @@ struct Sigmoid {
 
   static Sigmoid from(Setup& s, Port /*x*/) {
     s.options("sigmoid_param").hint("engine");
+    s.top(0).bounded(0, 1);
     return {};
   }
   MINI_KERNEL float operator()(float x) const { return sigmoid(x); }
@@ -87,6 +91,7 @@ struct Tanh {
 
   static Tanh from(Setup& s, Port /*x*/) {
     s.options("tanh_param").hint("engine");
+    s.top(0).bounded(-1, 1);
     return {};
   }
   MINI_KERNEL float operator()(float x) const { return tanhf(x); }
@@ -97,7 +102,7 @@ MINI_REGISTER_LAYER("TanH", Pointwise<Tanh>).doc("`y = tanh(x)`.").example("", {
 
 struct AbsVal {
   static AbsVal from(Setup& s, Port /*x*/) {
-    s.node().flat_at_zero = true;
+    s.flat_at_zero();
     return {};
   }
   MINI_KERNEL float operator()(float x) const { return fabsf(x); }
@@ -205,7 +210,7 @@ struct Power {
   static Power from(Setup& s, Port x) {
     const Options o = s.options("power_param");
     const Power f{o.real("power"), o.real("scale"), o.real("shift")};
-    s.node().flat_at_zero = f.power != 1 && f.shift == 0;
+    if (f.power != 1 && f.shift == 0) s.flat_at_zero();
     if (f.power != std::trunc(f.power)) {
       require_positive(x, f.scale, f.shift,
                        "a fractional power needs shift + scale * x to be positive: check the data, "

@@ -56,7 +56,7 @@ class Eltwise : public Layer {
     weights_.resize(bottoms.size(), 1);
     const Shape shape = s.bottom(0).shape();
     s.top(0, shape).any_type().any_layout();
-    s.node().adds_bottoms = operation_ == Operation::sum;
+    if (operation_ == Operation::sum) s.adds_bottoms();
     if (operation_ == Operation::sum) s.backward_reads({});
     if (operation_ == Operation::product) s.backward_reads(bottoms);
     if (operation_ == Operation::maximum) s.backward_reads({s.scratch(shape).any_layout()});

@@ -364,6 +364,20 @@ class BatchNorm : public Layer {
           .message = "the weights hold no statistics, so each answer would depend on its batch",
           .help = "train on for a few iterations to gather some, or give the layer phase: TRAIN"};
     }
+    if (s.phase() == Phase::train && !batch_statistics_) {
+      s.node().params[1].if_trained_at_zero = {
+          .code = Code::batchnorm_statistics,
+          .message = "the layer trains on stored statistics, and has none",
+          .help = "remove use_global_stats, or load weights that hold the statistics",
+          .because = cat("with use_global_stats: true and a variance of 0, it multiplies by ",
+                         std::round(1 / std::sqrt(eps_)))};
+    }
+    if (s.phase() == Phase::train && batch_statistics_ && tiling_.rows == 1) {
+      s.warn({.code = Code::batchnorm_statistics,
+              .message = "the layer has one value for each channel, and so gives only zeros",
+              .help = "raise batch_size, which iter_size cannot replace here, or remove the layer",
+              .because = cat("its bottom has the shape ", x.shape())});
+    }
     rank_ = x.rank();
     if (fused_.gamma) {
       s.param({channels_}, o.has("scale_filler")

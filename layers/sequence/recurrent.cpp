@@ -235,7 +235,7 @@ class Recurrent : public Layer {
     }
     w_h_ = weights(gates, width).named("weight_h");
     if (!Cell::kHasReadout) return;
-    s.node().flat_at_zero = true;  // its two sets of weights wait for each other
+    s.flat_at_zero();  // its two sets of weights wait for each other
     w_out_ = weights(width, width).named("weight_out");
     bias_out_ = s.param({width}, o.child("bias_filler")).named("bias_out");
   }

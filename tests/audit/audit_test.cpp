@@ -3,6 +3,7 @@
 
 #include <regex>
 
+#include "core/api/layer_check.h"
 #include "core/base/log.h"
 #include "core/net/layer.h"
 #include "core/train/solver.h"
@@ -181,6 +182,12 @@ TEST_P(Audit, HonestLayersThatAreHardToJudgeRaiseNothing) {
       }
     }
   }
+}
+
+TEST_P(Audit, ThePortedExamplesPass) {
+  load_plugin(plugin_path("ported"));
+  for (const char* layer : {"type: 'ChannelGain'", "type: 'PortedLeak'"})
+    EXPECT_EQ(check_layer(layer, {{3, 4, 5, 7}}, {.on_gpu = on_gpu()}), "");
 }
 
 TEST_P(Audit, MiniCheckRunsIt) {

@@ -237,9 +237,8 @@ TEST_F(Sources, LayersThatMeetInALossDrawOneOrderAndTheSameCropsAndMirrors) {
                  "bottom: 'y' top: 'gap' eltwise_param { coeff: [1, -1] } }");
   EXPECT_THAT(Network("net.prototxt", {}, kCpu).forward().at("gap").values, testing::Each(0));
   write_lmdb("b_lmdb", 9, image);
-  EXPECT_THAT(
-      messages(net_from(lmdb("x", "") + lmdb("y", "") + tail).warnings),
-      testing::ElementsAre(testing::EndsWith("are out of step, since they have 10 and 9 records")));
+  EXPECT_THAT(net_from(lmdb("x", "") + lmdb("y", "") + tail).warnings,
+              testing::ElementsAre(testing::Field(&Report::because, "they have 10 and 9 records")));
 }
 
 TEST_F(Sources, ATransformInDataParamIsApplied) {

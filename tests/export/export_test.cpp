@@ -123,8 +123,8 @@ TEST_F(Export, SpellsForksAsCaffeDoesAndWarnsWhereItCannot) {
             "Output y [2, 2, 3, 3]\n"
             "Folded 2 layers into the layers before\n"
             "Wrote deploy.prototxt and deploy.caffemodel\n"
-            "Caffe 1.0 has no ReLU6, and cannot read layer six\n"
-            "Caffe 1.0 has no ceil_mode, and cannot read layer mean\n");
+            "warning[export-differs]: Caffe 1.0 has no ReLU6, and cannot read layer six\n"
+            "warning[export-differs]: Caffe 1.0 has no ceil_mode, and cannot read layer mean\n");
   EXPECT_EQ(deployed_types(), "Input Convolution Pooling Flatten Scale Eltwise ReLU6\n");
   EXPECT_EQ(shell("grep FLOAT16 deploy.prototxt").out, "");
   expect_same_outputs();
@@ -138,7 +138,7 @@ TEST_F(Export, FreesTheBatchAxisUnlessALayerFixesIt) {
             "Input x [2, 2, 3, 3]\n"
             "Output y [2, 18]\n"
             "Wrote net.onnx\n"
-            "The batch size is fixed at 2: layer flat fits no other\n");
+            "warning[export-differs]: The batch size is fixed at 2: layer flat fits no other\n");
   EXPECT_THAT(read_file("net.onnx", "model"), testing::Not(testing::HasSubstr("batch")));
   log_of("--out net.onnx --outputs c");
   EXPECT_THAT(read_file("net.onnx", "model"), testing::HasSubstr("batch"));

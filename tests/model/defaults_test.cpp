@@ -36,8 +36,10 @@ std::string starts(const std::string& layers) {
                  layers +
                  "layer { name: 'sum' type: 'Reduction' bottom: 'y' top: 'sum' loss_weight: 1 }");
   write_solver("max_iter: 0");
-  std::vector<std::string> notes = TrainingSetup({.solver = "solver.prototxt"}).notes;
-  for (std::string& note : notes) note = note.substr(note.find("start as ") + 9);
+  std::vector<std::string> notes = messages(TrainingSetup({.solver = "solver.prototxt"}).warnings);
+  for (std::string& note : notes) {
+    if (note.starts_with("with no")) note = note.substr(note.find("start as ") + 9);
+  }
   return join(notes, "; ");
 }
 
@@ -56,6 +58,12 @@ TEST_F(Defaults, OnlyZerosThatCannotLearnGetAStart) {
                    layer("ReLU", "'s'", "y")),
             "xavier: a, b");
   EXPECT_EQ(starts(conv("a", "x", "weight_filler { type: 'constant' }") + conv("y", "a")), "");
+  const std::string zeros = "weight_filler { type: 'constant' }";
+  EXPECT_EQ(starts(conv("a", "x", zeros) + layer("ReLU", "'a'", "r") + conv("y", "r", xavier)),
+            "these weights start at zero, and no gradient can move them: a");
+  EXPECT_EQ(
+      starts(conv("a", "x", zeros) + layer("Eltwise", "'a', 'x'", "s") + conv("y", "s", zeros)),
+      "");
 }
 
 TEST_F(Defaults, AnFcnKeepsItsZeroScoresAndItsFrozenUpsamplingIsBilinear) {
@@ -79,10 +87,8 @@ TEST_F(Defaults, ANetWithNoFillerAtAllLearnsAndLoadedWeightsStay) {
   write_job("max_iter: 150 test_whole_set: true test_interval: 150");
   for (int i = 0; i < 2; ++i) replace_in("net.prototxt", "weight_filler { type: 'xavier' }", "");
   const std::string log = shell("mini_train --solver solver.prototxt --device cpu --seed 1").err;
-  EXPECT_THAT(
-      log,
-      HasSubstr(
-          "] With no weight_filler, and no way to learn from zeros, these start as msra: conv\n"));
+  EXPECT_THAT(log, HasSubstr("warning[zero-weights]: with no weight_filler, and no way to learn "
+                             "from zeros, these start as msra: conv\n"));
   EXPECT_THAT(log, HasSubstr("accuracy = 1\n"));
   EXPECT_THAT(
       TrainingSetup({.solver = "solver.prototxt", .weights = {"run_iter_150.caffemodel"}}).notes,

@@ -159,7 +159,9 @@ TEST_F(Commands, AFaultIsAlsoWrittenAsJson) {
 TEST_F(Commands, CheckScansWholeDatasets) {
   write_job("max_iter: 9 test_iter: 1 test_interval: 1");
   EXPECT_EQ(
-      shell("mini_check --solver solver.prototxt --scan-data --shapes shapes.json | tail -n 5").out,
+      shell("mini_check --solver solver.prototxt --scan-data --shapes shapes.json --allow "
+            "test-coverage | tail -n 5")
+          .out,
       "train_lmdb: 40 records, 0 bad\n  label: 4 labels (0: 10, 1: 10, 2: 10, 3: 10)\n"
       "test_lmdb: 40 records, 0 bad\n  label: 4 labels (0: 10, 1: 10, 2: 10, 3: 10)\nNo problem "
       "found\n");

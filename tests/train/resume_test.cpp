@@ -79,7 +79,7 @@ TEST_F(Resumes, WithNothingLeftToTrainSaySoAndMoveNothing) {
   EXPECT_THAT(
       outcome.err,
       testing::EndsWith(
-          "] There is nothing left to train: the state is at iteration 3, and max_iter is 2. "
+          "]: There is nothing left to train: the state is at iteration 3, and max_iter is 2. "
           "Raise max_iter, or fine-tune with --weights\n"));
   EXPECT_TRUE(std::filesystem::exists("run_iter_6.solverstate"));
 }

@@ -164,7 +164,7 @@ TEST_F(RunFiles, SkipsAreLoggedAndHaveALimit) {
   EXPECT_EQ(outcome.status, 3);
   EXPECT_THAT(
       outcome.err,
-      HasSubstr("] Skipping an iteration: error[label-out-of-range]: label 4 is outside [0, 4)\n"
+      HasSubstr("]: Skipping an iteration: error[label-out-of-range]: label 4 is outside [0, 4)\n"
                 "  layer    loss (SoftmaxWithLoss), net.prototxt:9\n"
                 "  blob     label[1], train iteration 3\n"
                 "  record   \"record013\" in train_lmdb\n"));

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/base/text.h"
+#include "core/base/warnings.h"
 #include "core/config/prototxt.h"
 
 namespace mini {
@@ -15,6 +16,9 @@ void NetFlags::add_to(CommandLine& line, const std::string& phase) {
   line.comma_list("--stage", stages_, "A,B", "Stages for the layers' include and exclude rules");
   line.integer("--level", level_, INT32_MIN, "The level for those rules");
   line.texts("--plugin", plugins_, "LIB.so", "Load custom layers");
+  line.group("Warnings");
+  line.comma_list("--allow", allow_, "CODE,CODE|all", "Silence these");
+  line.comma_list("--deny", deny_, "CODE,CODE|all", "Make these errors, with status 3");
   line.group("How to run");
   line.choice("--device", device_, {"auto", "cpu", "gpu"},
               "auto follows solver_mode, and uses the CPU if there is no GPU");
@@ -58,6 +62,8 @@ void NetFlags::require_gpus() const {
 }
 
 Settings NetFlags::settings(int local_rank) const {
+  if (const std::shared_ptr<Warnings> warnings = Warnings::present())
+    warnings->choose(allow_, deny_);
   for (const std::string& plugin : plugins_) load_plugin(plugin);
   Settings s{
       .debug = mode_ == "debug", .deterministic = deterministic_, .fuse = !no_fuse_, .seed = seed_};
@@ -87,8 +93,10 @@ std::unique_ptr<Model> NetFlags::model(const std::string& prototxt, const Words&
   Settings how = settings();
   how.tune = tune;
   request.state = state();
-  return std::make_unique<Model>(read_prototxt(Prototxt::net, prototxt), std::move(request),
-                                 weights, how);
+  auto model = std::make_unique<Model>(read_prototxt(Prototxt::net, prototxt), std::move(request),
+                                       weights, how);
+  throw_denied_warnings();
+  return model;
 }
 
 NetState NetFlags::state() const {

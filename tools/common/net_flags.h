@@ -40,6 +40,8 @@ class NetFlags {
   std::optional<int64_t> level_;
   Words stages_;
   Words plugins_;
+  Words allow_;
+  Words deny_;
   std::string trace_;
   std::optional<int64_t> trace_iterations_;
 };

@@ -18,6 +18,7 @@
 #include "core/base/log.h"
 #include "core/base/problems.h"
 #include "core/base/text.h"
+#include "core/base/warnings.h"
 
 namespace mini {
 namespace {
@@ -159,6 +160,8 @@ void continue_recovery(TrainingRequest request, const Words& words, TrainingOpti
                        const std::function<void()>& heed_signals) {
   auto handover = nlohmann::json::parse(std::getenv(kVariable)).get<Handover>();
   request.default_seed = handover.seed;
+  request.examines = false;
+  Warnings::present()->choose({"all"}, {});  // they have been given
   if (!handover.snapshot.empty()) {
     request.snapshot = handover.snapshot;
     request.weights.clear();

@@ -10,6 +10,7 @@
 #include "core/base/problems.h"
 #include "core/base/text.h"
 #include "core/base/users_files.h"
+#include "core/base/warnings.h"
 #include "tools/common/command_line.h"
 
 namespace mini {
@@ -74,11 +75,14 @@ int run_tool(int argc, char** argv, const std::function<int(const Words&)>& body
   // A file-size limit and a closed pipe are then failed writes like any other.
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGPIPE, SIG_IGN);
+  const auto warnings = std::make_shared<Warnings>();
+  warnings->listen();
   protect_inputs();
   share_cores();
   try {
     try {
       const int status = body(words);
+      if (status == 0) throw_denied_warnings();
       require_written(stdout, "standard output");
       return status;
     } catch (const std::system_error&) {  // as fmt reports a failed write

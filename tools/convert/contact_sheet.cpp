@@ -75,13 +75,7 @@ void ContactSheet::add_image(const Planes& record, bool rgb, const std::string& 
 }
 
 void ContactSheet::add_mask(const Planes& mask) {
-  add_tile(mask.shape, [&](int64_t i) {
-    if (mask[i] == 0) return Bgr{0, 0, 0};
-    if (mask[i] == 255) return Bgr{255, 255, 255};
-    const uint64_t bits = mix(bits_as<uint32_t>(mask[i]));
-    const auto level = [&](int shift) { return static_cast<uint8_t>(40 + (bits >> shift) % 200); };
-    return Bgr{level(0), level(16), level(32)};
-  });
+  add_tile(mask.shape, [&](int64_t i) { return colour_of_class(mask[i]); });
 }
 
 void ContactSheet::write_number(const std::string& number) {

@@ -1,4 +1,4 @@
-#include "tools/common/confusion.h"
+#include "core/model/confusion.h"
 
 #include <fmt/format.h>
 
@@ -30,10 +30,12 @@ const Node* find_judge(const Net& net) {
 }
 
 // As in Accuracy, a tie goes to the higher class.
-void Confusion::add(const Node& judge, const Array& scores, const Array& labels) {
+std::vector<Confusion::Mistake> Confusion::add(const Node& judge, const Array& scores,
+                                               const Array& labels) {
   const int64_t classes = judge.bottoms[0].seen[1];
   const int64_t inner = judge.bottoms[0].seen.count(2);
   const Domain& domain = judge.bottoms[1].contracts.at(0).domain;
+  std::vector<Mistake> mistakes(scores.shape.rank() > 1 ? scores.shape[0] : 1);
   for (int64_t position = 0; position < std::ssize(labels.values); ++position) {
     const float label = labels.values[position];
     if (domain.ignores && label == domain.ignored) continue;
@@ -42,8 +44,17 @@ void Confusion::add(const Node& judge, const Array& scores, const Array& labels)
     for (int64_t c = 1; c < classes; ++c) {
       if (first[c * inner] >= first[answer * inner]) answer = c;
     }
-    ++counts_[{static_cast<int64_t>(label), answer}];
+    const auto right = static_cast<int64_t>(label);
+    ++counts_[{right, answer}];
+    Mistake& row = mistakes[position * std::ssize(mistakes) / std::ssize(labels.values)];
+    ++row.positions;
+    if (answer == right) continue;
+    row = {row.margin + first[answer * inner] - first[right * inner], row.wrong + 1, row.positions,
+           right, answer};
   }
+  for (Mistake& row : mistakes)
+    row.margin /= static_cast<float>(std::max<int64_t>(row.positions, 1));
+  return mistakes;
 }
 
 int64_t Confusion::count(int64_t label, int64_t answer) const {

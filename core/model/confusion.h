@@ -11,17 +11,27 @@ const Node* find_judge(const Net& net);
 
 class Confusion {
  public:
+  // How wrong the answer to one record of a batch was.
+  struct Mistake {
+    float margin = 0;  // the mean, over its positions, of the best score less the label's
+    int64_t wrong = 0;
+    int64_t positions = 0;
+    int64_t label = 0;  // these two at its last wrong position
+    int64_t answer = 0;
+  };
+  using Counts = std::map<std::pair<int64_t, int64_t>, int64_t>;  // by label and answer
+
   // Counts the top class of each labelled position of the judge's two bottoms.
-  void add(const Node& judge, const Array& scores, const Array& labels);
+  std::vector<Mistake> add(const Node& judge, const Array& scores, const Array& labels);
+  const Counts& counts() const { return counts_; }
+  int64_t count(int64_t label, int64_t answer) const;
 
   std::string by_class(const std::vector<std::string>& names) const;
   std::string matrix(const std::vector<std::string>& names) const;
   std::string csv(const std::vector<std::string>& names) const;
 
  private:
-  int64_t count(int64_t label, int64_t answer) const;
-
-  std::map<std::pair<int64_t, int64_t>, int64_t> counts_;  // by label and answer
+  Counts counts_;
 };
 
 }  // namespace mini

@@ -1,0 +1,33 @@
+#include "core/health/answers.h"
+
+#include <algorithm>
+
+namespace mini::health {
+
+void Answers::add(BatchRunner& runner, const Node& judge) {
+  constexpr int64_t kMostScores = 1 << 26;
+  constexpr size_t kMostMistakes = 12;
+  if (scores_ > kMostScores) return;
+  const Array scores = runner.value(judge.bottoms[0].id);
+  scores_ += scores.shape.count();
+  const std::vector<Confusion::Mistake> rows = confusion.add(
+      runner.net().nodes[judge.members[0]], scores, runner.value(judge.bottoms[1].id));
+  records += std::ssize(rows);
+  const Node* data = runner.net().source_of(judge.bottoms[1].id);
+  if (data == nullptr || scores.shape[0] != runner.net().values[judge.bottoms[1].id].shape[0])
+    return;
+  const int64_t first = runner.plan().turn.of(runner.batch() - 1) * data->batch_size;
+  for (int64_t row = 0; row < std::ssize(rows); ++row) {
+    const auto is_known = [&](const Mistake& one) {
+      return data->source->index_at(one.position) == data->source->index_at(first + row);
+    };
+    const bool is_worse = worst.size() < kMostMistakes || rows[row].margin > worst.back().margin;
+    if (rows[row].wrong == 0 || !is_worse || std::ranges::any_of(worst, is_known)) continue;
+    const auto place =
+        std::ranges::upper_bound(worst, rows[row].margin, std::greater{}, &Mistake::margin);
+    worst.insert(place, {rows[row], first + row});
+    if (worst.size() > kMostMistakes) worst.pop_back();
+  }
+}
+
+}  // namespace mini::health
