@@ -18,7 +18,8 @@ namespace {
 bool is_address(uintptr_t word) {
   unsigned char resident = 0;
   const auto page = static_cast<uintptr_t>(getpagesize());
-  return word >> 32 != 0 && mincore(bits_as<void*>(word - word % page), 1, &resident) == 0;
+  return word >> 32 != 0 && word % alignof(float) == 0 &&
+         mincore(bits_as<void*>(word - word % page), 1, &resident) == 0;
 }
 
 struct Suspicion {
@@ -50,7 +51,8 @@ std::optional<Suspicion> foreign_argument(cudaGraphNode_t node, const Device& de
       uintptr_t word = 0;
       std::memcpy(&word, static_cast<const char*>(launch.kernelParams[i]) + at, sizeof(word));
       const std::string home = is_address(word) ? device.foreign_home(bits_as<void*>(word)) : "";
-      if (home.empty()) continue;
+      // Our own launchers have checked their structs, whose types they know.
+      if (home.empty() || name_of_kernel(launch.func).starts_with("void mini::cuda::")) continue;
       found = {{.code = Code::wrong_device,
                 .message = cat("a kernel on ", device.name(), " is given a pointer into ", home),
                 .help = "take every tensor from Run, and send host values with Run::constant()",

@@ -89,9 +89,8 @@ bool overfit_one_batch(TrainingRequest request) {
   return false;
 }
 
-// The loss is lowest where the rate has already become too high to last, so at most a tenth of that
-// is advised. An easy loss stays low for long after that, and then the rate that brought it down
-// counts.
+// An easy loss stays at its lowest long after the rate has become too high to start with, so what
+// counts is the rate that first brought it near there.
 bool find_rate(TrainingRequest request) {
   request.with_tests = request.trains = request.examines = false;
   request.adjust = [](SolverSpec& spec) {
@@ -120,13 +119,12 @@ bool find_rate(TrainingRequest request) {
   const bool fell = !points.empty() && lowest->y < level->y - 0.05 * std::abs(level->y);
   std::string verdict = "The loss fell at none of these rates: try mini_check --overfit";
   if (fell) {
-    const auto halfway = std::ranges::find_if(
-        points, [&](const Curve::Point& p) { return p.y <= (level->y + lowest->y) / 2; });
+    const auto down = std::ranges::find_if(points, [&](const Curve::Point& p) {
+      return p.y <= lowest->y + (level->y - lowest->y) / 10;
+    });
     verdict = fmt::format(
-        "The loss was halfway down at a rate of {:.2g}, and lowest at {:.2g}. Suggested base_lr: "
-        "{:.1g}",
-        std::pow(10, halfway->x), std::pow(10, lowest->x),
-        std::pow(10, std::min(halfway->x, lowest->x - 1)));
+        "The loss had made nine tenths of its fall at a rate of {:.2g}. Suggested base_lr: {:.1g}",
+        std::pow(10, down->x), std::pow(10, down->x) / 3);
   }
   const std::string path = solver.setup().spec.snapshot_prefix + "_rate.html";
   make_way(path, html::is_ours);

@@ -88,7 +88,8 @@ std::string first_finding(const std::string& output) {
     const std::string text = line.substr(std::min(line.find_first_not_of("= "), line.size()));
     if (lines.empty() && !text.starts_with("Invalid")) continue;
     if (text.empty() || text.starts_with("Saved host")) break;
-    lines.push_back(text);
+    const bool launcher = text.starts_with("Device Frame: void mini::");
+    if (!launcher) lines.push_back(text);
   }
   return join(lines, "\n");
 }
@@ -144,7 +145,9 @@ void inspect(Error& error, Handover handover, const Words& words, bool on_gpu) {
 bool is_recovering() { return std::getenv(kVariable) != nullptr; }
 
 void begin_recovery(const Error& error, const Words& words, const Solver* solver, uint64_t seed) {
-  if (!is_fatal(error) || is_recovering()) return;
+  // NVIDIA's tools lose track of a process that replaces itself, and it hangs.
+  const bool watched = std::getenv("NVTX_INJECTION64_PATH") != nullptr;
+  if (!is_fatal(error) || is_recovering() || watched) return;
   hand_over({to_json(error), solver != nullptr ? solver->last_snapshot() : "",
              solver != nullptr ? *solver->setup().progress.seed : seed});
   // This may be a signal's handler, whose mask and alarm would outlast the process.
