@@ -76,6 +76,14 @@ TEST_P(Experiments, OverfittingTellsWhereTheSignalStops) {
   EXPECT_NE(shell("ls run*").status, 0);
 }
 
+TEST_P(Experiments, DivergenceIsAnOutcomeAndNoError) {
+  write_job("max_iter: 10 base_lr: 1000");
+  replace_in("net.prototxt", "type: 'ReLU'", "type: 'Power'");
+  const Outcome outcome = shell("mini_check --solver solver.prototxt --overfit" + flags());
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.out, HasSubstr("to a value that is not finite"));
+}
+
 TEST_P(Experiments, TheSuggestedRateTrainsTheNet) {
   write_job("max_iter: 10 base_lr: 0.001");
   const Outcome outcome = shell("mini_check --solver solver.prototxt --find-rate" + flags());

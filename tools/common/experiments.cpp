@@ -33,7 +33,10 @@ std::optional<float> step(Solver& solver) {
     solver.step();
     solver.drain();
   } catch (const Error& error) {
-    if (error.code != Code::non_finite || error.iteration == 0 || !error.record.empty()) throw;
+    const bool in_data = std::ranges::any_of(solver.setup().nets[0].nodes, [&](const Node& node) {
+      return node.source && node.spec.name == error.layer;
+    });
+    if (error.code != Code::non_finite || error.iteration == 0 || in_data) throw;
     return std::nullopt;
   }
   return solver.smoothed_loss();
