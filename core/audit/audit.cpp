@@ -96,7 +96,7 @@ bool LayerAudit::runs_on_cpu(Bench& twin) {
     return subject_.device.capture({{}}, [&](int /*only*/) { check_views(twin, trial); })->empty();
   } catch (const Error& error) {
     if (error.code == Code::data_race || is_fatal(error)) throw;
-  } catch (const std::exception&) {  // NOLINT(*-empty-catch): it refuses the CPU in its own words
+  } catch (const std::exception&) {  // it refuses the CPU in its own words
   }
   return false;
 }

@@ -131,7 +131,7 @@ std::optional<std::vector<Report>> BatchRunner::audit(const audit::Scope& option
   seek(batch);
   try {
     compiled = inputs_.feed(batch, cache_);
-  } catch (const Error&) {  // NOLINT(*-empty-catch): the real pass meets it again
+  } catch (const Error&) {  // the real pass meets it again
   }
   if (compiled) {
     shut_gate(batch);

@@ -74,7 +74,7 @@ int64_t Budget::walk(const Source& source, int64_t most,
       const bool go_on = visit(order.record(k, size));
       ++shown;
       if (!go_on) break;
-    } catch (const Error&) {  // NOLINT(*-empty-catch)
+    } catch (const Error&) {  // the run meets it in its turn
     }
   }
   return shown;
