@@ -123,7 +123,7 @@ void check_schedule(const Job& job, Reports& warnings) {
         i, schedule.steps_at(i, job.rule.stepvalues.data(), std::ssize(job.rule.stepvalues)));
   };
   const float peak = std::max(schedule.base, rate(job.max_iter - 1));
-  for (const auto& [percent, share] : {std::pair(15, 1.01e-2F), std::pair(45, 1.01e-3F)}) {
+  for (const auto& [percent, share] : {std::pair(15, 0.05F), std::pair(45, 1.01e-3F)}) {
     const int64_t at = job.max_iter * percent / 100;
     if (at < schedule.warmup || std::max(rate(at), rate(job.max_iter - 1)) > share * peak) continue;
     std::vector<std::string> given;

@@ -92,6 +92,8 @@ TEST_F(Warned, OfAScheduleInEpochs) {
       warned(),
       StartsWith(
           "warning[rate-vanishes]: the rate is down from 0.05 to 0.0005 at iteration 15 of 100\n"));
+  write_solver("max_iter: 200 lr_policy: 'inv' gamma: 1 power: 1");
+  EXPECT_THAT(warned(), StartsWith("warning[rate-vanishes]"));
   write_solver("max_iter: 100 lr_policy: 'step' gamma: 0.1 stepsize: 22");
   EXPECT_EQ(warned(), "");
 }
