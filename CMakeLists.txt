@@ -78,6 +78,14 @@ if(mini_has_cuda)
   set_source_files_properties(${layer_sources} PROPERTIES LANGUAGE CUDA)
   set_source_files_properties(cuda/cudnn.cpp PROPERTIES COMPILE_OPTIONS -O1)  # slow to compile, and cold
   target_link_libraries(minitrain PRIVATE mini_cuda_dependencies)
+
+  # These are compiled at run time, so the library holds their text.
+  foreach(name formula_memory.cuh formula_loops.cuh)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cuda/${name})
+    file(READ cuda/${name} text)
+    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/texts/${name}.inc CONTENT "R\"cuda(@text@)cuda\"" @ONLY)
+  endforeach()
+  set_source_files_properties(cuda/formula_source.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/texts)
 endif()
 
 include(third_party/ranks.cmake)

@@ -28,7 +28,10 @@ using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 // cuBLAS is column-major, so it sees each of our matrices transposed, and computes c' = b' a'.
 Layout layout_of(const Tensor& matrix) {
   cublasLtMatrixLayout_t layout = nullptr;
-  check(cublasLtMatrixLayoutCreate(&layout, matrix.type() == Type::bf16 ? CUDA_R_16BF : CUDA_R_32F,
+  check(cublasLtMatrixLayoutCreate(&layout,
+                                   matrix.type() == Type::bf16   ? CUDA_R_16BF
+                                   : matrix.type() == Type::fp16 ? CUDA_R_16F
+                                                                 : CUDA_R_32F,
                                    matrix.dim(1), matrix.dim(0), matrix.dim(1)));
   return Layout(layout);
 }
@@ -99,11 +102,12 @@ Candidates suggest(cublasLtHandle_t handle, cudaStream_t stream,
     const cublasLtMatmulHeuristicResult_t guess = found[i];
     const auto launch = [=](const Operands& operands, void* workspace) {
       const float one = 1;
-      const float zero = 0;
+      const float added = operands.addend != nullptr ? 1 : 0;
       if (fused) d->set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias);
       check(cublasLtMatmul(handle, d->operation.get(), &one, operands.b, d->b.get(), operands.a,
-                           d->a.get(), &zero, operands.out, d->c.get(), operands.out, d->c.get(),
-                           &guess.algo, workspace, guess.workspaceSize, stream));
+                           d->a.get(), &added, added != 0 ? operands.addend : operands.out,
+                           d->c.get(), operands.out, d->c.get(), &guess.algo, workspace,
+                           guess.workspaceSize, stream));
     };
     return Algorithm{name_of(guess.algo), static_cast<int64_t>(guess.workspaceSize), launch};
   };
@@ -119,11 +123,11 @@ Problem Cublas::problem(const Product& p) {
     handle_.reset(handle, cublasLtDestroy);
   }
   const bool tf32 = p.a.type() == Type::f32 && numerics_.tf32;
-  return {.key = cat(tf32 ? "tf32 " : "", "product", p.bias ? " + bias" : "",
-                     p.relu ? " + ReLU" : "", ": ", p.a.format().str(),
+  return {.key = cat(tf32 ? "tf32 " : "", "product", p.addend ? " + addend" : "",
+                     p.bias ? " + bias" : "", p.relu ? " + ReLU" : "", ": ", p.a.format().str(),
                      p.transpose_a ? " transposed" : "", " times ", p.b.format().str(),
                      p.transpose_b ? " transposed" : "", " to ", p.c.format().str()),
-          .operands = {p.a.raw(), p.b.raw(), p.c.raw(), p.bias.raw()},
+          .operands = {p.a.raw(), p.b.raw(), p.c.raw(), p.bias.raw(), p.addend.raw()},
           .out = p.c,
           .bias = p.bias,
           .relu = p.relu,

@@ -33,8 +33,9 @@ class GraphMaker {
   std::shared_ptr<fe::graph::Graph> make(bool fused) const {
     auto graph = std::make_shared<fe::graph::Graph>();
     graph
-        ->set_io_data_type(c_.x.type() == Type::bf16 ? fe::DataType_t::BFLOAT16
-                                                     : fe::DataType_t::FLOAT)
+        ->set_io_data_type(c_.x.type() == Type::bf16   ? fe::DataType_t::BFLOAT16
+                           : c_.x.type() == Type::fp16 ? fe::DataType_t::HALF
+                                                       : fe::DataType_t::FLOAT)
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
     const Format x = format(s_.batch, s_.in_channels, s_.in);
@@ -181,7 +182,7 @@ Problem Cudnn::problem(const Convolution& c) {
     if (status != CUDNN_STATUS_SUCCESS) fail(cudnnGetErrorString(status));
   }
   const bool exact_f32 = c.x.type() == Type::f32 && !numerics_.tf32;
-  const char* type = c.x.type() == Type::bf16 ? "bf16" : exact_f32 ? "fp32" : "tf32";
+  const char* type = is_narrow(c.x.type()) ? name_of(c.x.type()) : exact_f32 ? "fp32" : "tf32";
   const char* what = c.result == Result::y   ? "convolution"
                      : c.result == Result::x ? "data gradient"
                                              : "weight gradient";

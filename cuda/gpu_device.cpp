@@ -3,6 +3,7 @@
 #include "core/base/error.h"
 #include "core/base/host.h"
 #include "core/base/text.h"
+#include "cuda/formulas.h"
 #include "cuda/graph.h"
 #include "cuda/kernels.h"
 #include "cuda/libraries.h"
@@ -146,6 +147,12 @@ class GpuDevice : public Device {
     return {nullptr, [](void* /*nothing*/) { nvtxRangePop(); }};
   }
 
+  void prepare(const std::vector<const Step*>& steps) override { formulas_.prepare(steps); }
+
+  void compute(const StepContext& context) override {
+    vetting_.let_pass([&] { formulas_.launch(context); });
+  }
+
   void convolve(const Convolution& convolution, Run& run) override {
     vetting_.let_pass([&] { tuner_.run(cudnn_.problem(convolution), run); });
   }
@@ -179,6 +186,7 @@ class GpuDevice : public Device {
   OwnedEvent sent_ = cuda::make_event(cudaEventDisableTiming);
   Sanitizer sanitizer_;
   Vetting vetting_{*this};
+  Formulas formulas_{stream_.get(), card_};
   Cudnn cudnn_{stream_.get(), numerics};
   Cublas cublas_{stream_.get(), numerics};
   Tuner tuner_{stream_.get(), numerics, cat(card_.name, ", ", describe(read_versions()))};

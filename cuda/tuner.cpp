@@ -7,6 +7,7 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/device/step_context.h"
+#include "core/tensor/pack.h"
 #include "cuda/graph.h"
 #include "cuda/kernels.h"
 
@@ -151,11 +152,11 @@ bool Tuner::passes_nan(const Algorithm& algorithm, const Problem& problem, void*
   operands.bias = nans.at_least(bytes);
   check(cudaMemsetAsync(operands.bias, 0xff, bytes, stream_));
   algorithm.launch(operands, workspace);
-  uint32_t bits = 0;
-  const int size = size_of(problem.out.type());
-  check(cudaMemcpyAsync(&bits, operands.out, size, cudaMemcpyDeviceToHost, stream_));
+  float first = 0;
+  const Type type = problem.out.type();
+  check(cudaMemcpyAsync(&first, operands.out, size_of(type), cudaMemcpyDeviceToHost, stream_));
   check(cudaStreamSynchronize(stream_));
-  return is_nan(bits_as<float>(bits << (32 - 8 * size)));
+  return is_nan(detail::load_reals<1>(&first, type)[0]);
 }
 
 // Timed inside a graph, as it will run: launches from the host would swamp a small kernel.

@@ -17,6 +17,7 @@ struct Operands {
   void* b;
   void* out;
   void* bias;
+  void* addend = nullptr;
 };
 
 struct Algorithm {

@@ -8,7 +8,6 @@
 #include "core/base/text.h"
 
 namespace mini::cuda {
-namespace {
 
 std::string cache_folder() {
   if (const char* folder = std::getenv("MINI_CACHE_DIR")) return folder;
@@ -16,8 +15,6 @@ std::string cache_folder() {
   if (const char* home = std::getenv("HOME")) return cat(home, "/.cache/minitrain");
   return "";
 }
-
-}  // namespace
 
 TuningCache::TuningCache(const std::string& machine) {
   const std::string folder = cache_folder();

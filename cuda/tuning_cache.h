@@ -8,6 +8,8 @@
 
 namespace mini::cuda {
 
+std::string cache_folder();  // empty if there is none
+
 class TuningCache {
  public:
   struct Entry {

@@ -37,4 +37,15 @@ struct Constant {
   MINI_KERNEL float operator()() const { return value; }
 };
 
+// Calls body<N>() with the N of the packs that divide rows of this length.
+template <class Body>
+void with_lanes(int64_t row_length, const Body& body) {
+  row_length % 8 == 0 ? body.template operator()<8>() : body.template operator()<1>();
+}
+
+// Of numbers that are not negative. A GPU divides 32 bits several times as fast as 64.
+MINI_KERNEL int64_t quotient(int64_t a, int64_t b) {
+  return (a | b) >> 32 == 0 ? static_cast<uint32_t>(a) / static_cast<uint32_t>(b) : a / b;
+}
+
 }  // namespace mini

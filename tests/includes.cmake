@@ -4,7 +4,7 @@ cmake_minimum_required(VERSION 3.22)
 # A folder may include itself, those that follow its name here, and whatever they may.
 foreach(rule
     "proto" "base" "tensor;base" "config;tensor;proto" "formats;tensor;proto" "data;config;formats"
-    "net;data" "plan;net" "ranks;base" "device;plan;ranks" "audit;device" "engine;audit" "model;engine"
+    "formula;tensor" "net;data;formula" "plan;net" "ranks;base" "device;plan;ranks" "audit;device" "engine;audit" "model;engine"
     "monitor;formats" "health;model" "train;health;monitor" "export;model" "api;train" "cuda;device" "layers;cuda"
     "tools;api;export")
   list(POP_FRONT rule folder)

@@ -89,7 +89,7 @@ int test(const Words& words) {
   Confusion confusion;
   const auto count_classes = [&] {
     if (judge != nullptr)
-      confusion.add(runner.net().nodes[judge->members[0]], runner.value(judge->bottoms[0].id),
+      confusion.add(runner.net().nodes[judge->number], runner.value(judge->bottoms[0].id),
                     runner.value(judge->bottoms[1].id));
     return true;
   };

@@ -118,7 +118,7 @@ int time_it(const Words& words) {
   runner.rehearse();
   const std::vector<Step>& steps = runner.plan().steps;
   const bool backward = std::any_of(steps.begin(), steps.end(), [](const Step& step) {
-    return step.pass == Pass::backward && step.op == nullptr;
+    return step.pass == Pass::backward && (step.op == nullptr || !step.layers.empty());
   });
   measure(
       runner, [&] { runner.run(); }, backward ? "Forward and backward" : "Forward", wishes);

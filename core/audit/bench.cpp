@@ -61,10 +61,9 @@ Bench::Bench(const Subject& subject, Device& device, bool own_layer)
 void Bench::load(Cell& cell) {
   const int64_t bytes = cell.format.bytes();
   cell.original = meter.allocate(bytes);
-  if (!cell.is(Role::top_diff) && !cell.is(Role::top_diff_addend))
+  if (!cell.is(Role::top_diff))
     return subject_.device.copy(cell.original.get(), subject_.address(cell.buffer), bytes);
   meter.device().set(cell.original.get(), 0, bytes);
-  if (!cell.is(Role::top_diff)) return;
   meter.nudge(original(cell), {original(cell)},
               {Random{}.fork(cell.name), 32, Nudge::Sign::random,
                1.0F / 32});  // about 0.75, of either sign

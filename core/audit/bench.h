@@ -40,7 +40,7 @@ struct Cell {
 
   int64_t count() const { return format.shape.count(); }
   bool is(Role role) const { return slot && slot->role == role; }
-  bool is_real() const { return format.type == Type::f32 || format.type == Type::bf16; }
+  bool is_real() const { return mini::is_real(format.type); }
   std::string element(int64_t offset) const;  // "top(0)[2, 3]"
 };
 

@@ -88,7 +88,7 @@ class Differences {
       // An output may be a long sum, and may have come by way of a value near 1, as in log(1 + x).
       const double terms =
           static_cast<double>(bench_.largest_count()) / static_cast<double>(cell.count());
-      const double relative = cell.format.type == Type::bf16 ? 0x1p-16 : 0x1p-46 * (1 + terms / 16);
+      const double relative = is_narrow(cell.format.type) ? 0x1p-16 : 0x1p-46 * (1 + terms / 16);
       const Dots dots = meter_.dots(bench_.original(*weights), bench_.live(cell));
       for (int64_t k = 0; k < kDotBuckets; ++k) {
         point.objective[k] = point.objective[k] + dots[k];

@@ -21,7 +21,7 @@ void Bench::keep(Trial trial) {
 void Bench::calibrate() {
   keep({.guarded = true});
   const bool narrow =
-      std::ranges::any_of(cells_, [](const Cell& cell) { return cell.format.type == Type::bf16; });
+      std::ranges::any_of(cells_, [](const Cell& cell) { return is_narrow(cell.format.type); });
   Trial moved;
   moved.on_input = [&](Cell& cell) {
     if (cell.is_real()) {

@@ -16,12 +16,12 @@ std::string ConvShape::str() const {
 }
 
 Memory Device::allocate(int64_t bytes) {
-  std::byte* data = obtain(bytes);
+  std::byte* data = bytes <= allowance() ? obtain(bytes) : nullptr;
   if (data == nullptr) {
     throw Error(
         {.code = Code::out_of_memory,
          .message = cat("cannot allocate ", byte_size(static_cast<double>(bytes)), " on ", name(),
-                        ", which has ", byte_size(static_cast<double>(free_bytes())), " free"),
+                        ", which has ", byte_size(static_cast<double>(std::min(free_bytes(), allowance()))), " free"),
          .help = "lower batch_size and raise iter_size, or stop other programs that use the device",
          .value = static_cast<double>(bytes)});
   }

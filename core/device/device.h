@@ -56,6 +56,8 @@ class Device {
 
   Memory allocate(int64_t bytes);  // throws out-of-memory
   virtual Memory allocate_pinned(int64_t bytes) = 0;
+  void limit_to(int64_t bytes) { limit_ = bytes; }
+  int64_t allowance() const { return limit_ - used_; }
   int64_t peak_bytes() const { return peak_; }
   bool holds(const void* data, int64_t bytes) const;  // inside one of our allocations
 
@@ -99,6 +101,10 @@ class Device {
   // Names the work that is enqueued while the result lives, for profilers.
   virtual std::shared_ptr<void> name_work(const std::string& /*name*/) { return nullptr; }
 
+  // For steps whose constants are a formula's Kernel. Preparing many at once is only quicker.
+  virtual void prepare(const std::vector<const Step*>& /*steps*/) {}
+  virtual void compute(const StepContext& context) = 0;
+
   virtual void convolve(const Convolution& convolution, Run& run) = 0;
   virtual void multiply(const Product& product, Run& run) = 0;
   virtual void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows,
@@ -112,6 +118,7 @@ class Device {
 
  private:
   std::map<const std::byte*, int64_t> allocations_;
+  int64_t limit_ = INT64_MAX;
   int64_t used_ = 0;
   int64_t peak_ = 0;
 };

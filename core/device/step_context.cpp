@@ -6,6 +6,7 @@
 
 #include "core/base/text.h"
 #include "core/device/cpu/touch_log.h"
+#include "core/formula/formula.h"
 #include "core/tensor/view.h"
 
 namespace mini {
@@ -43,10 +44,22 @@ Tensor StepContext::tensor(void* data, const Format& format) const {
           {&state->pending.miss.word, touches != nullptr ? tag | Miss::kWatched : tag}};
 }
 
+Run::Run(StepContext& context)
+    : step_(context.step), tensors_(context.tensors), context_(&context) {}
+
+StepContext& Run::context() const {
+  if (context_ != nullptr) return *context_;
+  misuse("the layer declares formulas(), and then asks for something else than terms",
+         "let each function of map() take and give a Term, or remove formulas() from setup()");
+}
+
+// NOLINTNEXTLINE(*-to-static)
+void Run::write(const Tensor& out, const Term& value) { Formula::current().write(out, value); }
+
 Tensor Run::at(Slot slot) const {
-  const std::vector<Argument>& arguments = context_.step.arguments;
+  const std::vector<Argument>& arguments = step_.arguments;
   for (size_t i = 0; i < arguments.size(); ++i) {
-    if (arguments[i].slot == slot) return context_.tensors[i];
+    if (arguments[i].slot == slot) return tensors_[i];
   }
   misuse(cat("the layer asks for ", slot.str(), ", which this step does not have"),
          "declare it in setup(); backward gets only what backward_reads() names, and no gradient "
@@ -54,40 +67,40 @@ Tensor Run::at(Slot slot) const {
 }
 
 int Run::count(Role role) const {
-  const std::vector<Argument>& arguments = context_.step.arguments;
+  const std::vector<Argument>& arguments = step_.arguments;
   return static_cast<int>(std::count_if(arguments.begin(), arguments.end(),
                                         [&](const Argument& a) { return a.slot.role == role; }));
 }
 
-std::string_view Run::stage() const { return context_.step.name; }
-BatchRandom Run::random() const { return {context_.random, &context_.state->job_batch}; }
-bool Run::on_gpu() const { return context_.device.kind() == DeviceKind::gpu; }
+std::string_view Run::stage() const { return step_.name; }
+BatchRandom Run::random() const { return {context().random, &context().state->job_batch}; }
+bool Run::on_gpu() const { return context().device.kind() == DeviceKind::gpu; }
 void* Run::stream() const {
-  return context_.stream != nullptr ? context_.stream : context_.device.stream();
+  return context().stream != nullptr ? context().stream : context().device.stream();
 }
-uint64_t* Run::miss_slot() const { return &context_.state->pending.miss.word; }
+uint64_t* Run::miss_slot() const { return &context().state->pending.miss.word; }
 
 Tensor Run::temporary(const Shape& shape, Type type) {
   const Format format{shape, type};
-  if (std::byte* lent = context_.lend ? context_.lend(format, nullptr) : nullptr)
-    return context_.tensor(lent, format);
-  Workspace* pool = context_.workspace;
-  return context_.tensor(
-      pool != nullptr ? pool->take(format.bytes()) : context_.own(format.bytes()), format);
+  if (std::byte* lent = context().lend ? context().lend(format, nullptr) : nullptr)
+    return context().tensor(lent, format);
+  Workspace* pool = context().workspace;
+  return context().tensor(
+      pool != nullptr ? pool->take(format.bytes()) : context().own(format.bytes()), format);
 }
 
 Tensor Run::constant(const std::vector<float>& values) {
   const Format format{{std::ssize(values)}};
   std::byte* lent =
-      context_.lend && !values.empty() ? context_.lend(format, values.data()) : nullptr;
-  return context_.tensor(lent != nullptr ? lent : context_.own(format.bytes(), values.data()),
-                         format);
+      context().lend && !values.empty() ? context().lend(format, values.data()) : nullptr;
+  return context().tensor(lent != nullptr ? lent : context().own(format.bytes(), values.data()),
+                          format);
 }
 
 void Run::scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows) {
   const Tensor table = out.reshaped({out.dim(0), -1});
-  context_.device.scatter_add(table, indices.reshaped({-1}),
-                              rows.reshaped({indices.count(), table.dim(1)}), *this);
+  context().device.scatter_add(table, indices.reshaped({-1}),
+                               rows.reshaped({indices.count(), table.dim(1)}), *this);
 }
 
 void Run::multiply(const Product& p) {
@@ -100,25 +113,27 @@ void Run::multiply(const Product& p) {
            "reshape each to two axes that fit");
   }
   p.b.require_type(p.a.type());
-  if (p.a.type() != Type::bf16) p.c.require_type(Type::f32);
+  if (!is_narrow(p.a.type())) p.c.require_type(Type::f32);
   if (p.bias) p.bias.require_type(p.c.type());
+  if (p.addend) p.addend.require_type(p.c.type());
+  if (p.addend) p.addend.require_like(p.c);
   for (const Tensor* tensor : {&p.a, &p.b, &p.c}) require_reachable(tensor->raw());
   // A step's products run in turn, so a recurrent layer's hundreds can share one workspace.
-  Workspace* pool = context_.workspace;
+  Workspace* pool = context().workspace;
   const int64_t mark = pool != nullptr ? pool->mark() : 0;
-  Lender lend = std::exchange(context_.lend, nullptr);  // that workspace is not the layer's
-  context_.device.multiply(p, *this);
-  context_.lend = std::move(lend);
+  Lender lend = std::exchange(context().lend, nullptr);  // that workspace is not the layer's
+  context().device.multiply(p, *this);
+  context().lend = std::move(lend);
   if (pool != nullptr) pool->rewind(mark);
 }
 
 void Run::require_reachable(const void* pointer) const {
-  if (pointer == nullptr || context_.device.holds(pointer, 0)) return;
-  const std::string home = context_.device.foreign_home(pointer);
+  if (pointer == nullptr || context().device.holds(pointer, 0)) return;
+  const std::string home = context().device.foreign_home(pointer);
   if (home.empty()) return;
   throw Error(
       {.code = Code::wrong_device,
-       .message = cat("a kernel on ", context_.device.name(), " is given a pointer into ", home),
+       .message = cat("a kernel on ", context().device.name(), " is given a pointer into ", home),
        .help = "take every tensor from Run, and send host values with Run::constant()"});
 }
 
@@ -131,12 +146,12 @@ void Run::require_reachable_views(const void* kernel, size_t bytes) const {
 }
 
 bool Run::begin_watch(const Shape& items, bool last_finishes) const {
-  if (context_.touches != nullptr) context_.touches->begin_launch(items, last_finishes);
-  return context_.touches != nullptr;
+  if (context().touches != nullptr) context().touches->begin_launch(items, last_finishes);
+  return context().touches != nullptr;
 }
 
-void Run::begin_item(int64_t item) const { context_.touches->begin_item(item); }
-void Run::end_watch() const { context_.touches->end_launch(); }
+void Run::begin_item(int64_t item) const { context().touches->begin_item(item); }
+void Run::end_watch() const { context().touches->end_launch(); }
 
 void Run::require_rank(const Shape& shape, int indices) const {  // NOLINT(*-to-static)
   if (shape.rank() == indices) return;

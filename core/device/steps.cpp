@@ -26,11 +26,38 @@ void explain_host_access(Report& report, const StepContext& context, const void*
       "there is no cpu_data() here: give the kernel the pointer, and read the value there";
 }
 
+// For a layer that was not fused. What its kernels hand on to each other lies in temporaries.
+void run_formulas(StepContext& context, const Node& node) {
+  const Plan plan = lower(context.step, node);
+  std::vector<void*> addresses(plan.buffers.size());
+  for (size_t i = 0; i < context.tensors.size(); ++i) addresses[i] = context.tensors[i].raw();
+
+  // Its kernels are ours, so the audit has no need to watch their temporaries.
+  context.lend = nullptr;
+  for (const Step& step : plan.steps) {
+    std::vector<Tensor> tensors;
+    for (const Argument& argument : step.arguments) {
+      const auto& [buffer, format] = argument.operand;
+      if (addresses[buffer] == nullptr)
+        addresses[buffer] = Run(context).temporary(format.shape, format.type).raw();
+      tensors.push_back(context.tensor(addresses[buffer], format));
+    }
+    StepContext inner{context.device,      context.workspace, step,
+                      context.step_number, tensors,           context.state,
+                      context.random,      context.owned,     context.library_plans};
+    inner.owned_used = context.owned_used;
+    Run run(inner);
+    step.op(run);
+    context.owned_used = inner.owned_used;
+  }
+}
+
 }  // namespace
 
 void call_step(Run& run, const Node* node) {
   const Step& step = run.context().step;
   if (step.op != nullptr) return step.op(run);
+  if (node->formulas) return run_formulas(run.context(), *node);
   step.pass == Pass::forward ? node->layer->forward(run) : node->layer->backward(run);
   if (!node->type->built_in) run.context().device.check_launches();
 }

@@ -104,7 +104,7 @@ std::shared_ptr<CompiledNet> BatchInputs::feed(int64_t batch, CompiledNetCache& 
     throw;
   }
   for (size_t i = 0; i < feeds_.size(); ++i) {
-    const Operand& slots = compiled->plan.batches.at(feeds_[i].node->members[0]);
+    const Operand& slots = compiled->plan.batches.at(feeds_[i].node->number);
     const int64_t size = slots.format.bytes() / kBatchSlots;
     device_state_.device().send(
         compiled->executor.address(slots.buffer) + batch % kBatchSlots * size, bytes[i], size);

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cmath>
+#include <algorithm>
 
 #include "core/base/fault.h"
 #include "core/base/log.h"
@@ -43,9 +44,13 @@ void at_start_up(const CompiledNet& compiled, const std::function<void()>& work)
 }
 
 std::set<int> fused_layers_blamed(const CompiledNet& compiled) {
-  const int node = compiled.checker ? compiled.checker->blamed_node() : -1;
-  if (node < 0 || compiled.plan.nodes[node].members.size() == 1) return {};
-  return {compiled.plan.nodes[node].members.begin(), compiled.plan.nodes[node].members.end()};
+  const int step = compiled.checker ? compiled.checker->blamed_step() : -1;
+  return step < 0 ? std::set<int>{} : compiled.plan.steps[step].layers;
+}
+
+bool fuses_custom_layers(const Plan& plan) {
+  return std::ranges::any_of(
+      plan.nodes, [](const Node& node) { return node.formulas && !node.type->built_in; });
 }
 
 }  // namespace
@@ -58,7 +63,7 @@ BatchRunner::BatchRunner(DeviceState& device_state, const Net& net, PlanRequest 
       inputs_(device_state, net, request_.turn),
       cache_(device_state, net, request_, device_state.settings().debug),
       current_(cache_.base()),
-      audit_due_(plan().has_custom_steps()) {
+      audit_due_(plan().has_custom_steps() || fuses_custom_layers(plan())) {
   for (int slot = 0; slot < kBatchSlots; ++slot)
     done_.push_back(device_state.device().make_event());
   seek(0);
@@ -128,9 +133,20 @@ std::optional<std::vector<Report>> BatchRunner::audit(const audit::Scope& option
 std::optional<std::vector<Report>> BatchRunner::audit(const audit::Scope& options, int64_t batch) {
   std::optional<std::vector<Report>> warnings;
   std::shared_ptr<CompiledNet> compiled;
+
+  // A layer can be judged only in steps of its own.
+  PlanRequest request = request_;
+  for (const Node& node : net().nodes) {
+    if (node.formulas && (options.built_in || !node.type->built_in))
+      request.unfused.insert(node.number);
+  }
+  std::optional<CompiledNetCache> unfused;
+  if (request.unfused != request_.unfused)
+    unfused.emplace(device_state_, *cache_.base()->net, request, false);
+
   seek(batch);
   try {
-    compiled = inputs_.feed(batch, cache_);
+    compiled = inputs_.feed(batch, unfused ? *unfused : cache_);
   } catch (const Error&) {  // the real pass meets it again
   }
   if (compiled) {
@@ -245,7 +261,9 @@ void BatchRunner::drain() {
   const int64_t batch = alarm();
   if (batch < 0) return;
   if (held_) {
-    const bool vague = held_->report.code == Code::non_finite && !held_->fused.empty();
+    const bool vague = held_->report.code == Code::non_finite &&
+                       held_->report.pass != name_of(Pass::update) && request_.fuse &&
+                       current_->checker;
     raise(root_cause(vague ? trace_non_finite(*held_, batch) : Report(held_->report), batch),
           batch);
   }
@@ -265,12 +283,12 @@ void BatchRunner::raise(Report report, int64_t batch) {
 }
 
 // Reads the iteration's batches again and runs them under the checker, up to the gate.
-std::optional<BatchRunner::Held> BatchRunner::replay(const std::set<int>& unfused, int64_t batch) {
-  PlanRequest request = request_;
-  request.unfused.insert(unfused.begin(), unfused.end());
+std::optional<BatchRunner::Held> BatchRunner::replay(PlanRequest request, int64_t batch) {
   request.collective = false;
   CompiledNetCache cache(device_state_, *cache_.base()->net, request, true);
   std::shared_ptr<CompiledNet> compiled = cache.base();
+  if (compiled->plan.arena_bytes - plan().arena_bytes > device_state_.free_bytes())
+    return std::nullopt;
   const int64_t first = batch - batch % iter_size();
   try {
     for (seek(first); batch_ <= batch; finish_batch()) {
@@ -290,15 +308,23 @@ std::optional<BatchRunner::Held> BatchRunner::replay(const std::set<int>& unfuse
   return std::nullopt;
 }
 
-// Release mode sees a NaN only once it reaches a loss, an output or a gradient. A replay finds the
-// step that made it, and a second one, with that step unfused, the layer.
+// Release mode sees a NaN only once it reaches a loss, an output or a gradient, and debug mode once
+// it is stored. A replay with nothing fused finds the layer that made it. That takes more memory
+// and rounds otherwise, so it may fail. Then one replay finds the step, and another unfuses its
+// layers.
 Report BatchRunner::trace_non_finite(Held first, int64_t batch) {
-  const std::optional<Held> found = first.fused.empty() ? replay({}, batch) : first;
+  PlanRequest request = request_;
+  request.fuse = false;
+  if (const std::optional<Held> found = replay(request, batch)) return found->report;
+
+  const std::optional<Held> found = first.fused.empty() ? replay(request_, batch) : first;
   if (!found) {
     first.report.because = "a replay of this batch with debug checks did not repeat the fault";
     return first.report;
   }
-  return (found->fused.empty() ? *found : replay(found->fused, batch).value_or(*found)).report;
+  request = request_;
+  request.unfused.insert(found->fused.begin(), found->fused.end());
+  return (found->fused.empty() ? *found : replay(request, batch).value_or(*found)).report;
 }
 
 Array BatchRunner::read(const Operand& operand, const Shape& shape) {
@@ -316,9 +342,7 @@ void reserve_memory(DeviceState& device_state, const std::vector<const BatchRunn
     nets.push_back({&runner->net(), &runner->plan()});
     arena = std::max(arena, runner->plan().arena_bytes);
   }
-  int64_t free = device_state.device().free_bytes();
-  if (device_state.device().kind() == DeviceKind::cpu) free /= device_state.ranks().neighbours();
-  require_memory(nets, free, device_state.device().name());
+  require_memory(nets, device_state.free_bytes(), device_state.device().name());
   if (!device_state.settings().separate_buffers) device_state.arena(arena);
 }
 

@@ -55,7 +55,7 @@ class BatchRunner {
   // What the host found wrong with a batch.
   struct Held {
     Report report;
-    std::set<int> fused;  // the layers of the step that made a NaN, if it has several
+    std::set<int> fused;  // the layers of the step that made a NaN, if fusion made that step
   };
 
   int64_t iter_size() const { return request_.update ? request_.update->iter_size : 1; }
@@ -72,7 +72,7 @@ class BatchRunner {
   void hold(const Error& error);
   void finish_batch();
   [[noreturn]] void raise(Report report, int64_t batch);
-  std::optional<Held> replay(const std::set<int>& unfused, int64_t batch);
+  std::optional<Held> replay(PlanRequest request, int64_t batch);
   Report trace_non_finite(Held first, int64_t batch);
 
   // Members go in reverse order, and a compiled net waits for the device before it goes.

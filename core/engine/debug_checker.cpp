@@ -15,8 +15,6 @@ constexpr int64_t kAlwaysHashed = 4 << 20;
 constexpr size_t kMostTemporaries = 16;  // that are watched in one step
 constexpr int64_t kFindingsBytes = sizeof(Findings);
 
-bool is_real(const Format& format) { return format.type == Type::f32 || format.type == Type::bf16; }
-
 // Each argument may be probed twice.
 int64_t most_findings(const Plan& plan) {
   int64_t count = std::ssize(plan.buffers) + 1;
@@ -76,7 +74,7 @@ bool DebugChecker::hashes(int step, const Argument& argument) const {
 
 void DebugChecker::begin(int64_t batch, bool new_iteration) {
   batch_ = batch;
-  blamed_node_ = -1;
+  blamed_step_ = -1;
   awaited_.clear();
   queued_.clear();
   scopes_.clear();
@@ -105,7 +103,7 @@ void DebugChecker::before(int step) {
       awaited.met.push_back(operand);
       queue_probe(executor_.tensor(operand));
     }
-    const bool poisoned = argument.access == Access::write && is_real(operand.format);
+    const bool poisoned = argument.access == Access::write && is_real(operand.format.type);
     (poisoned ? outputs : others).push_back(executor_.tensor(operand));
   }
   launch_probes();
@@ -121,8 +119,8 @@ void DebugChecker::before(int step) {
 std::byte* DebugChecker::lend(const Format& format) {
   std::byte* data = temporaries_.take(format.bytes() + 2 * plan_.red_zone) + plan_.red_zone;
   const Tensor bytes = raw_bytes(data, format.bytes());
-  is_real(format) ? executor_.run_op("poison", {}, {bytes}, plan_.red_zone)
-                  : executor_.run_op("poison", {bytes}, {}, plan_.red_zone);
+  is_real(format.type) ? executor_.run_op("poison", {}, {bytes}, plan_.red_zone)
+                       : executor_.run_op("poison", {bytes}, {}, plan_.red_zone);
   if (lent_.size() < kMostTemporaries) {
     lent_.push_back(bytes);
     awaited_.back().temporaries.push_back(format);
@@ -294,11 +292,10 @@ void DebugChecker::judge_values(int step, const Operand& operand, const Findings
   if (found.infinity == Findings::kNone) return;
   const float value = found.infinity % 2 == 0 ? INFINITY : -INFINITY;
   const auto position = static_cast<int64_t>(found.infinity / 2);
-  known.infinity = inherited
-                       ? inherited
-                       : std::make_shared<Infinity>(Infinity{
-                             diagnosis_.non_finite(step, operand.buffer, position, value, batch_),
-                             plan_.steps[step].node});
+  known.infinity =
+      inherited ? inherited
+                : std::make_shared<Infinity>(Infinity{
+                      diagnosis_.non_finite(step, operand.buffer, position, value, batch_), step});
 }
 
 std::vector<uint64_t> DebugChecker::hash_bystanders() {
@@ -338,13 +335,13 @@ void DebugChecker::fail_for_stray_write(int buffer, int after, int before) {
 }
 
 void DebugChecker::fail(Report report, int step) {
-  blamed_node_ = plan_.steps[step].node;
+  blamed_step_ = step;
   diagnosis_.blame(report, step);
   throw Error(std::move(report));
 }
 
 void DebugChecker::fail(const Infinity& infinity) {
-  blamed_node_ = infinity.node;
+  blamed_step_ = infinity.step;
   throw Error(infinity.report);
 }
 

@@ -24,7 +24,7 @@ class DebugChecker : public Observer {
   // Waits, and judges the steps that have run since it last did.
   void settle();
 
-  int blamed_node() const { return blamed_node_; }  // in the plan, after a check has thrown
+  int blamed_step() const { return blamed_step_; }  // after a check has thrown
 
  private:
   // An infinity can be meant, as in a mask before a softmax. Each buffer that holds one remembers
@@ -32,7 +32,7 @@ class DebugChecker : public Observer {
   // finite.
   struct Infinity {
     Report report;
-    int node;
+    int step;
   };
 
   struct Known {
@@ -93,7 +93,7 @@ class DebugChecker : public Observer {
   std::vector<Tensor> queued_;
   std::vector<Probing::Scope> scopes_;
   int64_t batch_ = 0;
-  int blamed_node_ = -1;
+  int blamed_step_ = -1;
 };
 
 }  // namespace mini

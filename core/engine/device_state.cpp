@@ -42,11 +42,12 @@ DeviceState::DeviceState(const Settings& settings, Ranks& ranks)
       device_(open_device(settings, ranks.local_rank())),
       workspace_(*device_) {
   share_cores();
+  if (settings.memory_limit) device_->limit_to(*settings.memory_limit);
   const Precision asked = settings.precision.value_or(Precision::tf32);
   if (asked == Precision::bf16 && device_->kind() == DeviceKind::gpu && !device_->has_tf32()) {
     throw Error({.code = Code::arch_mismatch,
                  .message = cat(device_->name(), " has no bf16, which came with sm_80"),
-                 .help = "use --precision fp32"});
+                 .help = "use --precision fp16 or fp32"});
   }
   if (asked == Precision::tf32 && !device_->has_tf32()) {
     if (settings.precision) log_info(cat("Using fp32: ", device_->name(), " has no tf32"));
@@ -69,6 +70,12 @@ std::string DeviceState::describe() const {
   return cat(device_->name(), ", ", name_of(*settings_.precision), ", ",
              settings_.debug ? "debug" : "release", " mode",
              settings_.deterministic ? ", deterministic" : "");
+}
+
+int64_t DeviceState::free_bytes() const {
+  const int64_t free =
+      device_->free_bytes() / (device_->kind() == DeviceKind::cpu ? ranks_.neighbours() : 1);
+  return std::min(free, device_->allowance());
 }
 
 int64_t DeviceState::red_zone() const { return red_zone_for(settings_); }
@@ -106,7 +113,9 @@ PlanRequest plan_request(const Settings& settings, std::string scope,
                          std::vector<std::string> param_keys) {
   return {.scope = std::move(scope),
           .param_keys = std::move(param_keys),
-          .bf16 = settings.precision == Precision::bf16,
+          .type = settings.precision == Precision::bf16   ? Type::bf16
+                  : settings.precision == Precision::fp16 ? Type::fp16
+                                                          : Type::f32,
           .fuse = settings.fuse,
           .red_zone = red_zone_for(settings)};
 }

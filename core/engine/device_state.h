@@ -24,6 +24,7 @@ class DeviceState {
   Device& device() const { return *device_; }
   Workspace& workspace() { return workspace_; }
   std::string describe() const;
+  int64_t free_bytes() const;  // that this rank may still take
 
   // Bytes on both sides of each buffer, where debug mode looks for overruns.
   int64_t red_zone() const;

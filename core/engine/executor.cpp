@@ -7,6 +7,7 @@
 #include "core/device/steps.h"
 #include "core/engine/dependencies.h"
 #include "core/engine/host_step.h"
+#include "core/formula/kernel.h"
 #include "core/plan/diagnosis.h"
 
 namespace mini {
@@ -64,6 +65,12 @@ void Executor::bind() {
       addresses_.push_back(arena + buffer.offset);
     }
   }
+  std::vector<const Step*> kernels;
+  for (const Step& step : plan_.steps) {
+    if (step.constants.type() == typeid(Kernel)) kernels.push_back(&step);
+  }
+  device.prepare(kernels);
+
   bound_ = std::vector<Bound>(plan_.steps.size());
   for (int i = 0; i < std::ssize(plan_.steps); ++i) {
     for (const Argument& argument : plan_.steps[i].arguments) {

@@ -7,7 +7,8 @@
 namespace mini {
 
 const char* name_of(Precision precision) {
-  return precision == Precision::fp32 ? "fp32" : precision == Precision::tf32 ? "tf32" : "bf16";
+  constexpr const char* kNames[] = {"fp32", "tf32", "bf16", "fp16"};
+  return kNames[static_cast<int>(precision)];
 }
 
 uint64_t Settings::seed_or_default() const {

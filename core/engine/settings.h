@@ -9,7 +9,7 @@
 namespace mini {
 
 enum class DeviceChoice : uint8_t { automatic, cpu, gpu };
-enum class Precision : uint8_t { fp32, tf32, bf16 };
+enum class Precision : uint8_t { fp32, tf32, bf16, fp16 };
 
 const char* name_of(Precision precision);
 
@@ -38,6 +38,9 @@ struct Settings {
   // In place of standard error, for the whole process while this net is the newest that has one. It
   // may be called from any thread. `warning` is null for a line that is none.
   std::function<void(std::string_view line, const Report* warning)> log;
+
+  // Bytes of the device that the job may take. By default it may take all that are free.
+  std::optional<int64_t> memory_limit;
 
   bool tunes() const { return tune && !deterministic; }
 

@@ -78,25 +78,22 @@ class Trace::Watcher : public Observer {
     const Step& step = plan().steps[number];
     const int64_t iteration = trace_.iteration_.value_or(runner_.batch());
     if (!trace_.first_) trace_.first_ = iteration;
-    if (iteration - *trace_.first_ >= trace_.iterations_ ||
-        (step.op != nullptr && step.pass != Pass::update))
-      return;
+    if (iteration - *trace_.first_ >= trace_.iterations_) return;
     for (const Argument& argument : step.arguments) {
-      const Content& content = plan().buffers[argument.operand.buffer].content;
-      if (argument.access == Access::read || content.id < 0 || !argument.wanted) continue;
+      const Buffer& buffer = plan().buffers[argument.operand.buffer];
+      const Content& content = buffer.content;
+      const bool result = step.pass == Pass::update ||
+                          (buffer.writer >= 0 && (step.op == nullptr || !step.layers.empty()));
+      if (argument.access == Access::read || content.id < 0 || !argument.wanted || !result)
+        continue;
       const Shape& shape = content.is_value() ? net().values[content.id].shape
                                               : net().params[content.id].format.shape;
       const Sketch sketch = Sketch::of(runner_.read(argument.operand, shape));
-      const Json entry{{"iteration", iteration},
-                       {"phase", name_of(net().phase)},
-                       {"batch", runner_.batch()},
-                       {"pass", name_of(step.pass)},
-                       {"layer", layer_of(step, content)},
-                       {"blob", content.name},
-                       {"shape", sketch.shape},
-                       {"hash", sketch.hash},
-                       {"norm", sketch.norm},
-                       {"sketch", sketch.buckets}};
+      const Json entry{{"iteration", iteration},    {"phase", name_of(net().phase)},
+                       {"batch", runner_.batch()},  {"pass", name_of(step.pass)},
+                       {"layer", layer_of(buffer)}, {"blob", content.name},
+                       {"shape", sketch.shape},     {"hash", sketch.hash},
+                       {"norm", sketch.norm},       {"sketch", sketch.buckets}};
       trace_.out_ << entry.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
     }
     if (trace_.out_.flush()) return;
@@ -111,18 +108,11 @@ class Trace::Watcher : public Observer {
   const Plan& plan() const { return runner_.plan(); }
 
   // The layer as the prototxt has it, so that fused and unfused runs compare.
-  const std::string& layer_of(const Step& step, const Content& content) const {
-    if (content.kind == Content::Kind::value)
-      return net().nodes[net().values[content.id].producer].spec.name;
-    if (content.kind == Content::Kind::param)
-      return net().nodes[net().params[content.id].node].spec.name;
-    for (const int member : plan().nodes[step.node].members) {
-      const Node& node = net().nodes[member];
-      for (const PortSpec& port : content.is_value() ? node.bottoms : node.params) {
-        if (port.id == content.id) return node.spec.name;
-      }
-    }
-    return plan().nodes[step.node].spec.name;
+  const std::string& layer_of(const Buffer& buffer) const {
+    const Content& content = buffer.content;
+    return net()
+        .nodes[content.kind == Content::Kind::param ? net().params[content.id].node : buffer.writer]
+        .spec.name;
   }
 
   Trace& trace_;

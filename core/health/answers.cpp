@@ -10,8 +10,8 @@ void Answers::add(BatchRunner& runner, const Node& judge) {
   if (scores_ > kMostScores) return;
   const Array scores = runner.value(judge.bottoms[0].id);
   scores_ += scores.shape.count();
-  const std::vector<Confusion::Mistake> rows = confusion.add(
-      runner.net().nodes[judge.members[0]], scores, runner.value(judge.bottoms[1].id));
+  const std::vector<Confusion::Mistake> rows =
+      confusion.add(runner.net().nodes[judge.number], scores, runner.value(judge.bottoms[1].id));
   records += std::ssize(rows);
   const Node* data = runner.net().source_of(judge.bottoms[1].id);
   if (data == nullptr || scores.shape[0] != runner.net().values[judge.bottoms[1].id].shape[0])

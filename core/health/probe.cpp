@@ -65,7 +65,9 @@ void Probe::each_weight(const Step& update,
 void Probe::before(int step) {
   if (step == 0) {
     measures_.clear();
+    with_output_.clear();
     with_gradient_.clear();
+    group_layers();
   }
   const Step& at = runner_.plan().steps[step];
   if (at.op == nullptr || at.name != "update") return;
@@ -80,26 +82,50 @@ void Probe::after(int step) {
     each_weight(at, [&](int value, const Tensor& now, const Tensor& old) {
       measure(Kind::weight, value, old, now);
     });
-  if (at.op != nullptr) return;
-  const Net& net = runner_.net();
-  const Node& node = runner_.plan().nodes[at.node];
-  const int value = node.tops[0].id;
-  if (net.values[value].shape.rank() == 0) return;
+  if (at.pass == Pass::update) return;
   for (const Argument& argument : at.arguments) {
-    if (at.pass == Pass::forward && argument.slot == Slot{Role::top, 0})
+    const Content& content = runner_.plan().buffers[argument.operand.buffer].content;
+    if (argument.access == Access::read || !argument.wanted || !content.is_value()) continue;
+    const int value = stands_for_[content.id];
+    if (value < 0) continue;
+    if (!content.is_diff() && value == content.id && with_output_.insert(value).second)
       measure_output(value, argument.operand);
-    if (argument.slot == Slot{Role::top_diff, 0} && with_gradient_.insert(value).second) {
+    if (content.is_diff() && with_gradient_.insert(value).second) {
       const Tensor gradient = runner_.executor().tensor(argument.operand);
       measure(Kind::gradient, value, gradient, gradient);
     }
   }
-  const auto bounded = std::ranges::find_if(
-      node.members, [&](int member) { return net.nodes[member].tops[0].bounds.has_value(); });
-  named_[value] = {node.spec.name,
-                   bounded != node.members.end() ? *bounded : net.values[value].producer};
-  const auto learnt = std::ranges::find_if(
-      node.params, [&](const PortSpec& port) { return net.params[port.id].learns(); });
-  if (learnt != node.params.end()) value_of_param_.emplace(learnt->id, value);
+}
+
+// A top that is fused away goes with the next one that is stored.
+void Probe::group_layers() {
+  const Net& net = runner_.net();
+  const Plan& plan = runner_.plan();
+  std::vector<bool> stored(net.values.size());
+  for (const Buffer& buffer : plan.buffers) {
+    if (buffer.last >= 0 && buffer.content.kind == Content::Kind::value)
+      stored[buffer.content.id] = true;
+  }
+
+  stands_for_.assign(net.values.size(), -1);
+  std::vector<int> next(net.values.size(), -1);
+  for (auto node = net.nodes.rbegin(); node != net.nodes.rend(); ++node) {
+    if (node->tops.empty() || node->is_input || node->tops[0].shape.rank() == 0) continue;
+    const int top = node->tops[0].id;
+    const int value = stored[top] ? top : next[top];
+    for (const PortSpec& bottom : node->bottoms) next[bottom.id] = value;
+    if (value < 0 || node->aliases()) continue;
+
+    stands_for_[top] = value;
+    Vitals& vitals = named_[value];
+    vitals.name = top == value ? node->spec.name : node->spec.name + '+' + vitals.name;
+    if (top == value || node->tops[0].bounds) vitals.node = node->number;
+    const auto learnt = std::ranges::find_if(
+        node->params, [&](const PortSpec& port) { return net.params[port.id].learns(); });
+    if (learnt == node->params.end()) continue;
+    std::erase_if(value_of_param_, [&](const auto& entry) { return entry.second == value; });
+    value_of_param_[learnt->id] = value;
+  }
 }
 
 std::map<int, Vitals> Probe::take() {

@@ -46,6 +46,7 @@ class Probe : public Observer {
     int value;
   };
 
+  void group_layers();
   void measure(Kind kind, int value, const Tensor& a, const Tensor& b, Edges edges = {});
   void measure_output(int value, const Operand& operand);
   void each_weight(const Step& update,
@@ -56,7 +57,8 @@ class Probe : public Observer {
   Memory old_weights_;
   std::vector<Measure> measures_;
   std::map<int, int> value_of_param_;
-  std::set<int> with_gradient_;
+  std::vector<int> stands_for_;  // by value: the one that is measured for it, or -1
+  std::set<int> with_output_, with_gradient_;
   std::map<int, Vitals> named_;  // by value
 };
 

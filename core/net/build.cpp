@@ -85,7 +85,7 @@ class NetBuilder {
 
   void add_node(const LayerSpec& spec, const LayerType& type, int twin = -1) {
     Node node{.spec = spec, .type = &type, .layer = type.make(), .is_repeat = twin >= 0};
-    node.members = {static_cast<int>(net.nodes.size())};
+    node.number = static_cast<int>(net.nodes.size());
     node.random = Random{request_.seed}.fork(spec.name).fork(name_uses_[spec.name]++);
     for (int i = 0; i < std::ssize(spec.bottoms); ++i) node.bottoms.push_back(bottom_port(spec, i));
     for (const std::string& top : spec.tops) {
@@ -133,7 +133,7 @@ class NetBuilder {
         {.name = name,
          .shape = node.tops[i].shape,
          .origins = node.tops[i].origins,
-         .producer = node.members[0],
+         .producer = node.number,
          .loss_weight = spec.loss_weights.empty() ? default_weight : spec.loss_weights[i]});
     const int id = static_cast<int>(net.values.size()) - 1;
     if (!unnamed) net.blobs[name] = id;
@@ -150,7 +150,7 @@ class NetBuilder {
     }
     const Layout layout =
         port.layout == PortSpec::LayoutRule::channels_last ? Layout::channels_last : Layout::plain;
-    net.params.push_back({node.members[0],
+    net.params.push_back({node.number,
                           k,
                           {port.shape, Type::f32, layout},
                           port.filler,

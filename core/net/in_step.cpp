@@ -18,7 +18,7 @@ std::vector<Ancestry> ancestries(const Net& net) {
   std::vector<Ancestry> all(net.values.size());
   for (const Node& node : net.nodes) {
     Ancestry own{.learnt = !node.params.empty()};
-    if (node.source) own.data_layers = {node.members[0]};
+    if (node.source) own.data_layers = {node.number};
     for (const PortSpec& bottom : node.bottoms) {
       own.data_layers.insert(all[bottom.id].data_layers.begin(), all[bottom.id].data_layers.end());
       own.learnt |= all[bottom.id].learnt;

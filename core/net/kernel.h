@@ -104,22 +104,25 @@ void require_reachable(const Run& run, Kernel& kernel) {
 
 namespace mini {
 
-// Calls body<T>() with the C++ type of an f32 or bf16 tensor.
+// Calls body<T>() with the C++ type of a tensor of reals.
 template <class Body>
 void with_type(Type type, const Body& body) {
-  type == Type::bf16 ? body.template operator()<Bf16>() : body.template operator()<float>();
+  if (type == Type::bf16) return body.template operator()<Bf16>();
+#if MINI_BUILT_IN  // the kernels of a custom layer are never given fp16
+  if (type == Type::fp16) return body.template operator()<Fp16>();
+#endif
+  body.template operator()<float>();
 }
 
-// Calls body<T, N>() with the C++ type of an f32 or bf16 tensor, and the N of the packs that
-// divide rows of this length: 16 bytes if they can, else single elements.
+// Calls body<T, N>() with the C++ type of a tensor of reals, and the N of the packs that divide
+// rows of this length: 16 bytes if they can, else single elements.
 template <class Body>
 void with_packs(Type type, int64_t row_length, const Body& body) {
-  if (type == Type::bf16) {
-    row_length % 8 == 0 ? body.template operator()<Bf16, 8>() : body.template operator()<Bf16, 1>();
-  } else {
-    row_length % 4 == 0 ? body.template operator()<float, 4>()
-                        : body.template operator()<float, 1>();
-  }
+  with_type(type, [&]<class T>() {
+    constexpr int kWhole = 16 / sizeof(T);
+    row_length % kWhole == 0 ? body.template operator()<T, kWhole>()
+                             : body.template operator()<T, 1>();
+  });
 }
 
 }  // namespace mini

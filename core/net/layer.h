@@ -83,7 +83,7 @@ class LayerType {
 void load_plugin(const std::string& path);
 
 // It changes with every release whose headers lay anything out differently.
-inline constexpr int kAbi = 3;
+inline constexpr int kAbi = 4;
 
 // Its first two parameters must stay as they are, so that any release can refuse any other's layer.
 LayerType& register_layer(int abi, const char* name, LayerType::Factory make,

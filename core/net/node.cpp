@@ -99,9 +99,8 @@ Slot Slot::primal() const {
 }
 
 std::string Slot::str() const {
-  constexpr const char* kNames[] = {"bottom",   "top",        "param",
-                                    "scratch",  "batch",      "bottom_diff",
-                                    "top_diff", "param_diff", "top_diff_addend"};
+  constexpr const char* kNames[] = {"bottom", "top",         "param",    "scratch",
+                                    "batch",  "bottom_diff", "top_diff", "param_diff"};
   return cat(kNames[static_cast<int>(role)], '(', index, ')');
 }
 
@@ -140,6 +139,13 @@ void Node::set_up() {
     throw Error({.code = Code::layer_invalid,
                  .message = "some of the layer's tops alias a bottom and some do not",
                  .help = "let forward() write them all"});
+  }
+  const auto keeps_state = [](const PortSpec& port) { return port.updated || port.carried; };
+  if (formulas && !type->built_in &&
+      (std::ranges::any_of(params, keeps_state) || std::ranges::any_of(scratch, keeps_state))) {
+    throw Error({.code = Code::layer_invalid,
+                 .message = "the layer declares formulas(), and keeps state from pass to pass",
+                 .help = "remove formulas(), and write its kernels with floats"});
   }
   complete_stages(*this);
 }

@@ -36,7 +36,6 @@ struct PortSpec {
   LayoutRule layout = LayoutRule::plain;
 
   bool gradient = true;
-  bool gradient_in_two = false;
   bool updated = false;
   bool carried = false;
   ShapeContract shape_contract;
@@ -56,7 +55,6 @@ struct Stage {
   std::string name;
   std::vector<Slot> reads;
   std::vector<Slot> writes;
-  double flops = 0;
 };
 
 struct Node {
@@ -67,7 +65,7 @@ struct Node {
 
   std::deque<PortSpec> bottoms, tops, params, scratch;
   std::vector<Stage> stages;
-  double flops = 0;  // of forward, where arithmetic bounds it
+  bool formulas = false;
   bool is_loss = false;
   bool is_repeat = false;  // the layer before, applied to its next bottom
 
@@ -86,13 +84,13 @@ struct Node {
   std::vector<std::optional<Shape>> given_shapes;
 
   std::vector<Report> warnings;
-  std::vector<int> members;  // the net's nodes that this one stands for: several after fusion
+  int number = 0;  // in its net
 
   PortSpec& port(Slot slot);
   const PortSpec& port(Slot slot) const;
   bool aliases() const { return !tops.empty() && tops[0].alias_of >= 0; }
 
-  bool has_gpu_code() const { return type->gpu_code && only_on != DeviceKind::cpu; }
+  bool has_gpu_code() const { return (formulas || type->gpu_code) && only_on != DeviceKind::cpu; }
 
   // Runs the layer's set-up, given the bottoms' ids and shapes, and checks what it declared.
   void set_up();

@@ -17,7 +17,6 @@ namespace {
 struct Registry {
   std::map<std::string, LayerType> layers;
   std::map<std::string, Op> ops;
-  std::vector<Fusion> fusions;
   std::vector<std::string> taken_twice;
   std::vector<std::string> of_other_release;
   std::string loading;
@@ -123,18 +122,6 @@ Op find_op(const std::string& name) {
   MINI_CHECK(registry().ops.contains(name));
   return registry().ops[name];
 }
-
-bool register_fusion(Fusion fusion) {
-  std::vector<Fusion>& all = registry().fusions;
-  const auto shorter = [&](const Fusion& other) {
-    return other.types.size() < fusion.types.size();
-  };
-  const auto place = std::find_if(all.begin(), all.end(), shorter);
-  all.insert(place, std::move(fusion));
-  return true;
-}
-
-const std::vector<Fusion>& fusions() { return registry().fusions; }
 
 void load_plugin(const std::string& path) {
   require_exists(path, "plugin");

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "core/base/random.h"
+#include "core/formula/term.h"
 #include "core/net/slot.h"
 #include "core/tensor/tensor.h"
 
@@ -18,21 +19,25 @@ struct Offset {
   int64_t value;
 };
 
-// c = a b, where a transposed factor is stored as its transpose. Then bias is added to each row of
-// c if it is given, and then the ReLU is taken.
+// c = a b, where a transposed factor is stored as its transpose. Then the addend is added, and the
+// bias to each row, if they are given. Last the ReLU is taken.
 struct Product {
   Tensor c, a, b;  // each with two axes
   bool transpose_a = false;
   bool transpose_b = false;
   Tensor bias;
   bool relu = false;
+  Tensor addend;  // like c
 };
 
+struct Step;
 struct StepContext;
 
 class Run {
  public:
-  explicit Run(StepContext& context) : context_(context) {}
+  explicit Run(StepContext& context);
+  // For a step whose formulas are being recorded. It can launch nothing.
+  Run(const Step& step, const std::vector<Tensor>& tensors) : step_(step), tensors_(tensors) {}
 
   Tensor bottom(int i) const { return at({Role::bottom, i}); }
   Tensor top(int i) const { return at({Role::top, i}); }
@@ -55,7 +60,11 @@ class Run {
   // Host values on the device. They are sent once, so they must be the same at each call.
   Tensor constant(const std::vector<float>& values);
 
-  // out = f(in...) for each element, in any type and layout.
+  // Under Setup::formulas(). The value repeats along any axis that it lacks.
+  void write(const Tensor& out, const Term& value);
+
+  // out = f(in...) for each element, in any type and layout. Under Setup::formulas(), f takes and
+  // gives terms in place of floats.
   template <class Function, class... Tensors>
   void map(const Tensor& out, Function f, const Tensors&... in);
 
@@ -87,10 +96,12 @@ class Run {
   void begin_item(int64_t item) const;
   void end_watch() const;
   void require_rank(const Shape& shape, int indices) const;
-  StepContext& context() const { return context_; }  // opaque outside minitrain
+  StepContext& context() const;  // opaque outside minitrain
 
  private:
-  StepContext& context_;
+  const Step& step_;
+  const std::vector<Tensor>& tensors_;
+  StepContext* context_ = nullptr;
 };
 
 }  // namespace mini

@@ -161,11 +161,6 @@ Port Port::carried() const {
   return *this;
 }
 
-Port Port::gradient_in_two() const {
-  spec().gradient_in_two = true;
-  return *this;
-}
-
 Port Port::sized_by(int axis, const Extent& extent) const {
   spec().origins.at(axis < 0 ? axis + rank() : axis) = extent.origin;
   return *this;
@@ -272,6 +267,7 @@ void Setup::backward_stage(const std::string& name, const std::vector<Slot>& rea
   node_.stages.push_back({name, reads, writes});
 }
 
+void Setup::formulas() { node_.formulas = true; }
 void Setup::flat_at_zero() { node_.flat_at_zero = true; }
 void Setup::adds_bottoms() { node_.adds_bottoms = true; }
 

@@ -65,10 +65,6 @@ class Port {
   // Forward changes a pending copy here too, so backward does not find the old value in it.
   Port carried() const;
 
-  // A top whose gradient backward will add up itself: it may get a Role::top_diff_addend too.
-  // Only one stage may read it.
-  Port gradient_in_two() const;
-
   Port sized_by(int axis, const Extent& extent) const;  // names the option behind a top's axis
 
   Port bounded(float low, float high) const;  // a top that the layer squashes into this range
@@ -126,6 +122,10 @@ class Setup {
   // not written by forward.
   void backward_stage(const std::string& name, const std::vector<Slot>& reads,
                       const std::vector<Slot>& writes);
+
+  // forward() and backward() only compute with terms. The plan then fuses them with their
+  // neighbours, and writes their kernels for both devices.
+  void formulas();
 
   // What the warnings reason from.
   void flat_at_zero();  // zeros stay zeros, and no gradient passes them

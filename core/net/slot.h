@@ -6,17 +6,7 @@
 
 namespace mini {
 
-enum class Role : uint8_t {
-  bottom,
-  top,
-  param,
-  scratch,
-  batch,
-  bottom_diff,
-  top_diff,
-  param_diff,
-  top_diff_addend
-};
+enum class Role : uint8_t { bottom, top, param, scratch, batch, bottom_diff, top_diff, param_diff };
 
 // Names one argument of a layer: its bottom 0, or the gradient of its parameter 1.
 struct Slot {

@@ -1,6 +1,7 @@
 // Lowers backward for every layer that a gradient reaches. Which gradients anyone needs is not
 // asked here: drop_unused_steps() removes the rest, and with it what frozen layers would keep.
 #include <algorithm>
+#include <numeric>
 
 #include "core/base/text.h"
 #include "core/plan/passes.h"
@@ -61,16 +62,10 @@ class Backward {
 
   void add_stage(const Node& node, const Stage& stage) {
     if (stage.writes.empty()) return;
-    Step step{.name = stage.name, .pass = Pass::backward, .node = b_.node, .flops = stage.flops};
+    Step step{.name = stage.name, .pass = Pass::backward, .node = b_.node};
     for (const Slot slot : stage.reads) {
       const Operand& forward = bound(slot);
       const int id = node.port(slot).id;
-      if (slot.role == Role::top_diff && node.port(slot).gradient_in_two &&
-          value_terms_[id].size() > 1) {
-        const Operand addend = b_.fetch(value_terms_[id].back(), forward.format);
-        value_terms_[id].pop_back();
-        step.arguments.push_back({{Role::top_diff_addend, slot.index}, addend});
-      }
       step.arguments.push_back(
           {slot, slot.role == Role::top_diff
                      ? total(value_terms_[id], b_.value(id, true), forward.format)
@@ -104,15 +99,11 @@ class Backward {
   // Leaves the sum in place of its terms, for the next who asks.
   Operand total(std::vector<Operand>& terms, const Content& content, const Format& format) {
     if (terms.empty()) terms = {b_.filled(content, format, 0)};
-    while (terms.size() > 1) {
-      constexpr int64_t kWidestSum = 4;
-      std::vector<Operand> some;
-      for (int64_t n = std::min(kWidestSum, std::ssize(terms)); n > 0; --n) {
-        some.push_back(b_.fetch(terms.back(), format));
-        terms.pop_back();
-      }
-      terms.push_back(b_.buffer(content, format));
-      b_.op("sum", some, {terms.back()});
+    if (terms.size() > 1) {
+      for (Operand& term : terms) term = b_.fetch(term, format);
+      terms = {b_.computed(content, format, terms, [](const std::vector<Term>& all) {
+        return std::accumulate(all.begin() + 1, all.end(), all[0]);
+      })};
     }
     return b_.fetch(terms[0], format);
   }

@@ -36,7 +36,7 @@ Operand PlanBuilder::pending(int param_id) {
 
 Operand PlanBuilder::carried(const Node& layer, int scratch, bool pending) {
   return lasting(
-      cat(request.scope, "/carried/", layer.members[0], '/', scratch, pending ? "/pending" : ""),
+      cat(request.scope, "/carried/", layer.number, '/', scratch, pending ? "/pending" : ""),
       {.name = cat(layer.spec.name, ".state", scratch)}, {layer.scratch[scratch].seen});
 }
 
@@ -77,7 +77,9 @@ Operand PlanBuilder::keep(const Operand& operand) {
 
 Operand PlanBuilder::fetch(const Operand& from, const Format& format) {
   const Format& has = from.format;
-  if (has.shape != format.shape) {  // shapes change only in the plain layout
+  if (has.shape != format.shape) {  // other changes of shape go through the plain layout
+    if (keeps_channels(has.shape, format.shape))
+      return fetch({from.buffer, {format.shape, has.type, has.layout}}, format);
     const Type type = has.lies_as(Layout::plain) ? has.type : format.type;
     const Operand plain = fetch(from, {has.shape, type, Layout::plain});
     return fetch({plain.buffer, {format.shape, type, Layout::plain}}, format);
@@ -89,13 +91,20 @@ Operand PlanBuilder::fetch(const Operand& from, const Format& format) {
   for (const Operand& made : conversions_[from.buffer]) {
     if (fits(made.format)) return {made.buffer, format};
   }
-  Operand converted = buffer(plan.buffers[from.buffer].content, format);
-  op("convert", {from}, {converted});
+  const Content content = plan.buffers[from.buffer].content;
+  const auto cast = [type = format.type](const std::vector<Term>& x) { return x[0].rounded(type); };
+  const bool moves = !has.lies_as(format.layout);
+  Operand converted = moves ? buffer(content, format) : computed(content, format, {from}, cast);
+  if (moves) op("convert", {from}, {converted});
   conversions_[from.buffer].push_back(converted);
   return converted;
 }
 
 Step& PlanBuilder::add(Step step) {
+  for (const Argument& argument : step.arguments) {
+    if (step.op == nullptr && !step.formula && argument.access != Access::read)
+      plan.buffers[argument.operand.buffer].writer = step.node;
+  }
   if (std::ssize(plan.steps) < kMaxSteps) return plan.steps.emplace_back(std::move(step));
   throw Error(
       {.code = Code::size_overflow,
@@ -117,10 +126,17 @@ Step& PlanBuilder::op(const std::string& name, const std::vector<Operand>& reads
   return add(std::move(step));
 }
 
+Operand PlanBuilder::computed(Content content, const Format& format,
+                              const std::vector<Operand>& from, decltype(Step::formula) formula) {
+  Step step{.pass = pass, .node = node, .formula = std::move(formula)};
+  for (const Operand& operand : from) step.arguments.push_back({{}, operand});
+  step.arguments.push_back({{}, buffer(std::move(content), format), Access::write});
+  return add(std::move(step)).arguments.back().operand;
+}
+
 Operand PlanBuilder::filled(Content content, const Format& format, float value) {
-  Operand out = buffer(std::move(content), format);
-  op("fill", {}, {out}, value);
-  return out;
+  return computed(std::move(content), format, {},
+                  [value](const auto& /*none*/) { return Term(value); });
 }
 
 Operand PlanBuilder::summed(const Operand& term, const std::string& key, int64_t batches) {

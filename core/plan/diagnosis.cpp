@@ -9,7 +9,7 @@ namespace mini {
 void Diagnosis::blame(Report& report, int step) const {
   const Step& at = plan_.steps[step];
   if (report.pass.empty()) report.pass = name_of(at.pass);
-  if (at.node >= 0) net_.nodes[plan_.nodes[at.node].members[0]].spec.blame(report);
+  if (at.node >= 0) net_.nodes[at.node].spec.blame(report);
 }
 
 void Diagnosis::blame_owner(Report& report, const Content& content) const {

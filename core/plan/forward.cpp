@@ -44,8 +44,8 @@ class Forward {
       return port.layout == PortSpec::LayoutRule::any;
     };
     const auto leader = std::find_if(node.bottoms.begin(), node.bottoms.end(), leads);
-    const bool follows =
-        leader != node.bottoms.end() && values_[leader->id].format.shape == leader->seen;
+    const bool follows = leader != node.bottoms.end() &&
+                         keeps_channels(values_[leader->id].format.shape, leader->seen);
     const Layout free_layout = follows ? values_[leader->id].format.layout : Layout::plain;
     const auto format = [&](const PortSpec& port) {
       const bool last = port.layout == PortSpec::LayoutRule::channels_last;
@@ -80,15 +80,15 @@ class Forward {
     if (node.source) {
       const Format rows{{kBatchSlots, node.batch_size, node.source->row_bytes()}, Type::u8};
       const Operand batch =
-          b_.lasting(cat(b_.request.scope, "/batch/", node.members[0], b_.request.shapes_suffix),
+          b_.lasting(cat(b_.request.scope, "/batch/", node.number, b_.request.shapes_suffix),
                      {.name = node.spec.name + ".batch"}, rows);
-      all.push_back({{Role::batch, 0}, b_.plan.batches[node.members[0]] = batch});
+      all.push_back({{Role::batch, 0}, b_.plan.batches[node.number] = batch});
     }
 
     std::set<Slot> of_backward;
     for (const Stage& stage : node.stages)
       of_backward.insert(stage.writes.begin(), stage.writes.end());
-    Step step{.node = b_.node, .flops = node.flops};
+    Step step{.node = b_.node};
     for (const Argument& argument : all) {
       b_.bound[b_.node][argument.slot] = argument.operand;
       if (!of_backward.contains(argument.slot)) step.arguments.push_back(argument);

@@ -5,6 +5,11 @@
 
 namespace mini {
 
+// Whether the elements lie alike under both shapes in either layout.
+inline bool keeps_channels(const Shape& a, const Shape& b) {
+  return a == b || (a.rank() > 2 && b.rank() > 2 && a[0] == b[0] && a[1] == b[1]);
+}
+
 // Appends buffers and steps to a plan, converting operands to the formats that their readers want.
 class PlanBuilder {
  public:
@@ -46,6 +51,8 @@ class PlanBuilder {
   Step& op(const std::string& name, const std::vector<Operand>& reads,
            const std::vector<Operand>& writes, std::any constants = {},
            Access access = Access::write);
+  Operand computed(Content content, const Format& format, const std::vector<Operand>& from,
+                   decltype(Step::formula) formula);
   Operand filled(Content content, const Format& format, float value);
   Operand summed(const Operand& term, const std::string& key, int64_t batches);
 
@@ -54,10 +61,8 @@ class PlanBuilder {
   std::map<std::string, int> lasting_;
 };
 
-std::vector<Node> fuse(const Net& net, const PlanRequest& request);
-
 // For each node, the type of its any_type() ports.
-std::vector<Type> choose_types(const Net& net, const std::vector<Node>& nodes, bool bf16);
+std::vector<Type> choose_types(const Net& net, Type narrow);
 
 void add_forward(PlanBuilder& b, const std::vector<Type>& types);
 std::map<int, Operand> add_backward(PlanBuilder& b);  // returns the parameters' gradients
@@ -67,7 +72,9 @@ void add_update(PlanBuilder& b, const std::map<int, Operand>& gradients);  // en
 void add_buckets(PlanBuilder& b, const std::map<int, Operand>& gradients);
 std::vector<Operand> add_agreement(PlanBuilder& b);  // returns the averaged statistics
 
-void drop_unused_steps(Plan& plan);
+void drop_unused_steps(Plan& plan, const std::map<int, Operand>& gradients);
+void fuse(Plan& plan, const PlanRequest& request, const std::map<int, Operand>& gradients);
+void recompute_to_fit(Plan& plan, int64_t bytes);
 void place_buffers(Plan& plan);
 
 }  // namespace mini

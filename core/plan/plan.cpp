@@ -20,10 +20,15 @@ Plan make_plan(const Net& net, const PlanRequest& request) {
   plan.shapes_suffix = request.shapes_suffix;
   plan.turn = request.turn;
   plan.collective = request.collective;
-  plan.nodes = fuse(net, request);
-  add_forward(b, choose_types(net, plan.nodes, request.bf16));
-  add_update(b, request.backward ? add_backward(b) : std::map<int, Operand>{});
-  drop_unused_steps(plan);
+  plan.nodes = net.nodes;
+  add_forward(b, choose_types(net, request.type));
+  const std::map<int, Operand> gradients =
+      request.backward ? add_backward(b) : std::map<int, Operand>{};
+  drop_unused_steps(plan, gradients);
+  fuse(plan, request, gradients);
+  if (request.memory) recompute_to_fit(plan, *request.memory);
+  add_update(b, gradients);
+
   const auto in_pass = [](const Step& step) { return step.pass != Pass::update; };
   plan.pass_end = static_cast<int>(std::count_if(plan.steps.begin(), plan.steps.end(), in_pass));
   place_buffers(plan);
@@ -34,12 +39,21 @@ bool Plan::has_custom_steps() const {
   return std::ranges::any_of(steps, [&](const Step& step) { return is_custom(step); });
 }
 
+std::string Plan::layers_of(const Step& step) const {
+  constexpr size_t kMostNamed = 6;
+  if (step.layers.empty()) return step.node < 0 ? "" : nodes[step.node].spec.name;
+  std::vector<std::string> names;
+  for (const int layer : step.layers) names.push_back(nodes[layer].spec.name);
+  if (names.size() > kMostNamed) names = {names.front(), "...", names.back()};
+  return join(names, "+");
+}
+
 std::string Plan::title(const Step& step) const {
   if (step.node < 0) return step.name;
-  const std::string layer = cat(nodes[step.node].spec.name, ' ', name_of(step.pass));
-  return step.name.empty()    ? layer
-         : step.op != nullptr ? cat(layer, " (", step.name, ')')
-                              : cat(layer, ' ', step.name);
+  const std::string layer = cat(layers_of(step), ' ', name_of(step.pass));
+  return step.name.empty()                           ? layer
+         : step.op != nullptr && step.layers.empty() ? cat(layer, " (", step.name, ')')
+                                                     : cat(layer, ' ', step.name);
 }
 
 std::string Plan::str() const {

@@ -40,6 +40,7 @@ struct Buffer {
   Format format;      // as first written
   std::string key;    // names memory that outlasts a pass; empty for a buffer in the arena
   bool kept = false;  // the host reads it after the pass
+  int writer = -1;    // the layer whose result it is, if it is no copy and no sum
 
   // Set by the memory pass. A buffer that no step uses has last < 0.
   int first = 0;
@@ -77,6 +78,10 @@ struct Step {
   double flops = 0;                  // where arithmetic bounds it, and not memory
   bool barrier = false;              // runs alone
   bool collective = false;           // runs only with an update, and even on a rank that has failed
+  std::set<int> layers;              // of a step that fusion has made
+
+  // Until fusion, in place of an op: the last argument, from the others.
+  std::function<Term(const std::vector<Term>&)> formula;
 };
 
 struct PlanRequest {
@@ -85,11 +90,11 @@ struct PlanRequest {
   std::string shapes_suffix;  // ends the keys of buffers whose size follows the batch's shape
   Turn turn;
   bool collective = false;  // gradients and faults are shared with the other ranks
-  bool bf16 = false;
+  Type type = Type::f32;    // of the ports that take any
   bool fuse = true;
   std::set<int> unfused;  // nodes that stay alone
   int64_t red_zone = 0;
-
+  std::optional<int64_t> memory;  // that it should fit into, by computing values again
   bool backward = false;
   std::optional<UpdateRule> update;
   bool commits_state = false;    // after each pass, for a plan with no update
@@ -105,6 +110,7 @@ struct Plan {
   std::vector<Step> steps;
   int pass_end = 0;  // the update's steps start here
   int64_t arena_bytes = 0;
+  int recomputed = 0;  // steps that run again in backward, to save memory
 
   // As requested.
   int64_t red_zone = 0;
@@ -123,11 +129,15 @@ struct Plan {
   }
   bool has_custom_steps() const;
 
-  std::string title(const Step& step) const;  // "conv1+relu1 backward weights"
+  std::string layers_of(const Step& step) const;  // "conv1+relu1"
+  std::string title(const Step& step) const;      // "conv1+relu1 backward weights"
   std::string str() const;
 };
 
 Plan make_plan(const Net& net, const PlanRequest& request);
+
+// The steps that carry out one step of a layer with formulas. Its arguments are the first buffers.
+Plan lower(Step step, const Node& node);
 
 std::string history_key(const std::string& param_key, int list);
 

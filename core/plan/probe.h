@@ -8,7 +8,7 @@
 namespace mini {
 
 // In every 16 bits of an output before its step runs. As f32 and as bf16 it is a signalling NaN,
-// which no arithmetic produces.
+// which no arithmetic produces. As fp16 it is a NaN that none produces either.
 inline constexpr uint16_t kPoison = 0xffa5;
 inline constexpr uint8_t kRedZoneByte = 0xd7;
 

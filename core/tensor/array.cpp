@@ -26,6 +26,7 @@ void walk(Byte* bytes, const Format& format, Move move) {
   switch (format.type) {
     case Type::f32: return walk_as<float>(bytes, format, move);
     case Type::bf16: return walk_as<Bf16>(bytes, format, move);
+    case Type::fp16: return walk_as<Fp16>(bytes, format, move);
     case Type::i32: return walk_as<int32_t>(bytes, format, move);
     case Type::u8: return walk_as<uint8_t>(bytes, format, move);
   }

@@ -5,7 +5,7 @@
 namespace mini {
 
 const char* name_of(Type type) {
-  constexpr const char* kNames[] = {"f32", "bf16", "i32", "u8"};
+  constexpr const char* kNames[] = {"f32", "bf16", "i32", "u8", "fp16"};
   return kNames[static_cast<int>(type)];
 }
 

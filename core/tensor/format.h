@@ -4,18 +4,22 @@
 #include <string>
 #include <type_traits>
 
-#include "core/base/bf16.h"
+#include "core/base/halves.h"
 #include "core/tensor/shape.h"
 
 namespace mini {
 
-enum class Type : uint8_t { f32, bf16, i32, u8 };
+enum class Type : uint8_t { f32, bf16, i32, u8, fp16 };
 
 // Channels-last moves axis 1 to the end: N, H, W, C.
 enum class Layout : uint8_t { plain, channels_last };
 
+MINI_KERNEL constexpr bool is_narrow(Type type) { return type == Type::bf16 || type == Type::fp16; }
+
+MINI_KERNEL constexpr bool is_real(Type type) { return type == Type::f32 || is_narrow(type); }
+
 MINI_KERNEL constexpr int size_of(Type type) {
-  return type == Type::u8 ? 1 : type == Type::bf16 ? 2 : 4;
+  return type == Type::u8 ? 1 : is_narrow(type) ? 2 : 4;
 }
 
 const char* name_of(Type type);
@@ -25,6 +29,7 @@ constexpr Type type_of() {
   using Bare = std::remove_const_t<T>;
   if constexpr (std::is_same_v<Bare, float>) return Type::f32;
   if constexpr (std::is_same_v<Bare, Bf16>) return Type::bf16;
+  if constexpr (std::is_same_v<Bare, Fp16>) return Type::fp16;
   if constexpr (std::is_same_v<Bare, int32_t>) return Type::i32;
   return Type::u8;  // a struct lies in a tensor of bytes
 }

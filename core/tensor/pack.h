@@ -1,7 +1,10 @@
 // N neighbouring elements as floats, moved to and from memory in one access.
 #pragma once
 
-#include "core/base/bf16.h"
+#include <type_traits>
+
+#include "core/base/halves.h"
+#include "core/tensor/format.h"
 
 namespace mini {
 
@@ -90,11 +93,14 @@ MINI_KERNEL Pack<N> load_words(const T* from, bool present) {
   MINI_LANES
   for (int k = 0; k < N; ++k) {
     const uint32_t word = words.lanes[k * sizeof(T) / 4];
-    pack[k] =
-        sizeof(T) == 2
-            ? __uint_as_float(k % 2 == 0 ? word << 16 : word & 0xffff0000)
-            : __uint_as_float(__byte_perm(word, __float_as_uint(kByteCarrier), 0x7650 + k % 4)) -
-                  kByteCarrier;
+    if constexpr (std::is_same_v<T, Fp16>) {
+      pack[k] = bits_as<Fp16>(static_cast<uint16_t>(word >> k % 2 * 16));
+    } else if constexpr (std::is_same_v<T, Bf16>) {
+      pack[k] = __uint_as_float(k % 2 == 0 ? word << 16 : word & 0xffff0000);
+    } else {
+      pack[k] = __uint_as_float(__byte_perm(word, __float_as_uint(kByteCarrier), 0x7650 + k % 4)) -
+                kByteCarrier;
+    }
   }
   return pack;
 }
@@ -112,12 +118,12 @@ MINI_KERNEL void store_words(T* to, const Pack<N>& pack) {
                            __float_as_uint(pack[i + 1] + kByteCarrier), 0x40);
       };
       word = __byte_perm(pair(k), pair(k + 2), 0x5410);
+    } else if constexpr (__CUDA_ARCH__ < 800) {
+      word = uint32_t{T(pack[k + 1]).bits} << 16 | T(pack[k]).bits;
+    } else if constexpr (std::is_same_v<T, Fp16>) {
+      asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(pack[k + 1]), "f"(pack[k]));
     } else {
-#if __CUDA_ARCH__ >= 800
       asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(pack[k + 1]), "f"(pack[k]));
-#else
-      word = uint32_t{Bf16(pack[k + 1]).bits} << 16 | Bf16(pack[k]).bits;
-#endif
     }
   }
   *reinterpret_cast<Words*>(to) = words;
@@ -152,5 +158,29 @@ MINI_KERNEL void store_pack(T* to, const Pack<N>& pack) {
   detail::store_lanes(to, pack);
 #endif
 }
+
+// The element of a view that takes f32, bf16 and fp16 alike. Its type is tested at run time, and
+// all threads branch the same way.
+struct Real {
+  uint16_t unit;  // an f32 takes two
+};
+
+namespace detail {
+
+template <int N>
+MINI_KERNEL Pack<N> load_reals(const void* from, Type type, bool present = true) {
+  if (type == Type::f32) return load_pack<N>(static_cast<const float*>(from), present);
+  return type == Type::bf16 ? load_pack<N>(static_cast<const Bf16*>(from), present)
+                            : load_pack<N>(static_cast<const Fp16*>(from), present);
+}
+
+template <int N>
+MINI_KERNEL void store_reals(void* to, Type type, const Pack<N>& pack) {
+  if (type == Type::f32) return store_pack(static_cast<float*>(to), pack);
+  type == Type::bf16 ? store_pack(static_cast<Bf16*>(to), pack)
+                     : store_pack(static_cast<Fp16*>(to), pack);
+}
+
+}  // namespace detail
 
 }  // namespace mini

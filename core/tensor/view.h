@@ -41,23 +41,30 @@ class View {
   static_assert(Rank >= 1 && Rank <= Miss::kAnyAxis);
 
  public:
-  using Value = std::conditional_t<std::is_same_v<Stored, Bf16>, float, Stored>;
+  static constexpr bool kAnyReal = std::is_same_v<Stored, Real>;
+  using Value = std::conditional_t<kAnyReal || is_narrow(type_of<T>()), float, Stored>;
 
   // One element of a writable view, or nothing after a miss.
   class Element {
    public:
-    MINI_KERNEL Element(Stored* place, uint32_t tag) : place_(place), tag_(tag) {}
+    MINI_KERNEL Element(Stored* place, uint32_t tag, Type type)
+        : place_(place), tag_(tag), type_(type) {}
     Element(const Element&) = default;
     MINI_KERNEL Stored* address() const { return place_; }
     MINI_KERNEL operator Value() const {
       if (!place_) return Value{};
-      detail::touch(tag_, place_, false, static_cast<Value>(*place_));
-      return static_cast<Value>(*place_);
+      const Value value = read(place_, type_, true);
+      detail::touch(tag_, place_, false, value);
+      return value;
     }
     MINI_KERNEL Element& operator=(Value value) {
       if (place_) {
         detail::touch(tag_, place_, true, value);
-        *place_ = static_cast<Stored>(value);
+        if constexpr (kAnyReal) {
+          detail::store_reals(place_, type_, Pack<1>{{value}});
+        } else {
+          *place_ = static_cast<Stored>(value);
+        }
       }
       return *this;
     }
@@ -72,11 +79,16 @@ class View {
    private:
     Stored* place_;
     uint32_t tag_;
+    Type type_;
   };
 
   View() = default;
   View(const Tensor& tensor)
-      : data_(tensor.data<T>()), miss_(tensor.reporter().slot), tag_(tensor.reporter().tag) {
+      : data_(static_cast<T*>(tensor.raw())),
+        miss_(tensor.reporter().slot),
+        tag_(tensor.reporter().tag),
+        type_(tensor.type()) {
+    if (!kAnyReal || !is_real(type_)) tensor.require_type(kAnyReal ? Type::f32 : type_of<T>());
     int64_t dims[Rank];
     int64_t strides[Rank];
     tensor.lay_out(Rank, dims, strides);
@@ -96,14 +108,11 @@ class View {
     Unsigned offset = 0;
     const bool inside = locate<1>(true, offset, index...);
     if constexpr (std::is_const_v<T>) {
-      Stored stored{};
-      if (inside) {
-        stored = data_[offset];
-        detail::touch(tag_, data_ + offset, false, static_cast<Value>(stored));
-      }
-      return static_cast<Value>(stored);
+      const Value value = read(at(offset), type_, inside);
+      if (inside) detail::touch(tag_, at(offset), false, value);
+      return value;
     } else {
-      return Element(inside ? data_ + offset : nullptr, tag_);
+      return Element(inside ? at(offset) : nullptr, tag_, type_);
     }
   }
 
@@ -119,7 +128,12 @@ class View {
   MINI_KERNEL Pack<N> load_if(bool wanted, Index... index) const {
     Unsigned offset = 0;
     const bool inside = locate<N>(wanted, offset, index...);
-    const Pack<N> pack = load_pack<N>(data_ + offset, inside);
+    Pack<N> pack;
+    if constexpr (kAnyReal) {
+      pack = detail::load_reals<N>(at(offset), type_, inside);
+    } else {
+      pack = load_pack<N>(at(offset), inside);
+    }
     if (inside) touch(offset, false, pack);
     return pack;
   }
@@ -129,16 +143,34 @@ class View {
     Unsigned offset = 0;
     if (!locate<N>(true, offset, index...)) return;
     touch(offset, true, pack);
-    store_pack(data_ + offset, pack);
+    if constexpr (kAnyReal) {
+      detail::store_reals(at(offset), type_, pack);
+    } else {
+      store_pack(at(offset), pack);
+    }
   }
 
   // Launchers point a view at a register, and report once when the thread ends.
   MINI_KERNEL void report_to(uint64_t* slot) { miss_ = slot; }
 
  private:
+  MINI_KERNEL T* at(Unsigned offset) const {
+    return data_ + (kAnyReal && type_ == Type::f32 ? 2 * offset : offset);
+  }
+
+  MINI_KERNEL static Value read(const Stored* place, [[maybe_unused]] Type type, bool present) {
+    if constexpr (kAnyReal) {
+      return detail::load_reals<1>(place, type, present)[0];
+    } else {
+      Stored stored{};
+      if (present) stored = *place;
+      return static_cast<Value>(stored);
+    }
+  }
+
   template <int N>
   MINI_KERNEL void touch(Unsigned offset, bool write, const Pack<N>& pack) const {
-    for (int k = 0; k < N; ++k) detail::touch(tag_, data_ + offset + k, write, pack[k]);
+    for (int k = 0; k < N; ++k) detail::touch(tag_, at(offset + k), write, pack[k]);
   }
 
   template <class Index>
@@ -156,18 +188,18 @@ class View {
   MINI_KERNEL bool locate(bool wanted, Unsigned& offset, Index... index) const {
     static_assert(sizeof...(Index) == Rank, "give one index for each axis of the view");
     constexpr bool kTellsWhere = sizeof(Size) == sizeof(int64_t);
-    const Unsigned at[Rank] = {static_cast<Unsigned>(whole(index))...};  // a wild one may wrap
+    const Unsigned given[Rank] = {static_cast<Unsigned>(whole(index))...};  // a wild one may wrap
     bool inside = true;
     uint64_t miss = Miss::encode(tag_, Miss::kAnyAxis, 0);
     MINI_UNROLL
     for (int axis = Rank - 1; axis >= 0; --axis) {
       const bool last = axis == Rank - 1;
       const bool held =
-          at[axis] < static_cast<Unsigned>(last && N > 1 ? greater<Size>(dims_[axis] - N + 1, 0)
-                                                         : dims_[axis]);
-      if (kTellsWhere & !held) miss = Miss::encode(tag_, axis, static_cast<int64_t>(at[axis]));
+          given[axis] < static_cast<Unsigned>(last && N > 1 ? greater<Size>(dims_[axis] - N + 1, 0)
+                                                            : dims_[axis]);
+      if (kTellsWhere & !held) miss = Miss::encode(tag_, axis, static_cast<int64_t>(given[axis]));
       inside &= held;
-      offset += at[axis] * static_cast<Unsigned>(last && N > 1 ? 1 : strides_[axis]);
+      offset += given[axis] * static_cast<Unsigned>(last && N > 1 ? 1 : strides_[axis]);
     }
     if (wanted & !inside) Miss::note(miss_, miss);
 #ifndef __CUDA_ARCH__
@@ -182,6 +214,7 @@ class View {
   Size strides_[Rank] = {};
   uint64_t* miss_ = nullptr;
   uint32_t tag_ = 0;
+  Type type_ = Type::f32;
 };
 
 // For tuned kernels, which 64-bit checks would bind by arithmetic and not by memory. It takes fewer

@@ -1,6 +1,8 @@
 // The launchers that Run declares: each picks the device's loop for a kernel written once.
 #pragma once
 
+#include <concepts>
+
 #include "core/device/cpu/loops.h"
 #include "core/net/kernel.h"
 
@@ -11,31 +13,31 @@
 namespace mini {
 namespace detail {
 
-// A flat f32 or bf16 tensor whose type is tested at run time. All threads branch the same way, so
-// one kernel serves every mix of types at the speed of memory.
+// A flat tensor of reals, whose type is tested at run time. All threads branch the same way, so one
+// kernel serves every mix of types at the speed of memory.
 struct AnyReals {
   static constexpr int kWidth = 8;
 
-  void* data = nullptr;
-  bool narrow = false;
+  std::byte* data = nullptr;
+  Type type = Type::f32;
 
   AnyReals() = default;
   explicit AnyReals(const Tensor& tensor)
-      : data(tensor.raw()), narrow(tensor.type() == Type::bf16) {
-    if (!narrow) tensor.require_type(Type::f32);
+      : data(static_cast<std::byte*>(tensor.raw())), type(tensor.type()) {
+    if (!is_narrow(type)) tensor.require_type(Type::f32);
   }
 
   template <int N>
   MINI_KERNEL Pack<N> load(int64_t i) const {
-    return narrow ? load_pack<N>(static_cast<const Bf16*>(data) + i)
-                  : load_pack<N>(static_cast<const float*>(data) + i);
+    return load_reals<N>(at(i), type);
   }
 
   template <int N>
   MINI_KERNEL void store(const Pack<N>& pack, int64_t i) const {
-    narrow ? store_pack(static_cast<Bf16*>(data) + i, pack)
-           : store_pack(static_cast<float*>(data) + i, pack);
+    store_reals(at(i), type, pack);
   }
+
+  MINI_KERNEL std::byte* at(int64_t i) const { return data + i * (type == Type::f32 ? 4 : 2); }
 
   // Calls body.at<N>(i) over the run of kWidth elements with this number, or what is left of it.
   template <class Body>
@@ -72,6 +74,14 @@ struct MapKernel {
 
 template <class Function, size_t... I>
 MapKernel<Function, I...> map_kernel_for(std::index_sequence<I...>);
+
+// Asked with floats, so that a generic function is never made to take terms.
+template <class Function, class... Tensors>
+constexpr bool gives_terms() {
+  return requires(Function f) {
+    { f(static_cast<float>(sizeof(Tensors))...) } -> std::same_as<Term>;
+  };
+}
 
 // A kernel whose work items tell the audit which of them is running.
 template <class Kernel, int Rank>
@@ -145,12 +155,17 @@ void Run::reduce(int64_t outputs, int64_t terms, Kernel kernel, Adjacent adjacen
 
 template <class Function, class... Tensors>
 void Run::map(const Tensor& out, Function f, const Tensors&... in) {
-  using detail::AnyReals;
-  using Kernel = decltype(detail::map_kernel_for<Function>(std::index_sequence_for<Tensors...>{}));
   (out.require_like(in), ...);
-  (require_reachable(out.raw()), ..., require_reachable(in.raw()));
-  for_each({ceil_div(out.count(), AnyReals::kWidth)},
-           Kernel{f, out.count(), AnyReals(out), {AnyReals(in)...}});
+  if constexpr (detail::gives_terms<Function, Tensors...>()) {
+    write(out, f(Term(in)...));
+  } else {
+    using detail::AnyReals;
+    using Kernel =
+        decltype(detail::map_kernel_for<Function>(std::index_sequence_for<Tensors...>{}));
+    (require_reachable(out.raw()), ..., require_reachable(in.raw()));
+    for_each({ceil_div(out.count(), AnyReals::kWidth)},
+             Kernel{f, out.count(), AnyReals(out), {AnyReals(in)...}});
+  }
 }
 
 }  // namespace mini

@@ -1,5 +1,6 @@
 // Embed: each index picks a row of a table, to which a bias is added.
-#include "layers/dense/bias_gradient.h"
+
+#include "layers/dense/sum_rows.h"
 
 namespace mini {
 namespace {

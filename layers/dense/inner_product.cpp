@@ -1,13 +1,12 @@
 // InnerProduct: y = x w' + b, with the axes of x from `axis` on flattened.
-#include "layers/dense/bias_gradient.h"
+#include "core/formula/primitives.h"
+#include "layers/built_in.h"
 
 namespace mini {
 namespace {
 
 class InnerProduct : public Layer {
  public:
-  explicit InnerProduct(bool relu = false) : relu_(relu) {}
-
   void setup(Setup& s) override {
     const Options o = s.options("inner_product_param");
     const Extent outputs = o.extent("num_output");
@@ -18,43 +17,32 @@ class InnerProduct : public Layer {
     const int64_t rows = x.shape().count(0, axis);
     const int64_t inputs = x.shape().count(axis);
     x.seen_as({rows, inputs});
-    const Port y = s.top(0, x.shape().slice(0, axis) + Shape{outputs})
-                       .sized_by(axis, outputs)
-                       .any_type()
-                       .seen_as({rows, outputs});
+    s.top(0, x.shape().slice(0, axis) + Shape{outputs})
+        .sized_by(axis, outputs)
+        .any_type()
+        .seen_as({rows, outputs});
     const Shape weights = transposed_ ? Shape{inputs, outputs} : Shape{outputs, inputs};
-    const Port w =
-        s.param(weights, o.child("weight_filler")).named("weight").any_type().f32_gradient();
-    std::optional<Port> bias;
-    std::optional<Port> masked;
-    if (has_bias_)
-      bias = s.param({outputs}, o.child("bias_filler")).named("bias").any_type().f32_gradient();
-    if (relu_) masked = s.scratch({rows, outputs}).any_type();
-    declare_product_stages(s, declare_bias_stage(s, bias, y, masked), x, x, w,
-                           2.0 * static_cast<double>(rows) * static_cast<double>(weights.count()));
+    s.param(weights, o.child("weight_filler")).named("weight").any_type().f32_gradient();
+    if (has_bias_) s.param({outputs}, o.child("bias_filler")).named("bias");
+    s.backward_reads({x});
+    s.formulas();
   }
 
   void forward(Run& r) const override {
-    r.multiply({.c = r.top(0),
-                .a = r.bottom(0),
-                .b = r.param(0),
-                .transpose_b = !transposed_,
-                .bias = has_bias_ ? r.param(1) : Tensor(),
-                .relu = relu_});
+    const Type type = r.bottom(0).type();
+    const Term y = matrix_product(r.bottom(0), r.param(0), {.b = !transposed_}, {type, type});
+    r.write(r.top(0), has_bias_ ? y + r.param(1) : y);
   }
 
   void backward(Run& r) const override {
-    if (r.stage() == "bias") return bias_stage(r, r.top_diff(0).dim(1), has_bias_, relu_);
-    const Tensor dy = relu_ ? r.scratch(0) : r.top_diff(0);
-    if (r.stage() == "bottom") {
-      r.multiply({.c = r.bottom_diff(0), .a = dy, .b = r.param(0), .transpose_b = transposed_});
-    } else {
-      const Tensor x = r.bottom(0);
-      r.multiply({.c = r.param_diff(0),
-                  .a = transposed_ ? x : dy,
-                  .b = transposed_ ? dy : x,
-                  .transpose_a = true});
-    }
+    const Type type = r.bottom(0).type();
+    const Term x = r.bottom(0);
+    const Term dy = r.top_diff(0);
+    r.write(r.bottom_diff(0),
+            matrix_product(dy, r.param(0), {.b = transposed_}, {type, type}, "bottom"));
+    r.write(r.param_diff(0), matrix_product(transposed_ ? x : dy, transposed_ ? dy : x, {.a = true},
+                                            {type, Type::f32}, "weights"));
+    if (has_bias_) r.write(r.param_diff(1), dy.sum({1, 1, dy.dims()[2]}));
   }
 
   bool absorb(const Affine& affine, LayerDraft& self) const override {
@@ -75,7 +63,6 @@ class InnerProduct : public Layer {
   }
 
  private:
-  bool relu_;
   int axis_ = 1;
   bool transposed_ = false;
   bool has_bias_ = true;
@@ -88,9 +75,5 @@ MINI_REGISTER_LAYER("InnerProduct", InnerProduct)
     .example("inner_product_param { num_output: 8 }", {{3, 2, 4}})
     .example("inner_product_param { num_output: 3 axis: 2 transpose: true bias_term: false }",
              {{2, 3, 5}});
-MINI_REGISTER_FUSION({"InnerProduct", "ReLU"}, [](const auto& chain) {
-  return is_plain_relu(*chain[1]) ? std::make_unique<InnerProduct>(true) : nullptr;
-});
-
 }  // namespace
 }  // namespace mini

@@ -4,74 +4,56 @@
 namespace mini {
 namespace {
 
-enum class Term { plain, absolute, square };
-
-struct SumRow {
-  View<const float, 2> x;
-  View<float, 1> y;
-  Term term;
-  float factor;
-
-  MINI_KERNEL float operator()(int64_t row, int64_t i) const {
-    const float value = x(row, i);
-    return term == Term::plain ? value : term == Term::absolute ? fabsf(value) : value * value;
-  }
-  MINI_KERNEL void finish(int64_t row, float total) const { y(row) = factor * total; }
-};
-
-struct SpreadGradient {
-  View<const float, 2> x;
-  View<const float, 1> dy;
-  View<float, 2> dx;
-  Term term;
-  float factor;
-
-  MINI_KERNEL void operator()(int64_t row, int64_t i) const {
-    const float value = x(row, i);
-    const float sign = value > 0 ? 1 : value < 0 ? -1 : 0;
-    dx(row, i) = factor * dy(row) *
-                 (term == Term::plain      ? 1
-                  : term == Term::absolute ? sign
-                                           : 2 * value);
-  }
-};
-
 class Reduction : public Layer {
+  enum class Of : uint8_t { values, sizes, squares };
+
   void setup(Setup& s) override {
     const Options o = s.options("reduction_param");
     const Port x = s.bottom(0);
     const int axis = x.axis(o, "axis");
     const std::string operation = o.text("operation");
-    term_ = operation == "ASUM"    ? Term::absolute
-            : operation == "SUMSQ" ? Term::square
-                                   : Term::plain;
+    of_ = operation == "ASUM" ? Of::sizes : operation == "SUMSQ" ? Of::squares : Of::values;
     factor_ = o.real("coeff") / static_cast<float>(operation == "MEAN" ? x.shape().count(axis) : 1);
     s.top(0, x.shape().slice(0, axis));
-    s.backward_reads({x.seen_as({x.shape().count(0, axis), x.shape().count(axis)})});
+
+    // The order of a sample's elements does not matter.
+    sums_ = {x.shape().count(0, axis), 1, 1};
+    axis <= 1 && x.rank() > 1 ? x.any_layout() : x.seen_as({sums_[0], x.shape().count(axis)});
+    s.backward_reads({x.any_type()});
+    s.formulas();
   }
 
   void forward(Run& r) const override {
-    r.reduce(r.bottom(0).dim(0), r.bottom(0).dim(1), SumRow{r.bottom(0), r.top(0), term_, factor_});
+    const Term x = r.bottom(0);
+    r.write(r.top(0), factor_ * (of_ == Of::values  ? x
+                                 : of_ == Of::sizes ? abs(x)
+                                                    : x * x)
+                                    .sum(sums_));
   }
+
   void backward(Run& r) const override {
-    r.for_each(r.bottom(0).shape(),
-               SpreadGradient{r.bottom(0), r.top_diff(0), r.bottom_diff(0), term_, factor_});
+    const Term x = r.bottom(0);
+    const Term dy = factor_ * Term(r.top_diff(0)).as(sums_);
+    r.write(r.bottom_diff(0), of_ == Of::values  ? dy
+                              : of_ == Of::sizes ? dy * ((x > 0) - (x < 0))
+                                                 : 2 * dy * x);
   }
 
   void to_onnx(OnnxWriter& w) const override {
     const Options o = w.options("reduction_param");
     const Integers axes = axes_from(w.axis(o), w.in().rank());
-    const char* type = term_ == Term::absolute ? "ReduceL1"
-                       : term_ == Term::square ? "ReduceSumSquare"
-                                               : "ReduceMean";
+    const char* type = of_ == Of::sizes     ? "ReduceL1"
+                       : of_ == Of::squares ? "ReduceSumSquare"
+                                            : "ReduceMean";
     const auto y = o.text("operation") == "SUM"
                        ? w.op("ReduceSum", {w.bottom(0), w.integers(axes)}, {{"keepdims", 0}})
                        : w.op(type, w.bottoms(), {{"axes", axes}, {"keepdims", 0}});
     w.top(0, w.affine(y, o.real("coeff"), 0));
   }
 
-  Term term_ = Term::plain;
+  Of of_ = Of::values;
   float factor_ = 1;
+  Dims sums_{};
 };
 MINI_REGISTER_LAYER("Reduction", Reduction)
     .doc(

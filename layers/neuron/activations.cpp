@@ -1,7 +1,6 @@
 // Functions of one element.
 #include "core/net/node.h"
 #include "layers/neuron/pointwise.h"
-#include "layers/neuron/sigmoid.h"
 
 namespace mini {
 namespace {
@@ -23,13 +22,13 @@ struct Relu {
     }
     return {slope};
   }
+  bool from_top() const { return slope >= 0; }
+
   // With no slope, -inf must give 0 and not 0 times -inf.
-  MINI_KERNEL float operator()(float x) const {
-    return slope == 0 ? rectify(x) : x < 0 ? slope * x : x;
-  }
-  MINI_KERNEL float gradient(float dy, float x) const {
-    return x > 0 ? dy : slope == 0 ? 0 : slope * dy;
-  }
+  Term operator()(Term x) const { return slope == 0 ? rectify(x) : choose(x < 0, slope * x, x); }
+
+  Term gradient(Term dy, Term at) const { return choose(at > 0, dy, slope == 0 ? 0 : slope * dy); }
+
   Name to_onnx(OnnxWriter& w, const Name& x) const {
     return slope == 0 ? w.op("Relu", {x}) : w.op("LeakyRelu", {x}, {{"alpha", slope}});
   }
@@ -45,8 +44,13 @@ struct Relu6 {
   static Relu6 from(Setup& s, Port /*x*/) {
     return {Relu::sloped(s, s.options("relu6_param").real("negative_slope"))};
   }
-  MINI_KERNEL float operator()(float x) const { return x > 6 ? 6 : below(x); }
-  MINI_KERNEL float gradient(float dy, float x) const { return x >= 6 ? 0 : below.gradient(dy, x); }
+  Term operator()(Term x) const { return min(below(x), 6); }
+
+  Term gradient(Term dy, Term x) const {
+    return below.slope == 0 ? choose(x > 0 && x < 6, dy, 0)
+                            : choose(x < 6, below.gradient(dy, x), 0);
+  }
+
   Name to_onnx(OnnxWriter& w, const Name& x) const {
     if (below.slope == 0) return w.op("Clip", {x, w.scalar(0), w.scalar(6)});
     return below.to_onnx(w, w.op("Min", {x, w.scalar(6)}));
@@ -71,15 +75,17 @@ void require_positive(const Port& x, float scale, float shift, const std::string
 }
 
 struct Sigmoid {
-  using FromTop = void;
+  static bool from_top() { return true; }
 
   static Sigmoid from(Setup& s, Port /*x*/) {
     s.options("sigmoid_param").hint("engine");
     s.top(0).bounded(0, 1);
     return {};
   }
-  MINI_KERNEL float operator()(float x) const { return sigmoid(x); }
-  MINI_KERNEL float gradient(float dy, float y) const { return dy * y * (1 - y); }
+  Term operator()(Term x) const { return sigmoid(x); }
+
+  static Term gradient(Term dy, Term y) { return dy * (y * (1 - y)); }
+
   static Name to_onnx(OnnxWriter& w, const Name& x) { return w.op("Sigmoid", {x}); }
 };
 MINI_REGISTER_LAYER("Sigmoid", Pointwise<Sigmoid>)
@@ -87,15 +93,17 @@ MINI_REGISTER_LAYER("Sigmoid", Pointwise<Sigmoid>)
     .example("", {{3, 7}});
 
 struct Tanh {
-  using FromTop = void;
+  static bool from_top() { return true; }
 
   static Tanh from(Setup& s, Port /*x*/) {
     s.options("tanh_param").hint("engine");
     s.top(0).bounded(-1, 1);
     return {};
   }
-  MINI_KERNEL float operator()(float x) const { return tanhf(x); }
-  MINI_KERNEL float gradient(float dy, float y) const { return dy * (1 - y * y); }
+  Term operator()(Term x) const { return tanh(x); }
+
+  static Term gradient(Term dy, Term y) { return dy * (1 - y * y); }
+
   static Name to_onnx(OnnxWriter& w, const Name& x) { return w.op("Tanh", {x}); }
 };
 MINI_REGISTER_LAYER("TanH", Pointwise<Tanh>).doc("`y = tanh(x)`.").example("", {{3, 7}});
@@ -105,16 +113,20 @@ struct AbsVal {
     s.flat_at_zero();
     return {};
   }
-  MINI_KERNEL float operator()(float x) const { return fabsf(x); }
-  MINI_KERNEL float gradient(float dy, float x) const { return x > 0 ? dy : x < 0 ? -dy : 0; }
+  Term operator()(Term x) const { return abs(x); }
+
+  static Term gradient(Term dy, Term x) { return choose(x > 0, dy, choose(x < 0, -dy, 0)); }
+
   static Name to_onnx(OnnxWriter& w, const Name& x) { return w.op("Abs", {x}); }
 };
 MINI_REGISTER_LAYER("AbsVal", Pointwise<AbsVal>).doc("`y = |x|`.").example("", {{3, 7}});
 
 struct Softplus {
   static Softplus from(Setup& /*s*/, Port /*x*/) { return {}; }
-  MINI_KERNEL float operator()(float x) const { return rectify(x) + log1pf(expf(-fabsf(x))); }
-  MINI_KERNEL float gradient(float dy, float x) const { return dy * sigmoid(x); }
+  Term operator()(Term x) const { return rectify(x) + log1p(exp(-abs(x))); }
+
+  static Term gradient(Term dy, Term x) { return dy * sigmoid(x); }
+
   static Name to_onnx(OnnxWriter& w, const Name& x) { return w.op("Softplus", {x}); }
 };
 MINI_REGISTER_LAYER("BNLL", Pointwise<Softplus>)
@@ -125,8 +137,10 @@ struct Elu {
   float alpha;
 
   static Elu from(Setup& s, Port /*x*/) { return {s.options("elu_param").real("alpha")}; }
-  MINI_KERNEL float operator()(float x) const { return x > 0 ? x : alpha * expm1f(x); }
-  MINI_KERNEL float gradient(float dy, float x) const { return x > 0 ? dy : dy * alpha * expf(x); }
+  Term operator()(Term x) const { return choose(x > 0, x, alpha * expm1(x)); }
+
+  Term gradient(Term dy, Term x) const { return choose(x > 0, dy, dy * alpha * exp(x)); }
+
   Name to_onnx(OnnxWriter& w, const Name& x) const { return w.op("Elu", {x}, {{"alpha", alpha}}); }
 };
 MINI_REGISTER_LAYER("ELU", Pointwise<Elu>)
@@ -137,11 +151,13 @@ struct Swish {
   float beta;
 
   static Swish from(Setup& s, Port /*x*/) { return {s.options("swish_param").real("beta")}; }
-  MINI_KERNEL float operator()(float x) const { return x * sigmoid(beta * x); }
-  MINI_KERNEL float gradient(float dy, float x) const {
-    const float gate = sigmoid(beta * x);
-    return dy * gate * (1 + beta * x * (1 - gate));
+  Term operator()(Term x) const { return x * sigmoid(beta * x); }
+
+  Term gradient(Term dy, Term x) const {
+    const Term gate = sigmoid(beta * x);
+    return dy * (gate + beta * (x * gate) * (1 - gate));
   }
+
   Name to_onnx(OnnxWriter& w, const Name& x) const {
     return w.op("Mul", {x, w.op("Sigmoid", {w.affine(x, beta, 0)})});
   }
@@ -159,8 +175,10 @@ struct Clip {
       o.refuse("", "Clip needs a min, and a max that is not below it", "set both in clip_param");
     return {o.real("min"), o.real("max")};
   }
-  MINI_KERNEL float operator()(float x) const { return x < low ? low : x > high ? high : x; }
-  MINI_KERNEL float gradient(float dy, float x) const { return x >= low && x <= high ? dy : 0; }
+  Term operator()(Term x) const { return min(max(x, low), high); }
+
+  Term gradient(Term dy, Term x) const { return choose(x >= low && x <= high, dy, 0); }
+
   Name to_onnx(OnnxWriter& w, const Name& x) const {
     return w.op("Clip", {x, w.scalar(low), w.scalar(high)});
   }
@@ -176,8 +194,12 @@ struct Threshold {
     x.no_gradient();
     return {s.options("threshold_param").real("threshold")};
   }
-  MINI_KERNEL float operator()(float x) const { return is_nan(x) ? x : x > threshold ? 1 : 0; }
-  MINI_KERNEL float gradient(float /*dy*/, float /*x*/) const { return 0; }
+  Term operator()(Term x) const {
+    return choose(x > threshold, 1, choose(x <= threshold, 0, x));  // keeps a NaN
+  }
+
+  static Term gradient(Term /*dy*/, Term /*x*/) { return 0; }
+
   Name to_onnx(OnnxWriter& w, const Name& x) const {
     return w.as_floats(w.op("Greater", {x, w.scalar(threshold)}));
   }
@@ -187,15 +209,17 @@ MINI_REGISTER_LAYER("Threshold", Pointwise<Threshold>)
     .example("", {{3, 7}});
 
 struct Exp {
-  using FromTop = void;
+  static bool from_top() { return true; }
   float scale, shift;
 
   static Exp from(Setup& s, Port /*x*/) {
     const Options o = s.options("exp_param");
     return {log_of_base(o) * o.real("scale"), log_of_base(o) * o.real("shift")};
   }
-  MINI_KERNEL float operator()(float x) const { return expf(shift + scale * x); }
-  MINI_KERNEL float gradient(float dy, float y) const { return dy * scale * y; }
+  Term operator()(Term x) const { return exp(shift + scale * x); }
+
+  Term gradient(Term dy, Term y) const { return dy * scale * y; }
+
   Name to_onnx(OnnxWriter& w, const Name& x) const {
     return w.op("Exp", {w.affine(x, scale, shift)});
   }
@@ -218,12 +242,17 @@ struct Power {
     }
     return f;
   }
-  MINI_KERNEL float operator()(float x) const {
-    return power == 1 ? shift + scale * x : powf(shift + scale * x, power);
+  Term raised(Term x, float to) const {
+    const Term base = shift + scale * x;
+    return to == 0 ? 1 : to == 1 ? base : to == 2 ? base * base : pow(base, to);
   }
-  MINI_KERNEL float gradient(float dy, float x) const {
-    return power * scale == 0 ? 0 : dy * power * scale * powf(shift + scale * x, power - 1);
+
+  Term operator()(Term x) const { return raised(x, power); }
+
+  Term gradient(Term dy, Term x) const {
+    return power * scale == 0 ? 0 : dy * (power * scale) * raised(x, power - 1);
   }
+
   Name to_onnx(OnnxWriter& w, const Name& x) const {
     const Name base = w.affine(x, scale, shift);
     return power == 1 ? base : w.op("Pow", {base, w.scalar(power)});
@@ -246,10 +275,10 @@ struct Log {
                      "log_param.shift");
     return f;
   }
-  MINI_KERNEL float operator()(float x) const { return per_base * logf(shift + scale * x); }
-  MINI_KERNEL float gradient(float dy, float x) const {
-    return dy * per_base * scale / (shift + scale * x);
-  }
+  Term operator()(Term x) const { return per_base * log(shift + scale * x); }
+
+  Term gradient(Term dy, Term x) const { return dy * (per_base * scale) / (shift + scale * x); }
+
   Name to_onnx(OnnxWriter& w, const Name& x) const {
     return w.affine(w.op("Log", {w.affine(x, scale, shift)}), per_base, 0);
   }

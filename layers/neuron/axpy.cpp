@@ -4,44 +4,6 @@
 namespace mini {
 namespace {
 
-// Images are seen as [image, pixel, channel], and a thread takes a pack of channels.
-template <class T, int N>
-struct GateAndAdd {
-  View<const T, 2> a;
-  View<const T, 3> x, y;
-  View<T, 3> out;
-
-  MINI_KERNEL void operator()(int64_t n, int64_t pixel, int64_t pack) const {
-    const int64_t c = pack * N;
-    out.store(a.template load<N>(n, c) * x.template load<N>(n, pixel, c) +
-                  y.template load<N>(n, pixel, c),
-              n, pixel, c);
-  }
-};
-
-// One pass over the top's gradient gives all three.
-template <class T, int N>
-struct GateGradients {
-  View<const T, 2> a;
-  View<const T, 3> x, dout;
-  View<T, 2> da;
-  View<T, 3> dx, dy;
-
-  MINI_KERNEL Pack<N> operator()(int64_t gate, int64_t pixel) const {
-    const int64_t n = gate * N / a.dim(1);
-    const int64_t c = gate * N % a.dim(1);
-    const Pack<N> g = dout.template load<N>(n, pixel, c);
-    dx.store(g * a.template load<N>(n, c), n, pixel, c);
-    dy.store(g, n, pixel, c);
-    return g * x.template load<N>(n, pixel, c);
-  }
-  MINI_KERNEL void finish(int64_t gate, const Pack<N>& total) const {
-    da.store(total, gate * N / a.dim(1), gate * N % a.dim(1));
-  }
-};
-
-Tensor pixels(const Tensor& images) { return images.as_stored({images.dim(0), -1, images.dim(1)}); }
-
 class Axpy : public Layer {
   void setup(Setup& s) override {
     const Port a = s.bottom(0).min_rank(2).any_type();
@@ -53,24 +15,19 @@ class Axpy : public Layer {
         .seen_as(gates);
     s.top(0, x.shape()).sized_by(1, x.dim(1)).any_type().channels_last();
     s.backward_reads({a, x});
+    s.formulas();
   }
 
   void forward(Run& r) const override {
-    const Tensor x = pixels(r.bottom(1));
-    with_packs(x.type(), x.dim(2), [&]<class T, int N>() {
-      r.for_each(x.shape().with(2, x.dim(2) / N),
-                 GateAndAdd<T, N>{r.bottom(0), x, pixels(r.bottom(2)), pixels(r.top(0))});
-    });
+    r.write(r.top(0), Term(r.bottom(0)) * r.bottom(1) + r.bottom(2));
   }
 
   void backward(Run& r) const override {
-    const Tensor x = pixels(r.bottom(1));
-    with_packs(x.type(), x.dim(2), [&]<class T, int N>() {
-      r.reduce(r.bottom(0).count() / N, x.dim(1),
-               GateGradients<T, N>{r.bottom(0), x, pixels(r.top_diff(0)), r.bottom_diff(0),
-                                   pixels(r.bottom_diff(1)), pixels(r.bottom_diff(2))},
-               Adjacent::outputs);
-    });
+    const Term a = r.bottom(0);
+    const Term dout = r.top_diff(0);
+    r.write(r.bottom_diff(0), (dout * r.bottom(1)).sum(a.dims()));
+    r.write(r.bottom_diff(1), dout * a);
+    r.write(r.bottom_diff(2), dout);
   }
 
   void as_caffe_layers(Rewrite& rewrite) const override {

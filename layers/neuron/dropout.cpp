@@ -1,19 +1,8 @@
-// Dropout. No mask is kept: backward draws the same numbers again.
+// Dropout. Backward draws the same numbers again.
 #include "layers/mini.h"
 
 namespace mini {
 namespace {
-
-struct Drop {
-  BatchRandom random;
-  float ratio;
-  float scale;
-
-  // A product and not a choice, so that a dropped NaN is still seen.
-  MINI_KERNEL float operator()(Offset at, float x) const {
-    return x * (random.stream().uniform(at.value) < ratio ? 0 : scale);
-  }
-};
 
 class Dropout : public Layer {
   void setup(Setup& s) override {
@@ -27,10 +16,11 @@ class Dropout : public Layer {
     if (s.phase() == Phase::test) ratio_ = 0;
     if (ratio_ == 0) y.aliases(x);
     s.backward_reads({});
+    s.formulas();
   }
 
-  void forward(Run& r) const override { r.map(r.top(0), drop(r), r.bottom(0)); }
-  void backward(Run& r) const override { r.map(r.bottom_diff(0), drop(r), r.top_diff(0)); }
+  void forward(Run& r) const override { r.write(r.top(0), drop(r.bottom(0))); }
+  void backward(Run& r) const override { r.write(r.bottom_diff(0), drop(r.top_diff(0))); }
 
   void to_onnx(OnnxWriter& w) const override {
     if (ratio_ > 0)
@@ -38,7 +28,10 @@ class Dropout : public Layer {
     Layer::to_onnx(w);
   }
 
-  Drop drop(const Run& r) const { return {r.random(), ratio_, 1 / (1 - ratio_)}; }
+  // A product and not a choice, so that a dropped NaN is still seen.
+  Term drop(Term x) const {
+    return x * choose(Term::uniform(x.dims()) < ratio_, 0, 1 / (1 - ratio_));
+  }
 
   float ratio_ = 0;
 };

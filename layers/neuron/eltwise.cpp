@@ -4,35 +4,6 @@
 namespace mini {
 namespace {
 
-struct WeightedSum {
-  float p, q;
-  MINI_KERNEL float operator()(float a, float b) const { return p * a + q * b; }
-};
-
-struct Times {
-  float factor;
-  MINI_KERNEL float operator()(float a) const { return factor * a; }
-  MINI_KERNEL float operator()(float a, float b) const { return a * b; }
-};
-
-struct Larger {
-  MINI_KERNEL float operator()(float a, float b) const { return a > b || is_nan(a) ? a : b; }
-};
-
-// As in Caffe, bottom 1 wins a tie with bottom 0, and a later one must be larger.
-struct Winner {
-  float rival;
-  MINI_KERNEL float operator()(float first, float second) const { return first > second ? 0 : 1; }
-  MINI_KERNEL float operator()(float winner, float best, float next) const {
-    return next > best ? rival : winner;
-  }
-};
-
-struct IfWinner {
-  float bottom;
-  MINI_KERNEL float operator()(float dy, float winner) const { return winner == bottom ? dy : 0; }
-};
-
 class Eltwise : public Layer {
   enum class Operation { sum, product, maximum };
 
@@ -57,39 +28,50 @@ class Eltwise : public Layer {
     const Shape shape = s.bottom(0).shape();
     s.top(0, shape).any_type().any_layout();
     if (operation_ == Operation::sum) s.adds_bottoms();
-    if (operation_ == Operation::sum) s.backward_reads({});
-    if (operation_ == Operation::product) s.backward_reads(bottoms);
-    if (operation_ == Operation::maximum) s.backward_reads({s.scratch(shape).any_layout()});
+    s.backward_reads(operation_ == Operation::sum ? std::vector<Slot>{} : bottoms);
+    s.formulas();
   }
 
   void forward(Run& r) const override {
-    for (int i = 1; i < std::ssize(weights_); ++i) {
-      const Tensor so_far = i == 1 ? r.bottom(0) : r.top(0);
-      if (operation_ == Operation::sum)
-        r.map(r.top(0), WeightedSum{i == 1 ? weights_[0] : 1, weights_[i]}, so_far, r.bottom(i));
-      if (operation_ == Operation::product) r.map(r.top(0), Times{}, so_far, r.bottom(i));
-      if (operation_ != Operation::maximum) continue;
-      const Winner winner{static_cast<float>(i)};
-      i == 1 ? r.map(r.scratch(0), winner, so_far, r.bottom(i))
-             : r.map(r.scratch(0), winner, r.scratch(0), so_far, r.bottom(i));
-      r.map(r.top(0), Larger{}, so_far, r.bottom(i));
+    Term y = weights_[0] * Term(r.bottom(0));
+    for (int i = 1; i < count(); ++i) {
+      const Term x = r.bottom(i);
+      y = operation_ == Operation::sum       ? y + weights_[i] * x
+          : operation_ == Operation::product ? y * x
+                                             : max(y, x);
     }
+    r.write(r.top(0), y);
   }
 
   void backward(Run& r) const override {
-    for (int i = 0; i < std::ssize(weights_); ++i) {
-      const Tensor dx = r.bottom_diff(i);
-      if (!dx.wanted()) continue;
-      Tensor so_far = r.top_diff(0);
-      if (operation_ == Operation::sum) r.map(dx, Times{weights_[i]}, so_far);
-      if (operation_ == Operation::maximum)
-        r.map(dx, IfWinner{static_cast<float>(i)}, so_far, r.scratch(0));
-      for (int other = 0; other < std::ssize(weights_) && operation_ == Operation::product;
-           ++other) {
-        if (other != i) r.map(dx, Times{}, std::exchange(so_far, dx), r.bottom(other));
+    if (operation_ == Operation::maximum) return to_the_largest(r);
+    for (int i = 0; i < count(); ++i) {
+      Term dx = weights_[i] * Term(r.top_diff(0));
+      for (int other = 0; other < count() && operation_ == Operation::product; ++other) {
+        if (other != i) dx = dx * r.bottom(other);
       }
+      r.write(r.bottom_diff(i), dx);
     }
   }
+
+  // As in Caffe, bottom 1 wins a tie with bottom 0, and a later one must be larger.
+  void to_the_largest(Run& r) const {
+    const auto stored = [&](int i) { return Term(r.bottom(i)).rounded(r.bottom(i).type()); };
+    std::vector<Term> wins = {1, stored(1) >= stored(0)};
+    Term best = max(stored(0), stored(1));
+    for (int i = 2; i < count(); ++i) {
+      wins.push_back(stored(i) > best);
+      best = max(best, stored(i));
+    }
+    Term left = r.top_diff(0);
+    for (int i = count() - 1; i > 0; --i) {
+      r.write(r.bottom_diff(i), choose(wins[i], left, 0));
+      left = choose(wins[i], 0, left);
+    }
+    r.write(r.bottom_diff(0), left);
+  }
+
+  int count() const { return static_cast<int>(weights_.size()); }
 
   void to_onnx(OnnxWriter& w) const override {
     const char* type = operation_ == Operation::sum       ? "Add"

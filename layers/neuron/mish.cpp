@@ -1,6 +1,5 @@
 // Mish, from Misra, 2019: a smooth ReLU that dips a little below 0.
 #include "layers/neuron/pointwise.h"
-#include "layers/neuron/sigmoid.h"
 
 namespace mini {
 namespace {
@@ -9,11 +8,12 @@ struct Mish {
   static Mish from(Setup& /*s*/, Port /*x*/) { return {}; }
 
   // The softplus is written so that no large x overflows it.
-  MINI_KERNEL static float gate(float x) { return tanhf(rectify(x) + log1pf(expf(-fabsf(x)))); }
-  MINI_KERNEL float operator()(float x) const { return x * gate(x); }
-  MINI_KERNEL float gradient(float dy, float x) const {
-    const float g = gate(x);
-    return dy * (g + x * (1 - g * g) * sigmoid(x));
+  static Term gate(Term x) { return tanh(rectify(x) + log1p(exp(-abs(x)))); }
+
+  Term operator()(Term x) const { return x * gate(x); }
+
+  static Term gradient(Term dy, Term x) {
+    return dy * (gate(x) + x * (1 - gate(x) * gate(x)) * sigmoid(x));
   }
 
   static OnnxWriter::Name to_onnx(OnnxWriter& w, const OnnxWriter::Name& x) {

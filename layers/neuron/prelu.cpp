@@ -4,49 +4,30 @@
 namespace mini {
 namespace {
 
-// Scales `in` wherever x is not positive: x itself in forward, its gradient in backward.
-struct Leak {
-  View<const float, 3> x, in;
-  View<const float, 1> slopes;
-  View<float, 3> out;
-
-  MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t i) const {
-    out(n, c, i) = in(n, c, i) * (x(n, c, i) > 0 ? 1 : slopes(c));
-  }
-};
-
-struct SlopeGradient {
-  View<const float, 3> x, dy;
-  View<float, 1> out;
-
-  MINI_KERNEL float operator()(int64_t c, int64_t term) const {
-    const float value = x(term / x.dim(2), c, term % x.dim(2));
-    return value > 0 ? 0 : value * dy(term / x.dim(2), c, term % x.dim(2));
-  }
-  MINI_KERNEL void finish(int64_t c, float total) const { out(c) = total; }
-};
-
 class Prelu : public Layer {
   void setup(Setup& s) override {
     const Options o = s.options("prelu_param");
-    const Port x = s.bottom(0).min_rank(2);
+    const Port x = s.bottom(0).min_rank(2).any_type().channels_last();
     const Shape slopes = o.flag("channel_shared") ? Shape{} : Shape{x.dim(1)};
-    const Shape seen = {x.dim(0), slopes.count(), x.shape().count(1) / slopes.count()};
     s.param(slopes,
             o.has("filler") ? Filler::from(o.child("filler"), slopes) : Filler::constant(0.25))
         .named("weight");
-    s.top(0, x.shape()).seen_as(seen);
-    s.backward_reads({x.seen_as(seen)});
+    s.top(0, x.shape()).any_type().channels_last();
+    s.backward_reads({x});
+    s.formulas();
   }
 
   void forward(Run& r) const override {
-    r.for_each(r.top(0).shape(), Leak{r.bottom(0), r.bottom(0), r.param(0), r.top(0)});
+    const Term x = r.bottom(0);
+    r.write(r.top(0), choose(x > 0, x, x * r.param(0)));
   }
 
   void backward(Run& r) const override {
-    const Tensor x = r.bottom(0);
-    r.reduce(x.dim(1), x.dim(0) * x.dim(2), SlopeGradient{x, r.top_diff(0), r.param_diff(0)});
-    r.for_each(x.shape(), Leak{x, r.top_diff(0), r.param(0), r.bottom_diff(0)});
+    const Term x = r.bottom(0);
+    const Term dy = r.top_diff(0);
+    const Term slopes = r.param(0);
+    r.write(r.param_diff(0), choose(x > 0, 0, x * dy).sum(slopes.dims()));
+    r.write(r.bottom_diff(0), choose(x > 0, dy, dy * slopes));
   }
 
   void to_onnx(OnnxWriter& w) const override {

@@ -1,38 +1,9 @@
 // Scale and Bias: y = x * scale + bias, where the two span some axes of x and repeat along the
-// others. The layer's own operand is a parameter or a second bottom. After a BatchNorm, that layer
-// does Scale's work.
+// others. The layer's own operand is a parameter or a second bottom.
 #include "layers/mini.h"
 
 namespace mini {
 namespace {
-
-// All of these see x as [outer, span, inner].
-struct ScaleAndShift {
-  View<const float, 3> x;
-  View<const float, 1> scale, bias;
-  View<float, 3> y;
-  bool has_scale, has_bias;
-
-  MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t i) const {
-    y(n, c, i) = x(n, c, i) * (has_scale ? scale(c) : 1) + (has_bias ? bias(c) : 0);
-  }
-};
-
-struct SumGradients {
-  View<const float, 3> x, dy;
-  View<float, 1> dscale, dbias;
-  bool has_scale, has_bias;
-
-  MINI_KERNEL Pack<2> operator()(int64_t c, int64_t term) const {
-    const int64_t n = term / x.dim(2);
-    const int64_t i = term % x.dim(2);
-    return {{dy(n, c, i) * x(n, c, i), dy(n, c, i)}};
-  }
-  MINI_KERNEL void finish(int64_t c, const Pack<2>& sums) const {
-    if (has_scale) dscale(c) = sums[0];
-    if (has_bias) dbias(c) = sums[1];
-  }
-};
 
 template <bool Scales>
 class AffineLayer : public Layer {
@@ -62,27 +33,42 @@ class AffineLayer : public Layer {
     trailing_ = span.rank() == 0 ? 0 : x.rank() - static_cast<int>(end);
     const bool by_channel = span.rank() == 0 || (span.rank() == 1 && first == 1);
     channels_ = by_channel && !given_ && x.rank() > 1 ? x.shape()[1] : 0;
-    const Shape seen = {x.shape().count(0, first), span.count(),
-                        x.shape().count(static_cast<int>(end))};
-    s.top(0, x.shape()).seen_as(seen);
-    x.seen_as(seen);
+    lay_out(x, s.top(0, x.shape()), first, static_cast<int>(end));
+    if (given_) s.bottom(1).any_type();
     s.backward_reads(given_ ? std::vector<Slot>{x, s.bottom(1)} : std::vector<Slot>{x});
+    s.formulas();
   }
 
+  // The usual operands line up with channels-last. For any other, x is plain [outer, span, inner].
+  void lay_out(const Port& x, const Port& y, int first, int end) {
+    const Shape shape = x.shape();
+    const int64_t span = shape.count(first, end);
+    const bool lines_up = shape.rank() > 1 && (span == 1 || (first <= 1 && end <= 2));
+    operand_ = {1, span, 1};
+    if (lines_up) operand_ = {first == 0 && end > 0 ? shape[0] : 1, 1, end == 2 ? shape[1] : 1};
+    for (const Port& port : {x, y}) {
+      if (lines_up) {
+        span == 1 ? port.any_type().any_layout() : port.any_type().channels_last();
+      } else {
+        port.any_type().seen_as({shape.count(0, first), span, shape.count(end)});
+      }
+    }
+    if (!lines_up && shape.count(end) == 1) operand_ = {1, 1, span};
+  }
+
+  Term operand(const Run& r, Slot slot) const { return Term(r.at(slot)).as(operand_); }
+
   void forward(Run& r) const override {
-    r.for_each(r.top(0).shape(),
-               ScaleAndShift{r.bottom(0), r.at(scale()), r.at(has_bias_ ? bias() : scale()),
-                             r.top(0), Scales, has_bias_});
+    const Term x = r.bottom(0);
+    r.write(r.top(0),
+            (Scales ? x * operand(r, scale()) : x) + (has_bias_ ? operand(r, bias()) : 0));
   }
 
   void backward(Run& r) const override {
-    const Tensor dy = r.top_diff(0);
-    r.reduce(dy.dim(1), dy.dim(0) * dy.dim(2),
-             SumGradients{r.bottom(0), dy, r.at(scale().diff()),
-                          r.at((has_bias_ ? bias() : scale()).diff()), Scales, has_bias_},
-             dy.dim(2) == 1 ? Adjacent::outputs : Adjacent::terms);
-    if (r.bottom_diff(0).wanted())
-      r.for_each(dy.shape(), ScaleAndShift{dy, r.at(scale()), {}, r.bottom_diff(0), Scales, false});
+    const Term dy = r.top_diff(0);
+    if (Scales) r.write(r.at(scale().diff()), (dy * r.bottom(0)).sum(operand_));
+    if (has_bias_) r.write(r.at(bias().diff()), dy.sum(operand_));
+    r.write(r.bottom_diff(0), Scales ? dy * operand(r, scale()) : dy);
   }
 
   std::optional<Affine> as_affine(const std::vector<Array>& weights) const override {
@@ -119,6 +105,7 @@ class AffineLayer : public Layer {
   Slot scale() const { return given_ ? Slot{Role::bottom, 1} : Slot{Role::param, 0}; }
   Slot bias() const { return Scales ? Slot{Role::param, given_ ? 0 : 1} : scale(); }
 
+  Dims operand_{};
   bool given_ = false;
   bool has_bias_ = false;
   int trailing_ = 0;      // axes after the span

@@ -1,4 +1,4 @@
-// Changes of type and layout.
+// Changes of layout, which may change the type too.
 #include "layers/built_in.h"
 
 namespace mini {
@@ -6,12 +6,11 @@ namespace {
 
 // Swaps the last two axes. A thread moves a column of kRun elements: neighbouring threads read
 // neighbouring elements, and each writes a whole 32-byte sector or half of one.
-template <class From, class To>
 struct Transpose {
   static constexpr int kRun = 8;
 
-  View<const From, 3> in;
-  View<To, 3> out;
+  View<const Real, 3> in;
+  View<Real, 3> out;
 
   MINI_KERNEL void operator()(int64_t image, int64_t run, int64_t column) const {
     if (in.dim(1) % kRun == 0) {
@@ -27,30 +26,17 @@ struct Transpose {
   }
 };
 
-template <class From, class To>
-void transpose(Run& r, const Tensor& in, const Tensor& out) {
+void convert(Run& r) {
+  const Tensor in = r.bottom(0);
+  const Tensor out = r.top(0);
   const Shape& shape = in.shape();
   const bool to_last = in.layout() == Layout::plain;
   const int64_t rows = to_last ? shape[1] : shape.count(2);
   const int64_t columns = to_last ? shape.count(2) : shape[1];
-  r.for_each(
-      {shape[0], ceil_div(rows, Transpose<From, To>::kRun), columns},
-      Transpose<From, To>{in.as_stored({-1, rows, columns}), out.as_stored({-1, columns, rows})});
+  r.for_each({shape[0], ceil_div(rows, Transpose::kRun), columns},
+             Transpose{in.as_stored({-1, rows, columns}), out.as_stored({-1, columns, rows})});
 }
 
-void convert(Run& r) {
-  const Tensor in = r.bottom(0);
-  const Tensor out = r.top(0);
-  if (in.format().lies_as(out.layout()))
-    return r.map(out.as_stored({-1}), Identity{}, in.as_stored({-1}));
-  if (in.type() == Type::f32) {
-    out.type() == Type::f32 ? transpose<float, float>(r, in, out)
-                            : transpose<float, Bf16>(r, in, out);
-  } else {
-    out.type() == Type::f32 ? transpose<Bf16, float>(r, in, out)
-                            : transpose<Bf16, Bf16>(r, in, out);
-  }
-}
 MINI_REGISTER_OP("convert", convert);
 
 }  // namespace

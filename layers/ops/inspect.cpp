@@ -119,7 +119,11 @@ struct Probe {
       for (int j = 0; j < kLoads; ++j) words[j] = load(first + j * kApart);
     }
     const uint64_t key = mix(static_cast<uint64_t>(term) + 1);
-    const uint32_t exponents = type == Type::f32 ? 0x7f800000 : type == Type::bf16 ? 0x7f807f80 : 0;
+    const uint32_t exponents = type == Type::f32    ? 0x7f800000
+                               : type == Type::bf16 ? 0x7f807f80
+                               : type == Type::fp16 ? 0x7c007c00
+                                                    : 0;
+    const uint32_t units = type == Type::fp16 ? 0x04000400 : 0x00800080;
     uint32_t carries = 0;  // an exponent of all ones carries into its sign bit
     Findings found;
     MINI_UNROLL
@@ -131,7 +135,7 @@ struct Probe {
         const uint32_t b = words[j].lanes[k + 1];
         found.hash += uint64_t{a + static_cast<uint32_t>(key) + salt} *
                       ((b + static_cast<uint32_t>(key >> 32)) ^ salt);
-        carries |= ((a & exponents) + 0x00800080) | ((b & exponents) + 0x00800080);
+        carries |= ((a & exponents) + units) | ((b & exponents) + units);
       }
     }
     if (__builtin_expect((carries & 0x80008000) == 0, 1)) return found;
@@ -167,7 +171,8 @@ struct Probe {
     const uint32_t bits = wide ? reinterpret_cast<const uint32_t*>(bytes)[offset]
                                : uint32_t{reinterpret_cast<const uint16_t*>(bytes)[offset]} << 16;
     const bool poisoned = wide ? bits == kPoisonWord : bits >> 16 == kPoison;
-    const auto x = bits_as<float>(bits);
+    const float x = type == Type::fp16 ? float{bits_as<Fp16>(static_cast<uint16_t>(bits >> 16))}
+                                       : bits_as<float>(bits);
     if (is_finite(x)) return;
     const uint64_t position = order(offset);
     if (poisoned) {

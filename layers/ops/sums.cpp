@@ -1,27 +1,8 @@
-// The sums that the plan inserts: of gradients, of losses, and over an iteration's batches.
+// The sums that the plan inserts: of losses, and over an iteration's batches.
 #include "layers/built_in.h"
 
 namespace mini {
 namespace {
-
-void fill(Run& r) { r.map(r.top(0), Constant{r.context().constants<float>()}); }
-MINI_REGISTER_OP("fill", fill);
-
-struct Sum {
-  template <class... Terms>
-  MINI_KERNEL float operator()(float first, Terms... rest) const {
-    return (first + ... + rest);
-  }
-};
-
-void sum(Run& r) {
-  switch (r.count(Role::bottom)) {
-    case 2: return r.map(r.top(0), Sum{}, r.bottom(0), r.bottom(1));
-    case 3: return r.map(r.top(0), Sum{}, r.bottom(0), r.bottom(1), r.bottom(2));
-    default: return r.map(r.top(0), Sum{}, r.bottom(0), r.bottom(1), r.bottom(2), r.bottom(3));
-  }
-}
-MINI_REGISTER_OP("sum", sum);
 
 // Starts afresh every `period` batches.
 struct Accumulate {

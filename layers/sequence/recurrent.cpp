@@ -3,7 +3,7 @@
 //
 // What does not depend on the state is one product over all steps. A step is then a product and a
 // kernel. Its matrices are temporaries, not slices, since cuBLAS is promised aligned memory.
-#include "layers/dense/bias_gradient.h"
+#include "layers/dense/sum_rows.h"
 #include "layers/neuron/sigmoid.h"
 
 namespace mini {

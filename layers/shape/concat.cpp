@@ -1,23 +1,13 @@
-// Concat, and Slice, its reverse. In memory each part is a block of the whole's columns: along the
-// channels of images, a row is a pixel; otherwise it is all from `axis` on.
+// Concat, and Slice, its reverse. In memory each part is some of the whole's columns: along the
+// channels a row is a pixel, and otherwise it is all that follows the axis.
 #include <algorithm>
 #include <numeric>
 
+#include "core/formula/primitives.h"
 #include "layers/mini.h"
 
 namespace mini {
 namespace {
-
-template <class T, int N>
-struct CopyColumns {
-  View<const T, 2> from;
-  View<T, 2> to;
-  int64_t from_first, to_first;
-
-  MINI_KERNEL void operator()(int64_t row, int64_t pack) const {
-    to.store(from.template load<N>(row, from_first + pack * N), row, to_first + pack * N);
-  }
-};
 
 class Parts : public Layer {
  protected:
@@ -27,37 +17,46 @@ class Parts : public Layer {
     return x.axis(o, o.has(old_field) ? old_field : "axis");
   }
 
-  void lay_out(const Port& whole, const std::vector<Port>& parts, int axis) {
-    const bool channels = axis == 1 && whole.rank() > 2;
-    const int64_t inner = channels ? 1 : whole.shape().count(axis + 1);
+  void lay_out(Setup& s, const Port& whole, const std::vector<Port>& parts, int axis) {
     axis_ = axis;
-    starts_ = {0};
+    const Shape shape = whole.shape();
+    rows_ = {shape.count(0, axis > 0 ? 1 : 0),
+             axis == 1  ? shape.count(2)
+             : axis > 1 ? shape.count(2, axis)
+                        : 1,
+             1};
     for (const Port& part : parts) {
-      starts_.push_back(starts_.back() + inner * part.dim(axis));
-      channels ? part.any_type().channels_last() : part.any_type();
+      widths_.push_back(part.any_type().channels_last().count() / (rows_[0] * rows_[1]));
     }
-    channels ? whole.any_type().channels_last() : whole.any_type();
+    whole.any_type().channels_last();
+    s.backward_reads({});
+    s.formulas();
   }
 
-  int count() const { return static_cast<int>(starts_.size()) - 1; }
+  int count() const { return static_cast<int>(widths_.size()); }
 
-  void copy(Run& r, int i, const Tensor& given_part, const Tensor& given_whole,
-            bool joining) const {
-    const int64_t start = starts_[i];
-    const Tensor part = given_part.as_stored({-1, starts_[i + 1] - start});
-    const Tensor whole = given_whole.as_stored({-1, starts_.back()});
-    with_packs(whole.type(), std::gcd(std::gcd(start, part.dim(1)), whole.dim(1)),
-               [&]<class T, int N>() {
-                 r.for_each({part.dim(0), part.dim(1) / N},
-                            joining ? CopyColumns<T, N>{part, whole, 0, start}
-                                    : CopyColumns<T, N>{whole, part, start, 0});
-               });
+  void put_together(Run& r, Role parts, const Tensor& whole) const {
+    std::vector<Term> all;
+    all.reserve(widths_.size());
+    for (int i = 0; i < count(); ++i) all.push_back(as_rows(r.at({parts, i})));
+    r.write(whole, join_channels(all, whole.type()));
+  }
+
+  void take_apart(Run& r, const Tensor& whole, Role parts) const {
+    int64_t first = 0;
+    for (int i = 0; i < count(); first += widths_[i++])
+      r.write(r.at({parts, i}), slice_channels(as_rows(whole), first, widths_[i]));
   }
 
   int axis_ = 1;
 
  private:
-  std::vector<int64_t> starts_;  // of each part's columns, and then their end
+  Term as_rows(const Tensor& t) const {
+    return Term(t).as({rows_[0], rows_[1], t.count() / count_of(rows_)});
+  }
+
+  Dims rows_{};
+  std::vector<int64_t> widths_;
 };
 
 class Concat : public Parts {
@@ -73,18 +72,11 @@ class Concat : public Parts {
       total += x.dim(axis);
     }
     const Port y = s.top(0, first.shape().with(axis, total));
-    lay_out(y, parts, axis);
-    for (int i = 0; i < count(); ++i) s.backward_stage(cat(i), {y.diff()}, {parts[i].diff()});
+    lay_out(s, y, parts, axis);
   }
 
-  void forward(Run& r) const override {
-    for (int i = 0; i < count(); ++i) copy(r, i, r.bottom(i), r.top(0), true);
-  }
-
-  void backward(Run& r) const override {
-    const int i = std::stoi(std::string(r.stage()));
-    copy(r, i, r.bottom_diff(i), r.top_diff(0), false);
-  }
+  void forward(Run& r) const override { put_together(r, Role::bottom, r.top(0)); }
+  void backward(Run& r) const override { take_apart(r, r.top_diff(0), Role::bottom_diff); }
 
   void to_onnx(OnnxWriter& w) const override {
     w.top(0, w.op("Concat", w.bottoms(), {{"axis", axis_}}));
@@ -120,17 +112,11 @@ class Slice : public Parts {
     std::vector<Port> parts;
     for (int i = 0; i < tops; ++i)
       parts.push_back(s.top(i, x.shape().with(axis, ends[i] - (i > 0 ? ends[i - 1] : 0))));
-    lay_out(x, parts, axis);
-    s.backward_reads({});
+    lay_out(s, x, parts, axis);
   }
 
-  void forward(Run& r) const override {
-    for (int i = 0; i < count(); ++i) copy(r, i, r.top(i), r.bottom(0), false);
-  }
-
-  void backward(Run& r) const override {
-    for (int i = 0; i < count(); ++i) copy(r, i, r.top_diff(i), r.bottom_diff(0), true);
-  }
+  void forward(Run& r) const override { take_apart(r, r.bottom(0), Role::top); }
+  void backward(Run& r) const override { put_together(r, Role::top_diff, r.bottom_diff(0)); }
 
   void to_onnx(OnnxWriter& w) const override {
     Integers ends = w.options("slice_param").integers("slice_point");

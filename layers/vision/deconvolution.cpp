@@ -1,21 +1,11 @@
 // Deconvolution: forward is a convolution's data gradient, and backward is the convolution.
-#include "layers/dense/bias_gradient.h"
+#include "layers/vision/convolver.h"
 #include "layers/vision/window.h"
 
 namespace mini {
 namespace {
 
-template <class T>
-struct AddBias {
-  View<const T, 1> bias;
-  View<T, 2> y;
-
-  MINI_KERNEL void operator()(int64_t pixel, int64_t c) const { y(pixel, c) += bias(c); }
-};
-
 class Deconvolution : public Layer {
-  using Result = Convolution::Result;
-
   void setup(Setup& s) override {
     const Options o = s.options("convolution_param");
     has_bias_ = o.flag("bias_term");
@@ -25,38 +15,33 @@ class Deconvolution : public Layer {
     const int axes = x.rank() - axis - 1;
     shape_ = read_convolution(o, x, true);
     const Shape out = Shape{outputs} + last_axes(shape_.in, axes);
-    const Port y = s.top(0, x.shape().slice(0, axis) + out)
-                       .sized_by(axis, outputs)
-                       .any_type()
-                       .channels_last()
-                       .seen_as(Shape{shape_.batch} + out);
+    s.top(0, x.shape().slice(0, axis) + out)
+        .sized_by(axis, outputs)
+        .any_type()
+        .channels_last()
+        .seen_as(Shape{shape_.batch} + out);
     x.seen_as(Shape{shape_.batch} + x.shape().slice(axis));
     const Shape weights =
         Shape{shape_.out_channels, outputs / shape_.groups} + last_axes(shape_.kernel, axes);
-    const Port w =
-        s.param(weights, o.child("weight_filler")).named("weight").any_type().channels_last();
+    const Port w = s.param(weights, o.child("weight_filler")).named("weight").channels_last();
+    if (!Convolver::is_depthwise(shape_)) w.any_type().f32_gradient();
     s.node().upsampling_groups = shape_.groups;
-    std::optional<Port> bias;
-    if (has_bias_)
-      bias = s.param({outputs}, o.child("bias_filler")).named("bias").any_type().f32_gradient();
-    declare_product_stages(s, declare_bias_stage(s, bias, y, std::nullopt), x, x, w,
-                           shape_.flops());
+    if (has_bias_) s.param({outputs}, o.child("bias_filler")).named("bias");
+    s.backward_reads({x});
+    s.formulas();
   }
 
   void forward(Run& r) const override {
-    r.context().device.convolve({Result::x, shape_, r.top(0), r.param(0), r.bottom(0)}, r);
-    if (!has_bias_) return;
-    const Tensor y = r.top(0).as_stored({-1, shape_.in_channels});
-    with_type(y.type(), [&]<class T>() { r.for_each(y.shape(), AddBias<T>{r.param(1), y}); });
+    const Term y = Convolver(shape_, r.top(0).type()).x(r.bottom(0), r.param(0));
+    r.write(r.top(0), has_bias_ ? y + r.param(1) : y);
   }
 
   void backward(Run& r) const override {
-    if (r.stage() == "bias") return bias_stage(r, shape_.in_channels, true, false);
-    const bool bottom = r.stage() == "bottom";
-    r.context().device.convolve(
-        {bottom ? Result::y : Result::w, shape_, r.top_diff(0),
-         bottom ? r.param(0) : r.param_diff(0), bottom ? r.bottom_diff(0) : r.bottom(0)},
-        r);
+    const Convolver convolver(shape_, r.top_diff(0).type());
+    const Term dy = r.top_diff(0);
+    if (has_bias_) r.write(r.param_diff(1), dy.sum({1, 1, shape_.in_channels}));
+    r.write(r.bottom_diff(0), convolver.y(dy, r.param(0), "bottom"));
+    r.write(r.param_diff(0), convolver.w(dy, r.bottom(0)));
   }
 
   bool absorb(const Affine& affine, LayerDraft& self) const override {

@@ -1,5 +1,7 @@
 #include "layers/vision/narrow_input.h"
 
+#include "core/formula/primitives.h"
+
 namespace mini {
 namespace {
 
@@ -64,10 +66,9 @@ void fold_by_runs(const FoldRuns<float>& f, const Tensor& in, const Tensor& out)
   }
 }
 
-template <class T>
 struct UnfoldRuns {
-  View<const T, 4> folded;
-  View<T, 3> out;
+  View<const Real, 4> folded;
+  View<float, 3> out;
   int64_t block_rows, block_run;
 
   MINI_KERNEL void operator()(int64_t n, int64_t v, int64_t h) const {
@@ -76,25 +77,50 @@ struct UnfoldRuns {
   }
 };
 
-void fold(Run& r, const Tensor& in, const Tensor& out, int64_t channels,
-          const ConvShape::Axes& block, const ConvShape::Axes& step, const ConvShape::Axes& pad) {
+struct FoldSizes {
+  int64_t channels;
+  Shape result;
+  ConvShape::Axes block, step, pad;
+};
+
+void fold(Run& r) {
+  const auto f = std::any_cast<FoldSizes>(r.context().constants<Call>().constants);
+  const Tensor in = r.bottom(0);
+  const Tensor out = r.top(0).as_stored(f.result);
   const auto narrow = [](int64_t size) { return static_cast<int>(size); };
   with_type(in.type(), [&]<class T>() {
     const FoldRuns<T> kernel{in,
                              out,
                              narrow(in.dim(1)),
                              narrow(in.dim(2)),
-                             narrow(block[1]),
-                             narrow(block[2] * channels),
-                             narrow(step[1]),
-                             narrow(step[2] * channels),
-                             narrow(pad[1]),
-                             narrow(pad[2] * channels)};
+                             narrow(f.block[1]),
+                             narrow(f.block[2] * f.channels),
+                             narrow(f.step[1]),
+                             narrow(f.step[2] * f.channels),
+                             narrow(f.pad[1]),
+                             narrow(f.pad[2] * f.channels)};
     if constexpr (std::is_same_v<T, float>) {
       if (!r.on_gpu()) return fold_by_runs(kernel, in, out);
     }
     r.for_each(out.shape().with(3, out.dim(3) / kRunPack), kernel);
   });
+}
+
+MINI_REGISTER_OP("fold", fold);
+
+void unfold(Run& r) {
+  const auto f = std::any_cast<FoldSizes>(r.context().constants<Call>().constants);
+  r.for_each(f.result, UnfoldRuns{r.bottom(0), r.top(0).as_stored(f.result), f.block[1],
+                                  f.block[2] * f.channels});
+}
+
+MINI_REGISTER_OP("unfold", unfold);
+
+Shape rows_of_weights(const ConvShape& s) {
+  return {s.out_channels, s.kernel[1], s.kernel[2] * s.in_channels};
+}
+Shape folded_weights(const ConvShape& s) {
+  return {s.out_channels, s.kernel[1], s.kernel[2], s.in_channels};
 }
 
 }  // namespace
@@ -124,21 +150,40 @@ std::optional<Folding> Folding::of(const ConvShape& s) {
   return f;
 }
 
-void Folding::fold_input(Run& r, const Tensor& x, const Tensor& folded) const {
-  fold(r, x.as_stored({given_.batch, given_.in[1], -1}), folded, given_.in_channels, block_,
-       given_.stride, given_.pad);
+Term Folding::fold_input(Term x, Type type) const {
+  const ConvShape& s = given_;
+  const FoldSizes fold{s.in_channels,
+                       {s.batch, folded_.in[1], folded_.in[2], folded_.in_channels},
+                       block_,
+                       s.stride,
+                       s.pad};
+  return call({"fold",
+               "fold",
+               fold,
+               {{{s.batch, s.in[1], s.in[2] * s.in_channels}, type}},
+               {input_shape(), type, Layout::channels_last}},
+              {x});
 }
 
-void Folding::fold_weights(Run& r, const Tensor& w, const Tensor& folded) const {
-  fold(r, w.as_stored({given_.out_channels, given_.kernel[1], -1}), folded, given_.in_channels,
-       block_, block_, {});
+Term Folding::fold_weights(Term w, Type type) const {
+  const Shape folded = folded_weights(folded_);
+  return call({"fold",
+               "fold weights",
+               FoldSizes{given_.in_channels, folded, block_, block_, {}},
+               {{rows_of_weights(given_), type}},
+               {{folded[0], folded[3], folded[1], folded[2]}, type, Layout::channels_last}},
+              {w});
 }
 
-void Folding::unfold_weights(Run& r, const Tensor& folded, const Tensor& w) const {
-  const Tensor out = w.as_stored({given_.out_channels, given_.kernel[1], -1});
-  with_type(w.type(), [&]<class T>() {
-    r.for_each(out.shape(), UnfoldRuns<T>{folded, out, block_[1], block_[2] * given_.in_channels});
-  });
+Term Folding::unfold_weights(Term folded, Type type) const {
+  const ConvShape& s = given_;
+  const Format result{{s.out_channels, s.in_channels, s.kernel[1], s.kernel[2]}, Type::f32, Layout::channels_last};
+  return call({"unfold",
+               "unfold weights",
+               FoldSizes{s.in_channels, rows_of_weights(s), block_},
+               {{folded_weights(folded_), type}},
+               result},
+              {folded});
 }
 
 }  // namespace mini

@@ -12,16 +12,11 @@ class Folding {
   static std::optional<Folding> of(const ConvShape& shape);
 
   const ConvShape& folded() const { return folded_; }
-  Shape input_shape() const {
-    return {folded_.batch, folded_.in[1], folded_.in[2], folded_.in_channels};
-  }
-  Shape weights_shape() const {
-    return {folded_.out_channels, folded_.kernel[1], folded_.kernel[2], folded_.in_channels};
-  }
+  Shape input_shape() const { return {folded_.batch, folded_.in_channels, folded_.in[1], folded_.in[2]}; }
 
-  void fold_input(Run& r, const Tensor& x, const Tensor& folded) const;
-  void fold_weights(Run& r, const Tensor& w, const Tensor& folded) const;
-  void unfold_weights(Run& r, const Tensor& folded, const Tensor& w) const;
+Term fold_input(Term x, Type type) const;
+  Term fold_weights(Term w, Type type) const;
+  Term unfold_weights(Term folded, Type type) const;
 
  private:
   ConvShape given_;

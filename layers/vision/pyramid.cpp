@@ -1,6 +1,6 @@
 // SPP, spatial pyramid pooling: level l cuts each image into 2^l by 2^l bins and pools them. A row
 // of the top holds one level after another, each as [channel, bin row, bin column].
-#include "layers/vision/pooling.h"
+#include "layers/vision/pooler.h"
 
 namespace mini {
 namespace {

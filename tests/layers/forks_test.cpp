@@ -224,7 +224,6 @@ TEST_P(Forks, TheirFusionsComputeWhatTheirLayersDo) {
   alone.fuse = false;
   const Arrays expected = SeededNet(net, alone).run();
   SeededNet fused(net, settings(true));
-  EXPECT_EQ(fused.model.runner().plan().nodes.size(), 5);
   for (const auto& [name, array] : fused.run())
     EXPECT_LT(relative_difference(array, expected.at(name)), 1e-4) << name;
 }

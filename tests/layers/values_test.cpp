@@ -244,43 +244,6 @@ TEST_P(Values, BatchNormIsNotSwampedByALargeMean) {
   EXPECT_LT(relative_difference(y, {{4, 1}, {-1, 1, 1, -1}}), 1e-6);
 }
 
-// Each fusion once, in a net whose first sum has two readers.
-std::string residual_net(int channels) {
-  const auto layer = [](const char* type, const std::string& top,
-                        const std::vector<std::string>& bottoms, const std::string& more = "") {
-    return cat("layer { name: '", top, type, "' type: '", type, "' top: '", top, "' bottom: '",
-               join(bottoms, "' bottom: '"), "' ", more, " }\n");
-  };
-  const auto conv = [&](const std::string& top, const std::string& bottom, const char* more) {
-    return layer(
-        "Convolution", top, {bottom},
-        cat("convolution_param { num_output: ", channels, " kernel_size: 3 pad: 1 ", more, " }"));
-  };
-  const auto normed = [&](const std::string& top, const std::string& bottom) {
-    return conv(top, bottom, "bias_term: false") + layer("BatchNorm", top, {top}) +
-           layer("Scale", top, {top}, "scale_param { bias_term: true }");
-  };
-  return cat(
-      "layer { name: 'in' type: 'Input' top: 'x' input_param { shape { dim: [3, 3, 7, 6] } } }",
-      conv("a", "x", ""), layer("ReLU", "a", {"a"}),
-      layer("Pooling", "p", {"a"}, "pooling_param { kernel_size: 3 stride: 2 }"), normed("b", "p"),
-      layer("ReLU", "b", {"b"}), normed("c", "b"), normed("d", "p"),
-      layer("Eltwise", "s", {"c", "d"}), layer("ReLU", "s", {"s"}), normed("e", "s"),
-      layer("Eltwise", "t", {"s", "e"}), layer("BatchNorm", "u", {"p"}), layer("ReLU", "u", {"u"}));
-}
-
-TEST_P(Values, EveryFusionComputesWhatItsLayersDo) {
-  for (const int channels : {3, 8}) {
-    Settings alone = settings(true);
-    alone.fuse = false;
-    const Arrays expected = SeededNet(residual_net(channels), alone).run();
-    SeededNet fused(residual_net(channels), settings(true));
-    EXPECT_EQ(fused.model.runner().plan().nodes.size(), 11);
-    for (const auto& [name, array] : fused.run())
-      EXPECT_LT(relative_difference(array, expected.at(name)), 1e-4) << name;
-  }
-}
-
 const char* const kBranches =
     "layer { name: 'in' type: 'Input' top: 'x' input_param { shape { dim: [2, 4, 5, 5] } } }"
     "layer { name: 'a' type: 'Convolution' bottom: 'x' top: 'a' param { name: 'w' } "

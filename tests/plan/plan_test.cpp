@@ -63,7 +63,7 @@ TEST(Plan, BuffersThatAreLiveTogetherNeverOverlap) {
   for (int seed = 0; seed < 20; ++seed) {
     PlanRequest request = kTraining;
     request.red_zone = seed % 2 * kAlignment;
-    request.bf16 = seed % 3 == 0;
+    request.type = seed % 3 == 0 ? Type::bf16 : Type::f32;
     request.fuse = seed % 5 != 0;
     const Plan plan = plan_from(net_from(tower(3 + seed, seed / 3, 1 + 3 * seed)), request);
     for (const Buffer& a : plan.buffers) {
@@ -88,7 +88,7 @@ TEST(Plan, WhatEndsUpAsAnIndexIsNeverBf16) {
       "num_output: 2 } }"
       "layer { name: 'after' type: 'ReLU' bottom: 'e' top: 'y' }");
   std::set<std::string> narrow;
-  for (const Buffer& buffer : plan_from(net, {.bf16 = true}).buffers) {
+  for (const Buffer& buffer : plan_from(net, {.type = Type::bf16}).buffers) {
     if (buffer.format.type == Type::bf16) narrow.insert(buffer.content.name);
   }
   EXPECT_EQ(narrow, (std::set<std::string>{"e", "y"}));

@@ -128,7 +128,7 @@ class Scanner {
     for (Node& node : part_.nodes) {
       if (node.source)
         node.source =
-            node.members == data_.members ? source_ : std::make_shared<Forgiving>(node.source);
+            node.number == data_.number ? source_ : std::make_shared<Forgiving>(node.source);
     }
     part_.reshape = [this](const Net& /*self*/, const Shapes& shapes) {
       return cut(net_.reshape(net_, shapes));
@@ -151,7 +151,7 @@ class Scanner {
     }
     for (auto n = std::ssize(whole.nodes) - 1; n >= 0; --n) {
       const Node& node = whole.nodes[n];
-      part.nodes[n].members = node.members;
+      part.nodes[n].number = node.number;
       if (std::none_of(node.tops.begin(), node.tops.end(),
                        [&](const PortSpec& top) { return needed.contains(top.id); }))
         continue;

@@ -26,7 +26,7 @@ void NetFlags::add_to(CommandLine& line, const std::string& phase) {
             "Which GPUs; only mini_train uses more than the first. Implies --device gpu");
   line.choice("--mode", mode_, {"release", "debug"},
               "debug checks every step, and computes the same");
-  line.choice("--precision", precision_, {"fp32", "tf32", "bf16"},
+  line.choice("--precision", precision_, {"fp32", "tf32", "bf16", "fp16"},
               "Default: tf32 on a GPU that has it, else fp32");
   line.flag("--deterministic", deterministic_,
             "The same seed gives the same bits on the same machine");
@@ -76,7 +76,8 @@ Settings NetFlags::settings(int local_rank) const {
   if (!precision_.empty())
     s.precision = precision_ == "fp32"   ? Precision::fp32
                   : precision_ == "tf32" ? Precision::tf32
-                                         : Precision::bf16;
+                  : precision_ == "bf16" ? Precision::bf16
+                                         : Precision::fp16;
   return s;
 }
 

@@ -31,6 +31,13 @@ double time_step(Executor& executor, int step) {
          repeats;
 }
 
+double flops_of(const Plan& plan, const Step& step) {
+  if (step.op != nullptr || !plan.nodes[step.node].formulas) return step.flops;
+  double flops = 0;
+  for (const Step& part : lower(step, plan.nodes[step.node]).steps) flops += part.flops;
+  return flops;
+}
+
 // Reads the device's clock before each step.
 class Timeline : public Observer {
  public:
@@ -117,8 +124,8 @@ std::vector<StepTime> time_steps(BatchRunner& runner) {
       bytes += static_cast<double>(argument.operand.format.bytes()) *
                (argument.access == Access::update ? 2 : 1) / slots;
     }
-    times.push_back({plan.title(step), step.node < 0 ? "" : plan.nodes[step.node].spec.name,
-                     step.pass, starts[i], time_step(runner.executor(), i), step.flops, bytes});
+    times.push_back({plan.title(step), plan.layers_of(step), step.pass, starts[i],
+                     time_step(runner.executor(), i), flops_of(plan, step), bytes});
   }
   return times;
 }

@@ -39,8 +39,9 @@ std::string place(const TraceEntry& e) {
 // Rounding can flip a ReLU or a maximum, which changes a gradient by whole terms.
 double default_tolerance(const std::string& a, const std::string& b, const TraceEntry& entry) {
   const auto either = [&](const char* precision) { return a == precision || b == precision; };
-  if (entry.pass == "forward") return either("bf16") ? 5e-2 : either("tf32") ? 1e-2 : 1e-3;
-  return either("bf16") ? 0.5 : either("tf32") ? 0.15 : 2e-2;
+  const bool narrow = either("bf16") || either("fp16");
+  if (entry.pass == "forward") return narrow ? 5e-2 : either("tf32") ? 1e-2 : 1e-3;
+  return narrow ? 0.5 : either("tf32") ? 0.15 : 2e-2;
 }
 
 class Comparer {

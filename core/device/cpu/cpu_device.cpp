@@ -11,6 +11,8 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/device/cpu/dense.h"
+#include "core/device/cpu/interpreter.h"
+#include "core/device/step_context.h"
 #include "core/plan/plan.h"
 #include "core/tensor/view.h"
 
@@ -23,34 +25,33 @@ class NoEvent : public Event {
   void wait() override {}
 };
 
-template <class To, class From>
 void convert(const Tensor& to, const Tensor& from) {
-  To* out = to.data<To>();
-  const From* in = from.data<From>();
+  const View<const Real, 1> in = from.as_stored({-1});
+  const View<Real, 1> out = to.as_stored({-1});
   const int64_t count = to.count();
 #pragma omp parallel for if (count > 100000)
-  for (int64_t i = 0; i < count; ++i) out[i] = static_cast<To>(in[i]);
+  for (int64_t i = 0; i < count; ++i) out(i) = in(i);
 }
 
-// On the CPU bf16 is only a way to store: products are made in f32.
+// On the CPU 16 bits are only a way to store: products are made in f32.
 class Widened {
  public:
   explicit Widened(Run& run) : run_(run) {}
 
   void input(Tensor& tensor) {
-    if (!tensor || tensor.type() != Type::bf16) return;
+    if (!tensor || !is_narrow(tensor.type())) return;
     const Tensor narrow = std::exchange(tensor, run_.temporary(tensor.shape()));
-    convert<float, Bf16>(tensor, narrow);
+    convert(tensor, narrow);
   }
 
   void output(Tensor& tensor) {
-    if (tensor.type() != Type::bf16) return;
+    if (!is_narrow(tensor.type())) return;
     wide_ = run_.temporary(tensor.shape());
     narrow_ = std::exchange(tensor, wide_);
   }
 
   void finish() {
-    if (narrow_) convert<Bf16, float>(narrow_, wide_);
+    if (narrow_) convert(narrow_, wide_);
   }
 
  private:
@@ -89,6 +90,10 @@ class CpuDevice : public Device {
             }};
   }
 
+  void compute(const StepContext& context) override {
+    cpu::interpret(context.constants<Kernel>(), context);
+  }
+
   void convolve(const Convolution& given, Run& run) override {
     Convolution c = given;
     Widened widened(run);
@@ -102,9 +107,9 @@ class CpuDevice : public Device {
   void multiply(const Product& given, Run& run) override {
     Product p = given;
     Widened widened(run);
-    for (Tensor* tensor : {&p.a, &p.b, &p.bias}) widened.input(*tensor);
+    for (Tensor* tensor : {&p.a, &p.b, &p.bias, &p.addend}) widened.input(*tensor);
     widened.output(p.c);
-    cpu::multiply(p);
+    cpu::multiply(p, run);
     widened.finish();
   }
 

@@ -27,7 +27,7 @@ void gemm_avx512(const Matrix& c, const Matrix& a, bool transpose_a, const Matri
 // Adds bias, which may be null, to each row, and then takes the ReLU if asked.
 void finish_rows(const Matrix& c, const float* bias, bool relu);
 
-void multiply(const Product& product);
+void multiply(const Product& product, Run& run);
 void convolve(const Convolution& convolution, Run& run);
 
 }  // namespace mini::cpu

@@ -36,12 +36,20 @@ void finish_rows(const Matrix& c, const float* bias, bool relu) {
   }
 }
 
-void multiply(const Product& p) {
+void multiply(const Product& p, Run& run) {
   const Matrix a = matrix_of(p.a);
   const Matrix b = matrix_of(p.b);
   const Matrix c = matrix_of(p.c);
   const float* bias = p.bias ? p.bias.data<float>() : nullptr;
   const int64_t depth = p.transpose_a ? a.rows : a.columns;
+
+  // Few results of many terms, as in a weights' gradient, are shared out as a convolution's are.
+  if (p.transpose_a && !p.transpose_b && !p.bias && !p.addend && !p.relu &&
+      depth > 4 * std::max(c.rows, c.columns)) {
+    const ConvShape shape{.batch = depth, .in_channels = c.columns, .out_channels = c.rows};
+    return convolve({Convolution::Result::w, shape, p.b, p.c, p.a}, run);
+  }
+
   const int64_t height = ceil_div(c.rows, ceil_div(c.rows, 256));
   const int64_t width = round_up(ceil_div(c.columns, ceil_div(c.columns, 144)), 8);
   const int64_t across = ceil_div(c.columns, width);
@@ -51,10 +59,14 @@ void multiply(const Product& p) {
     const int64_t i = tile / across * height;
     const int64_t j = tile % across * width;
     const Matrix out = c.block(i, std::min(height, c.rows - i), j, std::min(width, c.columns - j));
+    for (int64_t row = 0; p.addend && row < out.rows; ++row) {
+      std::copy_n(p.addend.data<float>() + (i + row) * c.stride + j, out.columns,
+                  out.data + row * c.stride);
+    }
     gemm(out, p.transpose_a ? a.block(0, depth, i, out.rows) : a.block(i, out.rows, 0, depth),
          p.transpose_a,
          p.transpose_b ? b.block(j, out.columns, 0, depth) : b.block(0, depth, j, out.columns),
-         p.transpose_b);
+         p.transpose_b, static_cast<bool>(p.addend));
     finish_rows(out, bias != nullptr ? bias + j : nullptr, p.relu);
   }
 }

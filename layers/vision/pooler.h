@@ -1,4 +1,4 @@
-// Pooling's windows and kernels, which a convolution that is fused with it also uses.
+// Pooling's windows, which SPP also uses.
 #pragma once
 
 #include "layers/built_in.h"
@@ -36,30 +36,17 @@ class Pooler {
   Pooler(bool is_max, const Axis& v, const Axis& h) : is_max_(is_max), v_(v), h_(h) {}
 
   bool is_max() const { return is_max_; }
+  bool is_global() const {
+    return v_.kernel == v_.in && h_.kernel == h_.in && v_.pad + h_.pad == 0;
+  }
   Shape pooled(const Shape& in) const { return {in[0], in[1], v_.out, h_.out}; }
 
-  // For the maximum: scratch for each winner's place in its window.
-  Port declare_winners(Setup& s, const Shape& pooled) const;
-
-  // All channels-last. `winners` is empty for the mean.
-  void forward(Run& r, const Tensor& bottom, const Tensor& top, const Tensor& winners) const;
-  void backward(Run& r, const Tensor& top_diff, const Tensor& winners,
-                const Tensor& bottom_diff) const;
-  void write_mask(Run& r, const Tensor& winners, const Tensor& mask) const;
-
+  const Axis& vertical() const { return v_; }
+  const Axis& horizontal() const { return h_; }
   // Gives the pooled bottom 0 and, if there are two tops, the winners' places.
   OnnxWriter::Names to_onnx(OnnxWriter& w, int tops) const;
 
  private:
-  static constexpr int kLeastTunedChannels = 8;
-
-  bool small_window() const { return v_.kernel * h_.kernel <= 256; }
-  bool tuned_for_cpu(const Run& r, const Tensor& x) const {
-    return !r.on_gpu() && is_max_ && small_window() && x.type() == Type::f32;
-  }
-  void find_winners(const Tensor& x, float* y, uint8_t* winner) const;
-  void scatter_to_winners(const float* dy, const uint8_t* winner, const Tensor& dx) const;
-
   bool is_max_ = true;
   Axis v_{}, h_{};
 };

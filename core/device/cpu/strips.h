@@ -1,0 +1,54 @@
+// Evaluates instructions over a strip of elements at a time. Each is then one short loop that the
+// compiler vectorises, over values that stay in the first cache.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "core/device/step_context.h"
+#include "core/formula/kernel.h"
+
+namespace mini::cpu {
+
+inline constexpr int kStrip = 512;
+inline constexpr int kLanes = 8;  // a register has room for as many more
+
+// Some channels of some rows.
+struct Strip {
+  int64_t group = -1;
+  int64_t channel = -1;
+  int64_t width = 0;
+  int64_t row = 0;
+  int64_t rows = 0;
+
+  int64_t count() const { return rows * width; }
+};
+
+class Strips {
+ public:
+  // Carries out a verb that is neither elementwise nor an access, given its number and its operand.
+  using Other = std::function<void(int, const float* in, float* out, const Strip&)>;
+
+  // The values of `lasting` are there after each run.
+  Strips(const std::vector<Instruction>& code, const StepContext& context,
+         const std::vector<int>& lasting = {});
+
+  void run(const Strip& strip, const Other& other);
+  const float* value(int instruction) const { return values_[instruction]; }
+
+ private:
+  void evaluate(int number, const Strip& strip, const Other& other);
+  const float* load(const Instruction& i, const Strip& strip, float* to) const;
+  void store(const Instruction& i, const Strip& strip, const float* from) const;
+
+  const std::vector<Instruction>& code_;
+  const StepContext& context_;
+  std::vector<float> memory_;
+  std::vector<int64_t> registers_;  // by instruction, as offsets into memory_
+  std::vector<const float*> values_;
+  Strip last_;
+};
+
+void round_to(Type type, float* values, int64_t count);
+
+}  // namespace mini::cpu

@@ -1,0 +1,123 @@
+#include "core/formula/primitives.h"
+
+namespace mini {
+namespace {
+
+std::vector<int> numbers_of(const std::vector<Term>& terms) {
+  std::vector<int> numbers;
+  numbers.reserve(terms.size());
+  for (const Term term : terms) numbers.push_back(term.number());
+  return numbers;
+}
+
+Shape matrix_of(Term x) { return {x.dims()[0] * x.dims()[1], x.dims()[2]}; }
+
+}  // namespace
+
+Moments moments_of(Term x, const Dims& dims, Type type) {
+  Formula& formula = Formula::current();
+  const Expr expr = formula[x];
+  if (expr.dims == dims) return {x, x * 0};
+
+  // Each part's are taken once, however many joins hold it.
+  if (expr.verb == Verb::join) {
+    std::vector<Term> means;
+    std::vector<Term> variances;
+    for (const int part : expr.in) {
+      const Moments one =
+          moments_of(term_of(part), {dims[0], 1, term_of(part).dims()[2]}, expr.type);
+      means.push_back(one.mean);
+      variances.push_back(one.variance);
+    }
+    return {join_channels(means, Type::f32), join_channels(variances, Type::f32)};
+  }
+
+  const int stored = x.rounded(type).number();
+  const int64_t wide = is_narrow(type) ? 0 : 1;
+  const int64_t count = count_of(expr.dims) / count_of(dims);
+  const int sum = formula.add({Verb::sum, dims, {stored}, wide}).number();
+  const int squares = formula.add({Verb::squares, dims, {stored}, wide}).number();
+  return {formula.add({Verb::total, dims, {sum}, count}),
+          formula.add({Verb::variance, dims, {sum, squares}, count})};
+}
+
+// A join that comes first is taken apart, so that a longer one can grow in the same memory.
+Term join_channels(const std::vector<Term>& parts, Type type) {
+  constexpr size_t kMostTakenApart = 256;
+  if (parts.size() == 1) return parts[0];
+  Formula& formula = Formula::current();
+  Operation join{Verb::join, parts[0].dims(), numbers_of(parts), 0, type};
+  for (size_t i = 1; i < parts.size(); ++i) join.dims[2] += parts[i].dims()[2];
+
+  const Expr& first = formula[parts[0]];
+  if (first.verb == Verb::join && first.type == type && first.in.size() < kMostTakenApart) {
+    join.in.erase(join.in.begin());
+    join.in.insert(join.in.begin(), first.in.begin(), first.in.end());
+  }
+  return formula.add(join);
+}
+
+Term slice_channels(Term whole, int64_t first, int64_t count) {
+  const Dims dims = whole.dims();
+  if (count == dims[2]) return whole;
+  return Formula::current().add({Verb::view, {dims[0], dims[1], count}, {whole.number()}, first});
+}
+
+Term over_windows(Verb verb, const Sliding& window, const std::vector<Term>& operands) {
+  const Dims from = operands[0].dims();
+  return Formula::current().add({.verb = verb,
+                                 .dims = {from[0], int64_t{window.v.to} * window.h.to, from[2]},
+                                 .in = numbers_of(operands),
+                                 .window = window});
+}
+
+Term weights_gradient(const Sliding& window, Term dy, Term x) {
+  Formula& formula = Formula::current();
+  const Dims dims = {x.dims()[2], window.taps(), 1};
+  const Term parts = formula.add(
+      {.verb = Verb::tap_sums, .dims = dims, .in = numbers_of({dy, x}), .window = window});
+  return formula.add({Verb::total, dims, {parts.number()}, 1});
+}
+
+Term call(Call what, const std::vector<Term>& operands) {
+  const Operation operation{Verb::call, dims_of(what.result), numbers_of(operands), 0,
+                            what.result.type};
+  return Formula::current().append(operation, std::make_shared<Call>(std::move(what)));
+}
+
+Term with_epilogue(Term called, std::optional<Term> bias, std::optional<Term> addend, bool relu,
+                   Type type) {
+  Formula& formula = Formula::current();
+  Operation operation = formula[called];
+  Call what = *formula[called].call;
+  what.result.type = operation.type = type;
+  what.bias = bias.has_value();
+  what.addend = addend.has_value();
+  what.relu = relu;
+  if (bias) {
+    operation.in.push_back(formula.spread(*bias, {1, 1, operation.dims[2]}).number());
+    what.operands.push_back({{operation.dims[2]}, type});
+  }
+  if (addend) {
+    operation.in.push_back(addend->number());
+    what.operands.push_back(what.result);
+  }
+  return formula.append(operation, std::make_shared<Call>(std::move(what)));
+}
+
+Term matrix_product(Term a, Term b, Transposes transposes, ProductTypes types,
+                    const std::string& label) {
+  const Shape left = matrix_of(a);
+  const Shape right = matrix_of(b);
+  const Shape result = {left[transposes.a ? 1 : 0], right[transposes.b ? 0 : 1]};
+  const Dims dims =
+      transposes.a ? Dims{result[0], 1, result[1]} : Dims{a.dims()[0], a.dims()[1], result[1]};
+  const auto what = std::make_shared<Call>(Call{"multiply", label, transposes});
+  what->operands = {{left, types.operands}, {right, types.operands}};
+  what->result = {result, types.result};
+  what->flops = 2 * static_cast<double>(left.count()) * static_cast<double>(result[1]);
+  what->takes = Call::Takes::addend;
+  return Formula::current().append({Verb::call, dims, numbers_of({a, b}), 0, types.result}, what);
+}
+
+}  // namespace mini

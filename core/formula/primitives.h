@@ -1,0 +1,52 @@
+// The terms that built-in layers have besides those of term.h.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/formula/formula.h"
+
+namespace mini {
+
+struct Moments {
+  Term mean, variance;
+};
+
+// Over the pixels, or over the samples and the pixels, of an x that is stored in this type. A large
+// mean does not swamp the variance.
+Moments moments_of(Term x, const Dims& dims, Type type);
+
+// Along the channels.
+Term join_channels(const std::vector<Term>& parts, Type type);
+Term slice_channels(Term whole, int64_t first, int64_t count);
+
+// One of the verbs from pool to route.
+Term over_windows(Verb verb, const Sliding& window, const std::vector<Term>& operands);
+
+// The gradient of weigh's weights. `window` is the transposed one.
+Term weights_gradient(const Sliding& window, Term dy, Term x);
+
+Term call(Call what, const std::vector<Term>& operands);
+
+// The same call, which also does these to its result, and gives it in this type.
+Term with_epilogue(Term called, std::optional<Term> bias, std::optional<Term> addend, bool relu,
+                   Type type);
+
+// The constants of the op "multiply". A term's matrix has a row for each pixel of each sample.
+struct Transposes {
+  bool a = false;
+  bool b = false;
+
+  bool operator==(const Transposes&) const = default;
+};
+
+struct ProductTypes {
+  Type operands;
+  Type result;
+};
+
+// If `a` is not transposed, the result has its samples and pixels.
+Term matrix_product(Term a, Term b, Transposes transposes, ProductTypes types,
+                    const std::string& label = "");
+
+}  // namespace mini

@@ -1,0 +1,77 @@
+#include "layers/vision/convolver.h"
+
+namespace mini {
+namespace {
+
+Sliding window_of(const ConvShape& s, Type type) {
+  const auto axis = [&](int a) {
+    const auto narrow = [](int64_t size) {
+      return static_cast<int>(std::min<int64_t>(size, INT32_MAX));
+    };
+    return Sliding::Axis{narrow(s.in[a]), narrow(s.out[a]), narrow(s.kernel[a]), narrow(s.stride[a]),
+                        narrow(s.pad[a])};
+  };
+  return {axis(1), axis(2), false, type};
+}
+
+}  // namespace
+
+Convolver::Convolver(const ConvShape& s, Type type)
+    : shape_(s),
+      type_(type),
+      is_product_(ConvShape::volume(s.kernel) == 1 && s.in == s.out && s.pad == ConvShape::Axes{} &&
+                  s.groups == 1 && s.in_channels % 8 == 0 && s.out_channels % 8 == 0 &&
+                  !getenv("K_CUDNN")) {
+  if (is_depthwise(s)) window_ = window_of(s, type);
+}
+
+bool Convolver::is_depthwise(const ConvShape& s) {
+  return s.groups > 1 && s.groups == s.in_channels && s.groups == s.out_channels &&
+         s.in[0] * s.out[0] * s.kernel[0] == 1 && s.pad[0] == 0 &&
+         ConvShape::volume(s.dilation) == 1 && ConvShape::volume(s.kernel) > 1 &&
+         window_of(s, Type::f32).is_small();
+}
+
+Term Convolver::y(Term x, Term w, const char* label) const {
+  if (window_) return over_windows(Verb::weigh, *window_, {x, w});
+  if (is_product_) return matrix_product(x, w, {.b = true}, {type_, type_}, label);
+  return from_library(Convolution::Result::y, x, w, label);
+}
+
+Term Convolver::x(Term y, Term w, const char* label) const {
+  if (window_) return over_windows(Verb::weigh, window_->transpose(), {y, w});
+  if (is_product_) return matrix_product(y, w, {}, {type_, type_}, label);
+  return from_library(Convolution::Result::x, w, y, label);
+}
+
+Term Convolver::w(Term x, Term y) const {
+  if (window_) return weights_gradient(window_->transpose(), y, x);
+  if (is_product_) return matrix_product(y, x, {.a = true}, {type_, Type::f32}, "weights");
+  return from_library(Convolution::Result::w, x, y, "weights");
+}
+
+Format Convolver::format_of(Convolution::Result which) const {
+  const ConvShape& s = shape_;
+  const Shape shape =
+      which == Convolution::Result::x ? Shape{s.batch, s.in_channels, ConvShape::volume(s.in)}
+      : which == Convolution::Result::y
+          ? Shape{s.batch, s.out_channels, ConvShape::volume(s.out)}
+          : Shape{s.out_channels, s.in_channels / s.groups, ConvShape::volume(s.kernel)};
+  return {shape, type_, Layout::channels_last};
+}
+
+Term Convolver::from_library(Convolution::Result result, Term a, Term b, const char* label) const {
+  using Result = Convolution::Result;
+  Call what{.op = "convolve",
+            .label = label,
+            .constants = Convolution{result, shape_},
+            .result = format_of(result),
+            .flops = shape_.flops(),
+            .takes = result == Result::y ? Call::Takes::bias_and_relu : Call::Takes::nothing};
+  for (const Result which : {Result::x, Result::w, Result::y}) {
+    if (which != result) what.operands.push_back(format_of(which));
+  }
+  return call(what, {a, b});
+}
+
+}  // namespace mini

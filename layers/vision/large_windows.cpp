@@ -1,0 +1,169 @@
+// A thread takes a pack of channels of one pixel. Backward gathers from the windows that cover its
+// pixel, so it needs no atomics.
+#include "layers/vision/large_windows.h"
+
+namespace mini {
+namespace {
+
+using Axis = Pooler::Axis;
+using Range = Pooler::Range;
+
+// The first of equals wins, and so does a NaN.
+template <int N>
+struct Winners {
+  Pack<N> best = Pack<N>::all(-INFINITY);
+  Pack<N> place = Pack<N>::all(INFINITY);
+
+  MINI_KERNEL friend Winners operator+(Winners a, const Winners& b) {
+    MINI_LANES
+    for (int k = 0; k < N; ++k) {
+      const float rival = b.best[k];
+      const float held = a.best[k];
+      const float rival_place = b.place[k];
+      const float held_place = a.place[k];
+      const bool wins =
+          (rival > held) | (rival != rival) | ((rival == held) & (rival_place < held_place));
+      a.best[k] = wins ? rival : held;
+      a.place[k] = wins ? rival_place : held_place;
+    }
+    return a;
+  }
+};
+
+// Several threads may share one window, whose taps are the terms. An output is a pack of a pixel.
+template <int N, class Place, bool Max>
+struct PoolWindows {
+  View<const Real, 4> x;
+  View<Real, 4> y;
+  View<Place, 4> winner;
+  Axis v, h;
+
+  struct Output {
+    int64_t n;
+    int row, column, c;
+  };
+
+  MINI_KERNEL Output locate(int64_t output) const {
+    const auto packs = static_cast<uint32_t>(x.dim(3) / N);
+    const int64_t pixel = quotient(output, packs);
+    const int64_t line = quotient(pixel, h.out);
+    const int64_t n = quotient(line, v.out);
+    return {n, static_cast<int>(line - n * v.out), static_cast<int>(pixel - line * h.out),
+            static_cast<int>(output - pixel * packs) * N};
+  }
+
+  MINI_KERNEL auto operator()(int64_t output, int64_t tap) const {
+    const Output at = locate(output);
+    const int down = static_cast<int>(tap) / h.kernel;
+    const int iy = v.start(at.row) + down;
+    const int ix = h.start(at.column) + static_cast<int>(tap) - down * h.kernel;
+    const bool real = iy >= 0 && iy < v.in && ix >= 0 && ix < h.in;
+    const Pack<N> value = x.load_if<N>(real, at.n, iy, ix, at.c);
+    if constexpr (Max) {
+      return real ? Winners<N>{value, Pack<N>::all(static_cast<float>(tap))} : Winners<N>{};
+    } else {
+      return value;
+    }
+  }
+
+  // A window beyond the image gives 0, where Caffe gives -FLT_MAX.
+  MINI_KERNEL void finish(int64_t output, const Winners<N>& found) const {
+    const Output at = locate(output);
+    const bool real = found.place[0] < INFINITY;
+    y.store(real ? found.best : Pack<N>{}, at.n, at.row, at.column, at.c);
+    winner.store(real ? found.place : Pack<N>{}, at.n, at.row, at.column, at.c);
+  }
+
+  MINI_KERNEL void finish(int64_t output, const Pack<N>& sum) const {
+    const Output at = locate(output);
+    const float share = 1 / static_cast<float>(v.counted(at.row) * h.counted(at.column));
+    y.store(sum * share, at.n, at.row, at.column, at.c);
+  }
+};
+
+template <int N, class Place, bool Max>
+struct UnpoolWindows {
+  View<const Real, 4> dy;
+  View<Real, 4> dx;
+  View<const Place, 4> winner;
+  Axis v, h;
+
+  MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t pack) const {
+    const auto iy = static_cast<int>(row);
+    const auto ix = static_cast<int>(column);
+    const Range rows = v.windows(iy);
+    const Range columns = h.windows(ix);
+    Pack<N> sum;
+    for (int oy = rows.first; oy < rows.end; ++oy) {
+      for (int ox = columns.first; ox < columns.end; ++ox) {
+        const Pack<N> g = dy.load<N>(n, oy, ox, pack * N);
+        if constexpr (Max) {
+          const Pack<N> place = winner.template load<N>(n, oy, ox, pack * N);
+          const auto here = static_cast<float>((iy - v.start(oy)) * h.kernel + ix - h.start(ox));
+          MINI_LANES
+          for (int k = 0; k < N; ++k) {
+            const float term = g[k];
+            sum[k] += place[k] == here ? term : 0;
+          }
+        } else {
+          sum = sum + g * (1 / static_cast<float>(v.counted(oy) * h.counted(ox)));
+        }
+      }
+    }
+    dx.store(sum, n, row, column, pack * N);
+  }
+};
+
+// Caffe's second top: the winner's position in its image.
+template <class Place>
+struct WriteMask {
+  View<const Place, 4> winner;
+  View<float, 4> mask;
+  Axis v, h;
+
+  MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t row, int64_t column) const {
+    const auto place = static_cast<int>(winner(n, c, row, column));
+    const int64_t iy = v.start(static_cast<int>(row)) + place / h.kernel;
+    const int64_t ix = h.start(static_cast<int>(column)) + place % h.kernel;
+    mask(n, c, row, column) = iy < v.in && ix < h.in ? static_cast<float>(iy * h.in + ix) : -1;
+  }
+};
+
+Tensor pixels(const Tensor& t) { return t.as_stored({t.dim(0), t.dim(2), t.dim(3), t.dim(1)}); }
+
+// Calls body<N, Place, Max>().
+template <class Body>
+void with_form(const Run& r, const Pooler& pooler, int64_t channels, const Body& body) {
+  with_lanes(channels, [&]<int N>() {
+    if (!pooler.is_max()) return body.template operator()<N, float, false>();
+    r.scratch(0).type() == Type::u8 ? body.template operator()<N, uint8_t, true>()
+                                    : body.template operator()<N, float, true>();
+  });
+}
+
+}  // namespace
+
+void pool_large_windows(Run& r, const Pooler& pooler) {
+  const Axis v = pooler.vertical();
+  const Axis h = pooler.horizontal();
+  with_form(r, pooler, r.top(0).dim(1), [&]<int N, class Place, bool Max>() {
+    PoolWindows<N, Place, Max> kernel{
+        .x = pixels(r.bottom(0)), .y = pixels(r.top(0)), .v = v, .h = h};
+    if (Max) kernel.winner = pixels(r.scratch(0));
+    r.reduce(r.top(0).count() / N, int64_t{v.kernel} * h.kernel, kernel, Adjacent::outputs);
+    if (r.count(Role::top) > 1)
+      r.for_each(r.top(1).shape(), WriteMask<Place>{r.scratch(0), r.top(1), v, h});
+  });
+}
+
+void unpool_large_windows(Run& r, const Pooler& pooler) {
+  const Tensor dx = pixels(r.bottom_diff(0));
+  with_form(r, pooler, dx.dim(3), [&]<int N, class Place, bool Max>() {
+    UnpoolWindows<N, Place, Max> kernel{
+        .dy = pixels(r.top_diff(0)), .dx = dx, .v = pooler.vertical(), .h = pooler.horizontal()};
+    if (Max) kernel.winner = pixels(r.scratch(0));
+    r.for_each(dx.shape().with(3, dx.dim(3) / N), kernel);
+  });
+}
+
+}  // namespace mini
