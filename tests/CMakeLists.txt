@@ -4,6 +4,9 @@ include(GoogleTest)
 add_subdirectory(plugins)
 
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp support/*.cpp)
+if(NOT mini_has_cuda)
+  list(FILTER sources EXCLUDE REGEX formula/source_test.cpp)
+endif()
 add_executable(mini_tests ${sources})
 target_link_libraries(mini_tests PRIVATE mini_tools GTest::gmock GTest::gtest_main
   protobuf::libprotobuf PkgConfig::hdf5 PkgConfig::lmdb PkgConfig::images PkgConfig::turbojpeg PNG::PNG ZLIB::ZLIB ${LEVELDB_LIBRARY})
