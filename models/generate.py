@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Writes the nets in benchmarks/ and residual/, which are too long to write by hand."""
+"""Writes the nets in benchmarks/ and residual*/, which are too long to write by hand."""
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 NOTE = "# Written by models/generate.py.\n"
@@ -28,6 +29,12 @@ class Net:
     def relu(self, x: str) -> str:
         return self.in_place(x, "relu", "ReLU")
 
+    def relu6(self, x: str) -> str:
+        return self.in_place(x, "relu6", "ReLU6")
+
+    def swish(self, x: str) -> str:
+        return self.in_place(x, "swish", "Swish")
+
     def dropout(self, x: str, ratio: float) -> str:
         return self.in_place(x, "drop", "Dropout", f"dropout_param {{ dropout_ratio: {ratio} }}")
 
@@ -36,16 +43,45 @@ class Net:
         block = f"num_output: {outputs} kernel_size: {kernel} {more}{MSRA}"
         return self.add(name, "Convolution", [x], f"convolution_param {{ {block} }}")
 
+    def bare(
+        self, name: str, x: str, outputs: int, kernel: int, stride: int = 1, **more: int
+    ) -> str:
+        """A padded convolution with no bias."""
+        pad = kernel // 2
+        return self.conv(
+            name, x, outputs, kernel, stride=stride, pad=pad, **more, bias_term="false"
+        )
+
+    def norm(self, x: str, top: str = "") -> str:
+        """BatchNorm and Scale, in place unless a top is given."""
+        top = top or x
+        self.add(
+            f"{top}/norm",
+            "BatchNorm",
+            [x],
+            "batch_norm_param { moving_average_fraction: 0.9 }",
+            top,
+        )
+        return self.in_place(top, "scale", "Scale", "scale_param { bias_term: true }")
+
     def normed(self, name: str, x: str, outputs: int, kernel: int, stride: int = 1) -> str:
-        x = self.conv(name, x, outputs, kernel, stride=stride, pad=kernel // 2, bias_term="false")
-        self.in_place(x, "norm", "BatchNorm", "batch_norm_param { moving_average_fraction: 0.9 }")
-        return self.in_place(x, "scale", "Scale", "scale_param { bias_term: true }")
+        return self.norm(self.bare(name, x, outputs, kernel, stride))
+
+    def depthwise(self, name: str, x: str, channels: int, kernel: int, stride: int) -> str:
+        return self.norm(self.bare(name, x, channels, kernel, stride, group=channels))
+
+    def excited(self, name: str, x: str, channels: int, squeezed: int) -> str:
+        """Squeeze and excitation: multiplies each channel of each image by a learned gate."""
+        y = self.swish(self.conv(f"{name}/squeeze", self.mean(x, f"{name}/mean"), squeezed, 1))
+        y = self.in_place(self.conv(f"{name}/excite", y, channels, 1), "sigmoid", "Sigmoid")
+        gate = self.add(f"{name}/gate", "Flatten", [y])
+        return self.add(name, "Scale", [x, gate], "scale_param { axis: 0 }")
 
     def pool(self, name: str, x: str, options: str = "kernel_size: 3 stride: 2") -> str:
         return self.add(name, "Pooling", [x], f"pooling_param {{ {options} }}")
 
-    def mean(self, x: str) -> str:
-        return self.pool("mean", x, "pool: AVE global_pooling: true")
+    def mean(self, x: str, name: str = "mean") -> str:
+        return self.pool(name, x, "pool: AVE global_pooling: true")
 
     def lrn(self, name: str, x: str) -> str:
         return self.add(name, "LRN", [x], "lrn_param { local_size: 5 alpha: 0.0001 beta: 0.75 }")
@@ -59,6 +95,8 @@ class Net:
         (folder / "train_val.prototxt").write_text(NOTE + "\n".join(self.lines) + "\n")
         (folder / "solver.prototxt").write_text(f'{NOTE}net: "train_val.prototxt"\n{solver}')
 
+
+Builder = Callable[[Net, str], str]
 
 HALVE = "kernel_size: 2 stride: 2"
 
@@ -141,12 +179,139 @@ def resnet50(net: Net, x: str) -> str:
     return net.dense("score", net.mean(x), 1000)
 
 
-BENCHMARKS: dict[str, tuple[Callable[[Net, str], str], list[int]]] = {
+class Stage(NamedTuple):
+    """A run of inverted residual blocks. Only the first has the stride."""
+
+    expansion: int
+    kernel: int
+    stride: int
+    outputs: int
+    blocks: int
+
+
+def inverted_residuals(net: Net, x: str, stages: list[Stage], *, excite: bool) -> str:
+    """Takes 32 channels. Blocks with squeeze and excitation use Swish, and others ReLU6."""
+    activate = net.swish if excite else net.relu6
+    inputs = 32
+    for number, stage in enumerate(stages, 1):
+        for block in range(stage.blocks):
+            name = f"block{number}{'abcd'[block]}"
+            stride = stage.stride if block == 0 else 1
+            wide = stage.expansion * inputs
+            y = x if wide == inputs else activate(net.normed(f"{name}/expand", x, wide, 1))
+            y = activate(net.depthwise(f"{name}/depthwise", y, wide, stage.kernel, stride))
+            if excite:
+                y = net.excited(f"{name}/se", y, wide, inputs // 4)
+            y = net.normed(f"{name}/project", y, stage.outputs, 1)
+            keeps_shape = stride == 1 and inputs == stage.outputs
+            x = net.add(name, "Eltwise", [x, y]) if keeps_shape else y
+            inputs = stage.outputs
+    return x
+
+
+def mobilenet_v2(net: Net, x: str) -> str:
+    stages = [
+        Stage(1, 3, 1, 16, 1),
+        Stage(6, 3, 2, 24, 2),
+        Stage(6, 3, 2, 32, 3),
+        Stage(6, 3, 2, 64, 4),
+        Stage(6, 3, 1, 96, 3),
+        Stage(6, 3, 2, 160, 3),
+        Stage(6, 3, 1, 320, 1),
+    ]
+    x = inverted_residuals(net, net.relu6(net.normed("stem", x, 32, 3, 2)), stages, excite=False)
+    x = net.relu6(net.normed("head", x, 1280, 1))
+    return net.dense("score", net.dropout(net.mean(x), 0.2), 1000)
+
+
+def efficientnet_b0(net: Net, x: str) -> str:
+    """As torchvision builds it, but without stochastic depth."""
+    stages = [
+        Stage(1, 3, 1, 16, 1),
+        Stage(6, 3, 2, 24, 2),
+        Stage(6, 5, 2, 40, 2),
+        Stage(6, 3, 2, 80, 3),
+        Stage(6, 5, 1, 112, 3),
+        Stage(6, 5, 2, 192, 4),
+        Stage(6, 3, 1, 320, 1),
+    ]
+    x = inverted_residuals(net, net.swish(net.normed("stem", x, 32, 3, 2)), stages, excite=True)
+    x = net.swish(net.normed("head", x, 1280, 1))
+    return net.dense("score", net.dropout(net.mean(x), 0.2), 1000)
+
+
+def densenet121(net: Net, x: str) -> str:
+    """As torchvision builds it: each Concat joins all the pieces of its block afresh."""
+
+    def activated(name: str, pieces: list[str]) -> str:
+        joined = net.add(f"{name}/concat", "Concat", pieces) if len(pieces) > 1 else pieces[0]
+        return net.relu(net.norm(joined, f"{name}/in"))
+
+    channels, growth = 64, 32
+    x = net.relu(net.normed("conv1", x, channels, 7, 2))
+    pieces = [net.pool("pool1", x, "kernel_size: 3 stride: 2 pad: 1 round_mode: FLOOR")]
+    for block, depth in enumerate((6, 12, 24, 16), 1):
+        for i in range(1, depth + 1):
+            name = f"dense{block}_{i}"
+            y = net.relu(net.normed(f"{name}/1x1", activated(name, pieces), 4 * growth, 1))
+            pieces.append(net.bare(f"{name}/3x3", y, growth, 3))
+        if block < 4:
+            name = f"transition{block}"
+            channels = (channels + depth * growth) // 2
+            y = net.bare(f"{name}/1x1", activated(name, pieces), channels, 1)
+            pieces = [net.pool(f"{name}/pool", y, f"pool: AVE {HALVE} round_mode: FLOOR")]
+    return net.dense("score", net.mean(activated("head", pieces)), 1000)
+
+
+def residual(net: Net, x: str) -> str:
+    x = net.relu(net.normed("stem", x, 32, 3))
+    for i, (width, stride) in enumerate(((32, 1), (64, 2), (64, 1), (128, 2), (128, 1)), 1):
+        y = net.relu(net.normed(f"res{i}/a", x, width, 3, stride))
+        y = net.normed(f"res{i}/b", y, width, 3)
+        if stride > 1:
+            x = net.normed(f"res{i}/skip", x, width, 1, stride)
+        x = net.relu(net.add(f"res{i}", "Eltwise", [x, y]))
+    return x
+
+
+def residual_bottleneck(net: Net, x: str) -> str:
+    """The first stage widens to 128 x 128 x 26 x 26 elements.
+
+    That is over 2^23, from where the plan takes BatchNorm's moments from the narrow input.
+    """
+    x = net.relu(net.normed("stem", x, 32, 3))
+    for i, (width, stride) in enumerate(((32, 1), (32, 1), (48, 2), (48, 1), (96, 2)), 1):
+        y = net.relu(net.normed(f"res{i}/a", x, width, 1))
+        y = net.relu(net.normed(f"res{i}/b", y, width, 3, stride))
+        y = net.normed(f"res{i}/c", y, 4 * width, 1)
+        if i == 1 or stride > 1:
+            x = net.normed(f"res{i}/skip", x, 4 * width, 1, stride)
+        x = net.relu(net.add(f"res{i}", "Eltwise", [x, y]))
+    return x
+
+
+def residual_se(net: Net, x: str) -> str:
+    """EfficientNet's blocks, each with Swish, a depthwise 3x3, and squeeze and excitation."""
+    stages = [Stage(2, 3, 1, 32, 1), Stage(4, 3, 2, 64, 2), Stage(4, 3, 2, 128, 2)]
+    x = inverted_residuals(net, net.swish(net.normed("stem", x, 32, 3)), stages, excite=True)
+    return net.swish(net.normed("head", x, 512, 1))
+
+
+BENCHMARKS: dict[str, tuple[Builder, list[int]]] = {
     "lenet": (lenet, [64, 1, 28, 28]),
     "alexnet": (alexnet, [256, 3, 227, 227]),
     "googlenet": (googlenet, [128, 3, 224, 224]),
     "vgg16": (vgg16, [64, 3, 224, 224]),
     "resnet50": (resnet50, [256, 3, 224, 224]),
+    "efficientnet_b0": (efficientnet_b0, [256, 3, 224, 224]),
+    "mobilenet_v2": (mobilenet_v2, [256, 3, 224, 224]),
+    "densenet121": (densenet121, [128, 3, 224, 224]),
+}
+
+RESIDUALS: dict[str, tuple[Builder, str]] = {
+    "residual": (residual, "Residual"),
+    "residual_bottleneck": (residual_bottleneck, "ResidualBottleneck"),
+    "residual_se": (residual_se, "ResidualSE"),
 }
 
 BENCHMARK_SOLVER = """base_lr: 0.0001
@@ -168,12 +333,12 @@ max_iter: 10000
 display: 1000
 test_interval: 2000
 test_iter: 100
-snapshot_prefix: "snapshots/residual"
+snapshot_prefix: "snapshots/{name}"
 random_seed: 1
 """
 
 
-def write_benchmark(name: str, build: Callable[[Net, str], str], shape: list[int]) -> None:
+def write_benchmark(name: str, build: Builder, shape: list[int]) -> None:
     net = Net(name)
     shapes = f"shape {{ dim: {shape} }} shape {{ dim: {shape[0]} }}"
     fillers = 'data_filler { type: "gaussian" } data_filler { value: 1 }'
@@ -182,28 +347,25 @@ def write_benchmark(name: str, build: Callable[[Net, str], str], shape: list[int
     net.write(HERE / "benchmarks" / name, BENCHMARK_SOLVER)
 
 
-def write_residual() -> None:
-    net = Net("Residual")
+def write_residual(name: str, build: Builder, title: str) -> None:
+    net = Net(title)
     for phase, batch, mirror in (("train", 128, "true"), ("test", 100, "false")):
         source = f'source: "data/fashion/{phase}_lmdb" batch_size: {batch} backend: LMDB'
         transform = f"mean_value: 73 scale: 0.011 crop_size: 26 mirror: {mirror}"
         blocks = f"transform_param {{ {transform} }} data_param {{ {source} }}"
         rule = f"include {{ phase: {phase.upper()} }}"
         net.add(phase, "Data", [], f'top: "label" {rule} {blocks}', top="data")
-    x = net.relu(net.normed("stem", "data", 32, 3))
-    for i, (width, stride) in enumerate(((32, 1), (64, 2), (64, 1), (128, 2), (128, 1)), 1):
-        y = net.relu(net.normed(f"res{i}/a", x, width, 3, stride))
-        y = net.normed(f"res{i}/b", y, width, 3)
-        if stride > 1:
-            x = net.normed(f"res{i}/skip", x, width, 1, stride)
-        x = net.relu(net.add(f"res{i}", "Eltwise", [x, y]))
-    score = net.dense("score", net.mean(x), 10)
+    score = net.dense("score", net.mean(build(net, "data")), 10)
     net.add("loss", "SoftmaxWithLoss", [score, "label"])
     net.add("accuracy", "Accuracy", [score, "label"], "include { phase: TEST }")
-    net.write(HERE / "residual", RESIDUAL_SOLVER)
+    solver = RESIDUAL_SOLVER.format(name=name)
+    if build is not residual:  # these overflow in a test before BatchNorm has any statistics
+        solver += "test_initialization: false\n"
+    net.write(HERE / name, solver)
 
 
 if __name__ == "__main__":
     for benchmark, (builder, dims) in BENCHMARKS.items():
         write_benchmark(benchmark, builder, dims)
-    write_residual()
+    for example, (builder, net_name) in RESIDUALS.items():
+        write_residual(example, builder, net_name)
