@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """usage: torch_peer.py PROTOTXT bf16|tf32 REPEATS
 
-Times a net from models/benchmarks in PyTorch, for benchmark.py. With 0 repeats it only compiles.
+Times a net in PyTorch, for benchmark.py. With 0 repeats it only compiles. The prototxt must have
+the form of those in models/benchmarks: one layer a line, from DummyData to SoftmaxWithLoss.
 """
 
 import json
@@ -37,23 +38,32 @@ def module_for(layer: Fields, x: Tensor) -> nn.Module:
     outputs = number("num_output")
     match layer["type"][0]:
         case "Convolution":
-            biased = "bias_term" not in layer
+            biased = layer.get("bias_term") != ["false"]
             return nn.Conv2d(x.shape[1], outputs, *window, groups=number("group", 1), bias=biased)
         case "InnerProduct":
             return nn.Sequential(nn.Flatten(), nn.Linear(x[0].numel(), outputs))
         case "Pooling" if "global_pooling" in layer:
             return nn.AdaptiveAvgPool2d(1)
         case "Pooling":
-            return nn.MaxPool2d(*window, ceil_mode="round_mode" not in layer)
+            pool = nn.AvgPool2d if layer.get("pool") == ["AVE"] else nn.MaxPool2d
+            return pool(*window, ceil_mode=layer.get("round_mode") != ["FLOOR"])
         case "BatchNorm":
             return nn.BatchNorm2d(x.shape[1])
         case "ReLU":
             return nn.ReLU(inplace=True)
+        case "ReLU6":
+            return nn.ReLU6(inplace=True)
+        case "Swish":
+            return nn.SiLU(inplace=True)
+        case "Sigmoid":
+            return nn.Sigmoid()
+        case "Flatten":
+            return nn.Flatten()
         case "Dropout":
             return nn.Dropout(float(layer["dropout_ratio"][0]))
         case "LRN":
             return nn.LocalResponseNorm(number("local_size"), float(layer["alpha"][0]))
-        case "Scale" | "Eltwise" | "Concat":  # BatchNorm2d scales; join() does the other two
+        case "Scale" | "Eltwise" | "Concat":  # BatchNorm2d scales; join() does the rest
             return nn.Identity()
     raise ValueError(f"no PyTorch form for {layer['type'][0]}")
 
@@ -61,6 +71,8 @@ def module_for(layer: Fields, x: Tensor) -> nn.Module:
 def join(kind: str, bottoms: list[Tensor]) -> Tensor:
     if kind == "Concat":
         return torch.cat(bottoms, 1)
+    if kind == "Scale" and len(bottoms) == 2:  # a gate for each channel of each image
+        return bottoms[0] * bottoms[1][:, :, None, None]
     return bottoms[0] + bottoms[1] if kind == "Eltwise" else bottoms[0]
 
 
@@ -80,7 +92,7 @@ class Peer(nn.Module):  # type: ignore[misc]
         for i, part in enumerate(self.parts):
             kind, bottoms, top = self.wiring[i]
             blobs[top] = part(join(kind, [blobs[name] for name in bottoms]))
-        return nn.functional.cross_entropy(blobs["score"], labels)
+        return nn.functional.cross_entropy(blobs[top].flatten(1), labels)
 
 
 def capture_step(
