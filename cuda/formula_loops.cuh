@@ -190,6 +190,8 @@ struct Axis {
     return Transposed ? (count - 1 + Pad) / Stride - kLow + 1 : (count - 1) * Stride + Kernel;
   }
 
+  __device__ static constexpr bool is_met(int operand) { return Transposed || operand % Stride < Kernel; }
+
   // Outside [0, Kernel) if the two do not meet.
   __device__ static constexpr int tap(int result, int operand) {
     return Transposed ? result + Pad - (operand + kLow) * Stride : operand - result * Stride;
@@ -239,7 +241,7 @@ struct Windows {
         const int pixel = start + j * kDown;
         const unsigned y = top + pixel / kWidth;
         const unsigned x = left + pixel % kWidth;
-        const bool inside = pixel < kPixels && y < a.from_height() && x < a.from_width();
+        const bool inside = pixel < kPixels && Y::is_met(pixel / kWidth) && X::is_met(pixel % kWidth) && y < a.from_height() && x < a.from_width();
         rows[j] = inside ? y * a.from_width() + x : -1;
         stage.fetch(a, group, max(rows[j], 0), c, loaded[j]);
       }

@@ -145,7 +145,7 @@ void Formulas::launch(const StepContext& context) {
                               static_cast<unsigned>(blocks.shared_bytes),
                               stream_,
                               &early,
-                              card_.major >= 9 && knob("K_EARLY", 0) ? 1U : 0U};
+                              card_.major >= 9 && knob("K_EARLY", 1) ? 1U : 0U};
   check(MINI_DRIVER(cuLaunchKernelEx, &config, function->handle, arguments, nullptr));
 }
 

@@ -40,10 +40,15 @@ void write_shapes(const std::string& path, const Net& net) {
 // The memory is held against a device only when the command line names one.
 void check_nets(const std::vector<const Net*>& nets, const std::vector<PlanRequest>& requests,
                 const Settings& settings, const Wishes& wishes) {
+  std::optional<DeviceState> device_state;
+  if (settings.device != DeviceChoice::automatic) device_state.emplace(settings);
+
   std::deque<Plan> plans;
   std::vector<PlannedNet> planned;
   for (size_t i = 0; i < nets.size(); ++i) {
-    const Plan& plan = plans.emplace_back(make_plan(*nets[i], requests[i]));
+    PlanRequest request = requests[i];
+    request.memory = device_state ? device_state->free_bytes() : settings.memory_limit;
+    const Plan& plan = plans.emplace_back(make_plan(*nets[i], request));
     planned.push_back({nets[i], &plan});
     fmt::print("{}\n", headline(*nets[i], plan));
     print(layer_table(*nets[i]));
@@ -52,11 +57,10 @@ void check_nets(const std::vector<const Net*>& nets, const std::vector<PlanReque
   fmt::print("Memory: {}, and the libraries' workspace\n",
              byte_size(static_cast<double>(memory_needed(planned))));
   if (!wishes.shapes.empty()) write_shapes(wishes.shapes, *nets[0]);
-  if (settings.device != DeviceChoice::automatic) {
-    const DeviceState device_state(settings);
-    require_memory(planned, device_state.device().free_bytes(), device_state.device().name());
-  }
-  if (!wishes.scan_data) return;
+  if (device_state) require_memory(planned, device_state->free_bytes(), device_state->device().name());
+  if (settings.memory_limit) require_memory(planned, *settings.memory_limit, "--memory-limit");
+
+if (!wishes.scan_data) return;
   const DataScan scan = scan_data(nets, requests[0].update ? requests[0].update->iter_size : 1);
   print(scan.lines);
   throw_if_any(scan.problems);

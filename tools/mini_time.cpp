@@ -10,6 +10,7 @@
 #include "core/train/solver.h"
 #include "tools/common/net_flags.h"
 #include "tools/common/timing.h"
+#include "core/model/summary.h"
 
 namespace mini {
 namespace {
@@ -57,6 +58,7 @@ void measure(BatchRunner& runner, const std::function<void()>& step, const char*
       "{}\n{}: {:.4f} ms (median of 5 runs of {}), peak memory {}, first step after {:.1f} s\n",
       device_state.describe(), what, whole, iterations, byte_size(static_cast<double>(peak)),
       first);
+  if (runner.plan().recomputed > 0) fmt::print("{}\n", headline(runner.net(), runner.plan()));
   if (wishes.json.empty()) return;
   nlohmann::ordered_json json{{"ms_per_step", whole},
                               {"peak_bytes", peak},

@@ -14,6 +14,8 @@
 namespace mini {
 namespace {
 
+constexpr const char* kBeyondFp16 = "\nfp16 holds nothing above 65504; --precision bf16 does";
+
 volatile int64_t* as_alarm(const Memory& memory) {
   return reinterpret_cast<volatile int64_t*>(memory.get());
 }
@@ -48,6 +50,11 @@ std::set<int> fused_layers_blamed(const CompiledNet& compiled) {
   return step < 0 ? std::set<int>{} : compiled.plan.steps[step].layers;
 }
 
+PlanRequest within_memory(PlanRequest request, const DeviceState& device_state) {
+  request.memory = device_state.free_bytes();
+  return request;
+}
+
 bool fuses_custom_layers(const Plan& plan) {
   return std::ranges::any_of(
       plan.nodes, [](const Node& node) { return node.formulas && !node.type->built_in; });
@@ -57,7 +64,7 @@ bool fuses_custom_layers(const Plan& plan) {
 
 BatchRunner::BatchRunner(DeviceState& device_state, const Net& net, PlanRequest request)
     : device_state_(device_state),
-      request_(std::move(request)),
+      request_(within_memory(std::move(request), device_state)),
       state_(device_state.state(request_.scope)),
       alarm_(device_state.device().allocate_pinned(2 * sizeof(int64_t))),
       inputs_(device_state, net, request_.turn),
@@ -261,6 +268,7 @@ void BatchRunner::drain() {
   const int64_t batch = alarm();
   if (batch < 0) return;
   if (held_) {
+    if (may_overflow(held_->report)) raise(held_->report, batch);
     const bool vague = held_->report.code == Code::non_finite &&
                        held_->report.pass != name_of(Pass::update) && request_.fuse &&
                        current_->checker;
@@ -271,12 +279,19 @@ void BatchRunner::drain() {
   if (!record.any()) raise(fault_of_another_rank(), batch);
   const CompiledNet& compiled = *(faulty_ ? faulty_ : recent_[batch % std::ssize(recent_)]);
   const Diagnosis diagnosis(*compiled.net, compiled.plan);
-  const Report report = diagnosis.explain(record, batch);
+  Report report = diagnosis.explain(record, batch);
+  if (loss_scale_ > 1 && diagnosis.blames_gradient(record)) report.pass = name_of(Pass::backward);
+  if (may_overflow(report)) raise(report, batch);
   const bool vague = report.code == Code::non_finite && !diagnosis.blames_update(record.bad);
   raise(vague ? root_cause(trace_non_finite({report}, batch), batch) : report, batch);
 }
 
+bool BatchRunner::may_overflow(const Report& fault) const {
+  return loss_scale_ > 1 && fault.code == Code::non_finite && fault.pass == name_of(Pass::backward);
+}
+
 void BatchRunner::raise(Report report, int64_t batch) {
+  if (report.code == Code::non_finite && request_.type == Type::fp16) report.help += kBeyondFp16;
   report.iteration = batch / iter_size();
   report.phase = name_of(net().phase);
   throw Error(std::move(report));
@@ -328,7 +343,16 @@ Report BatchRunner::trace_non_finite(Held first, int64_t batch) {
 }
 
 Array BatchRunner::read(const Operand& operand, const Shape& shape) {
-  return {shape, device_state_.read(executor().address(operand.buffer), operand.format).values};
+  Array array{shape, device_state_.read(executor().address(operand.buffer), operand.format).values};
+  if (plan().buffers[operand.buffer].content.is_diff()) {
+    for (float& value : array.values) value /= loss_scale_;
+  }
+  return array;
+}
+
+void BatchRunner::scale_loss(float scale) {
+  const Buffer& buffer = plan().buffers[plan().loss_scale.buffer];
+  device_state_.write(buffer.key, buffer.format, {{1}, {loss_scale_ = scale}});
 }
 
 void BatchRunner::write(const Operand& operand, const Array& array) {

@@ -40,8 +40,14 @@ class BatchRunner {
 
   // An output or a kept value; valid until another plan runs.
   Array value(int id) { return read(plan().values.at(id), net().values[id].shape); }
-  Array read(const Operand& operand, const Shape& shape);
+  Array read(const Operand& operand, const Shape& shape);  // a gradient without the loss scale
   void write(const Operand& operand, const Array& array);
+
+  // Of a plan that has one. While it is above 1, a gradient that is not finite is thrown as a fault
+  // of backward at once, and is not traced.
+  void scale_loss(float scale);
+  float loss_scale() const { return loss_scale_; }
+  bool may_overflow(const Report& fault) const;
 
   void observe(Observer* observer) { observers_.push_back(observer); }
   BatchInputs& inputs() { return inputs_; }
@@ -89,6 +95,7 @@ class BatchRunner {
   std::shared_ptr<CompiledNet> faulty_;
   std::vector<Observer*> observers_;
   std::optional<Held> held_;
+  float loss_scale_ = 1;
   bool limping_ = false;
   int64_t batch_ = 0;
 };

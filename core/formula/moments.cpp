@@ -10,7 +10,7 @@ namespace {
 
 // Below these, the small steps that the rewrite adds take longer than the passes that it saves.
 constexpr int64_t kLeastElements = int64_t{1} << 23;
-constexpr int64_t kLeastRowsForAChannel = 16;
+constexpr int64_t kLeastRowsForAChannel = 6;
 
 bool is_by_channel(const Expr& expr) { return expr.dims[0] * expr.dims[1] == 1; }
 

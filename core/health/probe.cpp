@@ -141,7 +141,7 @@ std::map<int, Vitals> Probe::take() {
     const double gap = std::sqrt(all[i].squared_gaps / count);
     Vitals& vitals = layers[measures[i].value];
     if (measures[i].kind == Kind::gradient) {
-      vitals.gradient = size;
+      vitals.gradient = size / runner_.loss_scale();
     } else if (measures[i].kind == Kind::weight) {
       vitals.weight = size;
       vitals.update = gap;

@@ -28,8 +28,7 @@ class Backward {
   void add(const Node& node) {
     for (const PortSpec& top : node.tops) {
       const float weight = b_.net.values[top.id].loss_weight;
-      if (weight != 0)
-        value_terms_[top.id].push_back(b_.filled(b_.value(top.id, true), {top.shape}, weight));
+      if (weight != 0) value_terms_[top.id].push_back(seed(top, weight));
       if (std::ranges::count(b_.request.kept_diffs, top.id) > 0) keep_gradient(top);
     }
     const auto reached = [&](const PortSpec& top) {
@@ -55,6 +54,19 @@ class Backward {
   std::map<int, Operand> gradients;
 
  private:
+  Operand seed(const PortSpec& top, float weight) {
+    if (!b_.plan.loss_scale) return b_.filled(b_.value(top.id, true), {top.shape}, weight);
+    return b_.computed(b_.value(top.id, true), {top.shape}, {b_.plan.loss_scale},
+                       [weight](const std::vector<Term>& scale) { return weight * scale[0]; });
+  }
+
+  // A gradient that goes straight into the update is as good in bf16. Any sum of them is in f32.
+  bool stays_narrow(int param) const {
+    const PlanRequest& request = b_.request;
+    return request.type == Type::bf16 && request.update && request.update->iter_size == 1 &&
+           !request.collective && !request.keep_diffs && users_left_.at(param) == 1 && param_terms_[param].empty();
+  }
+
   void keep_gradient(const PortSpec& top) {
     std::vector<Operand> terms = value_terms_[top.id];  // the layer adds them up in its own format
     b_.plan.value_diffs[top.id] = b_.keep(total(terms, b_.value(top.id, true), {top.shape}));
@@ -78,7 +90,8 @@ class Backward {
         out = b_.buffer(b_.value(port.id, true), out.format);
         pass_down(node, slot.index, out);
       } else if (slot.role == Role::param_diff) {
-        if (port.f32_gradient) out.format.type = Type::f32;
+        if (stays_narrow(port.id) && node.type->built_in) narrow_.insert(port.id);
+        if (port.f32_gradient && !narrow_.contains(port.id)) out.format.type = Type::f32;
         out = b_.buffer(b_.param(port.id, true), out.format);
         param_terms_[port.id].push_back(out);
       }
@@ -112,7 +125,9 @@ class Backward {
     const Param& param = b_.net.params[id];
     const bool forced = param.has_gradient && b_.net.force_backward && !b_.request.update;
     if (!param.learns() && !forced) return;
-    Operand gradient = total(param_terms_[id], b_.param(id, true), param.format);
+    Format format = param.format;
+    if (narrow_.contains(id)) format.type = param_terms_[id][0].format.type;
+    Operand gradient = total(param_terms_[id], b_.param(id, true), format);
     if (b_.request.update && b_.request.update->iter_size > 1) {
       gradient = b_.summed(gradient, b_.request.param_keys[id] + "/gradient",
                            b_.request.update->iter_size);
@@ -125,12 +140,15 @@ class Backward {
   std::vector<std::vector<Operand>> value_terms_;
   std::vector<std::vector<Operand>> param_terms_;
   std::map<int, int> users_left_;
+  std::set<int> narrow_;
 };
 
 }  // namespace
 
 std::map<int, Operand> add_backward(PlanBuilder& b) {
   b.pass = Pass::backward;
+  if (b.request.update && b.request.type == Type::fp16)
+    b.plan.loss_scale = b.lasting(b.request.scope + "/loss scale", {.name = "the loss scale"}, {{1}});
   Backward backward(b);
   for (b.node = static_cast<int>(b.plan.nodes.size()) - 1; b.node >= 0; --b.node)
     backward.add(b.plan.nodes[b.node]);

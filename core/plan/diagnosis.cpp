@@ -70,6 +70,10 @@ std::pair<int, int64_t> Diagnosis::locate(const BadValue& bad) const {
   fail_check("a bad value lies in an argument", __FILE__, __LINE__);
 }
 
+bool Diagnosis::blames_gradient(const FaultRecord& record) const {
+  return record.bad.step() <= record.miss.step() && plan_.buffers[locate(record.bad).first].content.is_diff();
+}
+
 bool Diagnosis::blames_update(const BadValue& bad) const {
   return plan_.steps[bad.step()].name == "check_update" &&
          !plan_.buffers[locate(bad).first].content.is_diff();

@@ -22,6 +22,7 @@ class Diagnosis {
   Report explain(const FaultRecord& record, int64_t batch) const;
 
   // The gradients were finite, and what the update would make of them is not.
+  bool blames_gradient(const FaultRecord& record) const;
   bool blames_update(const BadValue& bad) const;
 
   // The buffer, and the position in it, of a bad value.

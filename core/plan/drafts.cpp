@@ -22,6 +22,7 @@ bool writes(Verb verb) { return verb == Verb::output || verb == Verb::row_sum ||
 const char* label_of(const Kernel& kernel) {
   if (kernel.has(is_total)) return "totals";
   if (kernel.find(Verb::output) == nullptr) return "sums";
+  if (kernel.find(Verb::input) == nullptr && !kernel.window) return "fill";
   const auto moves = [](const Instruction& i) { return i.is_access() || i.verb == Verb::round; };
   return std::ranges::all_of(kernel.code, moves) ? "copy" : "";
 }

@@ -74,7 +74,7 @@ std::vector<Operand> add_agreement(PlanBuilder& b);  // returns the averaged sta
 
 void drop_unused_steps(Plan& plan, const std::map<int, Operand>& gradients);
 void fuse(Plan& plan, const PlanRequest& request, const std::map<int, Operand>& gradients);
-void recompute_to_fit(Plan& plan, int64_t bytes);
+void recompute_to_fit(Plan& plan, const std::map<int, Operand>& gradients, int64_t arena);
 void place_buffers(Plan& plan);
 
 }  // namespace mini

@@ -6,6 +6,7 @@
 
 #include "core/base/text.h"
 #include "core/plan/passes.h"
+#include "core/plan/memory_report.h"
 
 namespace mini {
 
@@ -13,7 +14,9 @@ const char* name_of(Pass pass) {
   return pass == Pass::forward ? "forward" : pass == Pass::backward ? "backward" : "update";
 }
 
-Plan make_plan(const Net& net, const PlanRequest& request) {
+namespace {
+
+Plan plan_within(const Net& net, const PlanRequest& request, std::optional<int64_t> arena) {
   PlanBuilder b(net, request);
   Plan& plan = b.plan;
   plan.red_zone = request.red_zone;
@@ -26,13 +29,24 @@ Plan make_plan(const Net& net, const PlanRequest& request) {
       request.backward ? add_backward(b) : std::map<int, Operand>{};
   drop_unused_steps(plan, gradients);
   fuse(plan, request, gradients);
-  if (request.memory) recompute_to_fit(plan, *request.memory);
+  if (arena) recompute_to_fit(plan, gradients, *arena);
   add_update(b, gradients);
 
   const auto in_pass = [](const Step& step) { return step.pass != Pass::update; };
   plan.pass_end = static_cast<int>(std::count_if(plan.steps.begin(), plan.steps.end(), in_pass));
   place_buffers(plan);
   return std::move(plan);
+}
+
+}  // namespace
+
+Plan make_plan(const Net& net, const PlanRequest& request) {
+  Plan plan = plan_within(net, request, std::nullopt);
+  if (!request.memory || !request.backward) return plan;
+  const int64_t for_libraries = std::min<int64_t>(*request.memory / 4, 320 << 20);
+  const int64_t excess = memory_needed({{&net, &plan}}) + for_libraries - *request.memory;
+  if (excess > 0) plan = plan_within(net, request, plan.arena_bytes - excess);
+  return plan;
 }
 
 bool Plan::has_custom_steps() const {

@@ -123,6 +123,7 @@ struct Plan {
   std::map<int, Operand> batches;  // by node
   Operand losses;                  // of the latest passes, as a ring
   Operand clock;
+  Operand loss_scale;  // by which the gradients are too large, if it trains in fp16
 
   bool is_custom(const Step& step) const {
     return step.op == nullptr && !nodes[step.node].type->built_in;

@@ -14,7 +14,7 @@ constexpr int64_t kLeastDropped = 1 << 16;
 constexpr double kFlopsForAByte = 150;
 
 // Bounds the search, which tries each buffer in turn.
-constexpr size_t kMostTried = 1000;
+constexpr size_t kMostStepsTried = 4'000'000;
 
 class Recomputer {
  public:
@@ -33,9 +33,9 @@ class Recomputer {
     for (int i = 0; i < std::ssize(plan.buffers); ++i) {
       const Buffer& buffer = plan.buffers[i];
       if (writes[i] != 1 || buffer.kept || !buffer.key.empty()) writer_[i] = -1;
-      if (writer_[i] >= 0 && bytes(i) >= kLeastDropped) {
-        waits[i] ? candidates_.push_back(i) : static_cast<void>(dropped_.insert(i));
-      }
+      if (writer_[i] < 0 || bytes(i) < kLeastDropped) continue;
+      if (waits[i]) candidates_.push_back(i);
+      if (!waits[i]) dropped_.insert(i);
     }
   }
 
@@ -45,9 +45,10 @@ class Recomputer {
       return cost(plan_.steps[writer_[buffer]]) / static_cast<double>(bytes(buffer));
     };
     std::ranges::stable_sort(candidates_, {}, price);
-    candidates_.resize(std::min(candidates_.size(), kMostTried));
+    candidates_.resize(std::min(candidates_.size(), kMostStepsTried / plan_.steps.size()));
 
     std::pair<int64_t, int64_t> best = peak(order());
+    const int64_t first_peak = best.first;
     for (size_t i = 0; i < candidates_.size() && !fits(best.first, limit); ++i) {
       dropped_.insert(candidates_[i]);
       const std::vector<Turn> turns = order();
@@ -57,7 +58,7 @@ class Recomputer {
         dropped_.erase(candidates_[i]);
       }
     }
-    plan_ = rewritten();
+    if (best.first < first_peak) plan_ = rewritten();
   }
 
  private:
@@ -170,6 +171,12 @@ class Recomputer {
 
 }  // namespace
 
-void recompute_to_fit(Plan& plan, int64_t bytes) { Recomputer(plan).fit(bytes); }
+// The update is not in the plan yet, and will need the gradients at the end.
+void recompute_to_fit(Plan& plan, const std::map<int, Operand>& gradients, int64_t arena) {
+  Step& end = plan.steps.emplace_back(Step{.pass = Pass::update});
+  for (const auto& entry : gradients) end.arguments.push_back({{}, entry.second});
+  Recomputer(plan).fit(arena);
+  plan.steps.pop_back();
+}
 
 }  // namespace mini

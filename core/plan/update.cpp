@@ -16,7 +16,7 @@ std::vector<Operand> learnt_state(PlanBuilder& b, const std::map<int, Operand>& 
   for (int list = 0; list < b.request.update->optimizer.histories(); ++list) {
     for (const auto& [id, gradient] : gradients) {
       state.push_back(b.lasting(history_key(b.request.param_keys[id], list),
-                                {.name = b.param(id).name + ".history"}, gradient.format));
+                                {.name = b.param(id).name + ".history"}, b.net.params[id].format));
     }
   }
   return state;

@@ -18,6 +18,8 @@ struct Clock {
   float rate = 0;
   float correction = 1;  // Adam's
 
+  float loss_scale = 1;  // which the host sets
+
   float last_rate = 0;  // of the last one that committed
 };
 

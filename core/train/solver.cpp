@@ -75,6 +75,8 @@ void Solver::set_up() {
   if (!progress_.first_weight) progress_.first_weight = largest_weight();
   device_state_->put(clock_address(), Clock{.iteration = iteration_});
   train().seek(first_smoothed_ = iteration_ * setup_->spec.rule.iter_size);
+  const LossScale scale = std::exchange(progress_.loss_scale, {}).value_or(LossScale{.since = iteration_});
+  if (train().plan().loss_scale) scale_loss(scale);
   progress_.carried.clear();
   for (const auto& runner : runners_) {
     restore_carried_state(*runner);
@@ -140,18 +142,56 @@ void Solver::log_start() {
   for (const Report& warning : setup_->warnings) log_warning(warning);
 }
 
-void Solver::step() {
+// An overflow shuts the gate like any fault. The iterations from there on are done again with half
+// the scale, so none is skipped. What is still not finite at a scale of 1 is a fault of the run.
+void Solver::reach(int64_t iteration, bool wait) {
+  std::optional<LossScale> before;
+  for (;;) {
+    try {
+      while (iteration_ < iteration) enqueue();
+      if (wait || before) train().drain();
+      return;
+    } catch (const Error& own) {
+      if (!progress_.loss_scale || is_fatal(own) || own.denied) throw;
+      Error fault = *ranks_.agree(own);
+      if (!train().may_overflow(fault)) {
+        if (before) scale_loss(*before);
+        throw std::move(fault);
+      }
+    }
+    if (!before) before = progress_.loss_scale;
+    const int64_t first_smoothed = first_smoothed_;
+    recover(false);
+    first_smoothed_ = first_smoothed;
+    scale_loss({progress_.loss_scale->value / 2, iteration_});
+  }
+}
+
+void Solver::scale_loss(const LossScale& scale) {
+  before_tests_.loss_scale = progress_.loss_scale = scale;
+  Clock now = clock();
+  now.loss_scale = scale.value;
+  device_state_->put(clock_address(), now);
+  train().scale_loss(scale.value);
+}
+
+void Solver::enqueue() {
+  if (progress_.loss_scale && train().loss_scale() != progress_.loss_scale->value) scale_loss(*progress_.loss_scale);
+  if (progress_.loss_scale && progress_.loss_scale->may_grow(iteration_)) {
+    train().drain();
+    scale_loss({2 * progress_.loss_scale->value, iteration_});
+  }
   if (trace_ != nullptr) trace_->set_iteration(iteration_);
   Observer* probe = examiner_ ? examiner_->probe_for(iteration_) : nullptr;
   for (int64_t left = setup_->spec.rule.iter_size; left > 0; --left)
     train().run(left == 1, left == 1 ? probe : nullptr);
   ++iteration_;
   if (probe != nullptr) {
-    drain();
+    train().drain();
     examiner_->read(iteration_ - 1, mean_loss(kRecentBatches));
   }
   if (progress_.first_loss) return;
-  drain();
+  train().drain();
   before_tests_.first_loss = progress_.first_loss = smoothed_loss();
 }
 
@@ -172,9 +212,10 @@ void Solver::distrust_weights() {
 
 void Solver::probe() {
   if (trace_ != nullptr) trace_->set_iteration(iteration_);
+  if (progress_.loss_scale) train().scale_loss(1);  // its gradients go unused
   ranks_.together([&] {
     for (int64_t i = 0; i < setup_->spec.rule.iter_size; ++i) train().run();
-    drain();
+    train().drain();
   });
 }
 

@@ -19,8 +19,8 @@ class Solver {
 
   // Enqueues one iteration, and waits only for a run's first. So a fault may be thrown by a later
   // call, or by drain().
-  void step();
-  void drain() { train().drain(); }
+  void step() { reach(iteration_ + 1, false); }
+  void drain() { reach(iteration_, true); }
 
   // After a fault: goes on with the iteration after the faulty one, or repeats that one.
   void recover(bool skip);
@@ -61,6 +61,9 @@ class Solver {
 
  private:
   void set_up();
+  void reach(int64_t iteration, bool wait);
+  void enqueue();
+  void scale_loss(const LossScale& scale);
   void log_start();
   void take_course();
   void restore_carried_state(const BatchRunner& runner);

@@ -30,6 +30,8 @@ Progress progress_in(const pb::SolverState& stored) {
   if (ours.has_first_loss()) progress.first_loss = ours.first_loss();
   if (ours.has_first_weight()) progress.first_weight = ours.first_weight();
   progress.healthy = ours.healthy();
+  if (ours.loss_scale() >= 1 && ours.loss_scale() <= LossScale::kMost)
+    progress.loss_scale = {ours.loss_scale(), std::clamp<int64_t>(ours.loss_scale_since(), 0, INT32_MAX)};
   return progress;
 }
 
@@ -177,6 +179,10 @@ std::string state_file_bytes(const std::string& path, const std::string& weights
     setting.set_value(value);
   }
   if (progress.first_loss) ours.set_first_loss(*progress.first_loss);
+  if (progress.loss_scale) {
+    ours.set_loss_scale(progress.loss_scale->value);
+    ours.set_loss_scale_since(progress.loss_scale->since);
+  }
   if (progress.first_weight) ours.set_first_weight(*progress.first_weight);
   ours.set_healthy(progress.healthy);
   std::string bytes = serialized(path, state);

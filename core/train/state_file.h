@@ -3,6 +3,7 @@
 
 #include "core/formats/blob_file.h"
 #include "core/model/weights_file.h"
+#include "core/train/loss_scale.h"
 
 namespace mini {
 
@@ -25,6 +26,8 @@ struct Progress {
   std::optional<float> first_loss;
   std::optional<float> first_weight;
   bool healthy = true;
+
+  std::optional<LossScale> loss_scale;
 };
 
 struct StateFile {

@@ -41,7 +41,7 @@ class InnerProduct : public Layer {
     r.write(r.bottom_diff(0),
             matrix_product(dy, r.param(0), {.b = transposed_}, {type, type}, "bottom"));
     r.write(r.param_diff(0), matrix_product(transposed_ ? x : dy, transposed_ ? dy : x, {.a = true},
-                                            {type, Type::f32}, "weights"));
+                                            {type, type}, "weights"));
     if (has_bias_) r.write(r.param_diff(1), dy.sum({1, 1, dy.dims()[2]}));
   }
 

@@ -7,6 +7,7 @@ namespace {
 
 constexpr int kWidth = 4;
 constexpr int64_t kLanes = kChunk / kWidth;
+constexpr int64_t kTrialLanes = kLanes / 8;
 
 // Tensors end to end, each in whole chunks. An Entry has a `count` and a `first_chunk`.
 template <class Entry>
@@ -35,7 +36,7 @@ struct Chunks {
 };
 
 struct Values {
-  const float* values;
+  AnyReals values;
   int64_t count;
   CaffeOrder order;
   int64_t first_chunk;
@@ -45,7 +46,7 @@ Chunks<Values> bottom_chunks(Run& r) {
   std::vector<Values> all;
   for (int k = 0, tensors = r.count(Role::bottom); k < tensors; ++k) {
     const Tensor& tensor = r.context().tensors[k];
-    all.push_back({tensor.data<float>(), tensor.count(), CaffeOrder(tensor.format())});
+    all.push_back({AnyReals(tensor), tensor.count(), CaffeOrder(tensor.format())});
   }
   return Chunks<Values>::of(std::move(all), r);
 }
@@ -70,7 +71,7 @@ struct CheckFinite {
 
   template <int N>
   MINI_KERNEL void at(const Values& tensor, int64_t i) const {
-    const Pack<N> x = load_pack<N>(tensor.values + i);
+    const Pack<N> x = tensor.values.load<N>(i);
     if (is_calm(x)) return;
     MINI_UNROLL
     for (int k = 0; k < N; ++k) {
@@ -95,7 +96,7 @@ struct GradientNorm {
   MINI_KERNEL double operator()(int64_t /*output*/, int64_t i) const {
     const Values& gradient = chunks.entries[chunks.owners[i / kChunk]];
     const int64_t offset = i - gradient.first_chunk * kChunk;
-    const double g = offset < gradient.count ? gradient.values[offset] : 0;
+    const double g = offset < gradient.count ? gradient.values.load<1>(offset)[0] : 0;
     return g * g;
   }
   MINI_KERNEL void finish(int64_t /*output*/, double total) const {
@@ -152,7 +153,7 @@ MINI_REGISTER_OP("gate", gate);
 
 struct Param {
   float* weights;
-  const float* gradient;
+  AnyReals gradient;
   float* history;
   float* second_history;
   int64_t count;
@@ -186,22 +187,42 @@ struct Update {
   Arguments a;
 
   MINI_KERNEL void operator()(int64_t chunk, int64_t lane) const {
-    if (Trial || a.clock->open != 0) a.chunks.cover(*this, chunk, lane);
+    if constexpr (Trial) {
+      if (is_quiet(chunk, lane)) return;
+      for (; lane < kLanes; lane += kTrialLanes) a.chunks.cover(*this, chunk, lane);
+    } else if (a.clock->open != 0) {
+      a.chunks.cover(*this, chunk, lane);
+    }
+  }
+
+  MINI_KERNEL bool starts_calm() const { return a.clock->calm != 0 && fabsf(a.clock->rate) <= a.calm_rate; }
+
+  // The usual case of the trial, with all of a thread's loads in flight at once.
+  MINI_KERNEL bool is_quiet(int64_t chunk, int64_t lane) const {
+    const Param& param = a.chunks.entries[a.chunks.owners[chunk]];
+    const int64_t first = (chunk - param.first_chunk) * kChunk;
+    if (first + kChunk > param.count) return false;
+    bool calm = starts_calm();
+    MINI_UNROLL
+    for (int64_t turn = 0; turn < kLanes; turn += kTrialLanes)
+      calm &= is_calm(param.gradient.load<kWidth>(first + (turn + lane) * kWidth));
+    return calm;
   }
 
   template <int N>
   MINI_KERNEL void at(const Param& param, int64_t i) const {
     const float base_rate = a.clock->rate;
     const float correction = a.clock->correction;
-    const Pack<N> gradient = load_pack<N>(param.gradient + i);
+    const Pack<N> gradient = param.gradient.load<N>(i);
     if constexpr (Trial) {
-      if (a.clock->calm != 0 && fabsf(base_rate) <= a.calm_rate && is_calm(gradient)) return;
+      if (starts_calm() && is_calm(gradient)) return;
       MINI_UNROLL
       for (int k = 0; k < N; ++k) note(0, param, i + k, gradient[k]);
       if (!is_finite(base_rate)) return note_rate(base_rate);
     }
-    const float scale = (a.norm != nullptr && *a.norm > a.clip ? a.clip / *a.norm : 1) /
-                        (a.iter_size * static_cast<float>(a.state->ranks));
+    const float norm = a.norm != nullptr ? *a.norm / a.clock->loss_scale : 0;
+    const float scale = (a.norm != nullptr && norm > a.clip ? a.clip / norm : 1) /
+                        (a.iter_size * static_cast<float>(a.state->ranks) * a.clock->loss_scale);
     const float l1 = a.optimizer.l1 ? 1 : 0;
     Pack<N> w = load_pack<N>(param.weights + i);
     Pack<N> h = load_pack<N>(param.history + i);
@@ -295,8 +316,8 @@ void update(Run& r) {
   std::vector<Param> all;
   for (size_t k = 0; k < params; ++k) {
     float* lists[4] = {};
-    for (int n = 0; n < 2 + o.histories(); ++n) lists[n] = tensors[n * params + k].data<float>();
-    all.push_back({lists[1], lists[0], lists[2], lists[3], tensors[k].count(), lr_mults[k],
+    for (int n = 1; n < 2 + o.histories(); ++n) lists[n] = tensors[n * params + k].data<float>();
+    all.push_back({lists[1], AnyReals(tensors[k]), lists[2], lists[3], tensors[k].count(), lr_mults[k],
                    decay_mults[k] * o.weight_decay, CaffeOrder(tensors[k].format())});
   }
   const Arguments a{Chunks<Param>::of(all, r),
@@ -309,7 +330,7 @@ void update(Run& r) {
                     o,
                     r.context().step_number};
   using Kind = Optimizer::Kind;
-  const Shape grid{a.chunks.count, kLanes};
+  const Shape grid{a.chunks.count, Trial ? kTrialLanes : kLanes};
   switch (o.kind) {
     case Kind::sgd: return r.for_each(grid, Update<Kind::sgd, Trial>{a});
     case Kind::nesterov: return r.for_each(grid, Update<Kind::nesterov, Trial>{a});

@@ -16,14 +16,16 @@ Sliding window_of(const ConvShape& s, Type type) {
 
 }  // namespace
 
-Convolver::Convolver(const ConvShape& s, Type type)
-    : shape_(s),
-      type_(type),
-      is_product_(ConvShape::volume(s.kernel) == 1 && s.in == s.out && s.pad == ConvShape::Axes{} &&
-                  s.groups == 1 && s.in_channels % 8 == 0 && s.out_channels % 8 == 0 &&
-                  !getenv("K_CUDNN")) {
-  if (is_depthwise(s)) window_ = window_of(s, type);
+Convolver::Convolver(const ConvShape& s, Type type) : shape_(s), type_(type) {
+  const Sliding window = window_of(s, type);
+  const bool picks = s.in[0] == 1 && window.is_small();
+  is_product_ = ConvShape::volume(s.kernel) == 1 && s.pad == ConvShape::Axes{} && (s.in == s.out || picks) &&
+                s.groups == 1 && s.in_channels % 8 == 0 && s.out_channels % 8 == 0;
+  if (is_depthwise(s) || (is_product_ && s.in != s.out)) window_ = window;
 }
+
+// A 1x1 convolution with a stride is a product over the pixels that it picks.
+Term Convolver::picked(Term x) const { return window_ ? over_windows(Verb::pool, *window_, {x}) : x; }
 
 bool Convolver::is_depthwise(const ConvShape& s) {
   return s.groups > 1 && s.groups == s.in_channels && s.groups == s.out_channels &&
@@ -33,20 +35,23 @@ bool Convolver::is_depthwise(const ConvShape& s) {
 }
 
 Term Convolver::y(Term x, Term w, const char* label) const {
+  if (is_product_) return matrix_product(picked(x), w, {.b = true}, {type_, type_}, label);
   if (window_) return over_windows(Verb::weigh, *window_, {x, w});
-  if (is_product_) return matrix_product(x, w, {.b = true}, {type_, type_}, label);
   return from_library(Convolution::Result::y, x, w, label);
 }
 
 Term Convolver::x(Term y, Term w, const char* label) const {
+  if (is_product_) {
+    const Term product = matrix_product(y, w, {}, {type_, type_}, label);
+    return window_ ? over_windows(Verb::pool, window_->transpose(), {product}) : product;
+  }
   if (window_) return over_windows(Verb::weigh, window_->transpose(), {y, w});
-  if (is_product_) return matrix_product(y, w, {}, {type_, type_}, label);
   return from_library(Convolution::Result::x, w, y, label);
 }
 
 Term Convolver::w(Term x, Term y) const {
+  if (is_product_) return matrix_product(y, picked(x), {.a = true}, {type_, type_}, "weights");
   if (window_) return weights_gradient(window_->transpose(), y, x);
-  if (is_product_) return matrix_product(y, x, {.a = true}, {type_, Type::f32}, "weights");
   return from_library(Convolution::Result::w, x, y, "weights");
 }
 

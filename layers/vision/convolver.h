@@ -21,11 +21,12 @@ class Convolver {
   Format format_of(Convolution::Result which) const;
 
  private:
+  Term picked(Term x) const;
   Term from_library(Convolution::Result result, Term a, Term b, const char* label) const;
 
   ConvShape shape_;
   Type type_;
-  bool is_product_;
+  bool is_product_ = false;
   std::optional<Sliding> window_;
 };
 

@@ -77,7 +77,7 @@ TEST_P(Fusion, RandomGraphsComputeWhatTheirLayersDoAlone) {
     const std::string net = random_graph(seed, 4 + seed % 12);
     const Arrays fused = SeededNet(net, settings(true)).run();
     std::string where;
-    ASSERT_LT(worst_difference(fused, unfused_on_cpu(net), &where), 1e-3) << where << " at seed " << seed << " of\n" << net;
+    EXPECT_LT(worst_difference(fused, unfused_on_cpu(net), &where), 1e-3) << where << " at seed " << seed << " of\n" << net;
     ASSERT_EQ(SeededNet(net, settings()).run(), fused) << "in release mode, at seed " << seed;
   }
 }

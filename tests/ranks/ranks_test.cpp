@@ -289,6 +289,19 @@ TEST_P(SeveralRanks, SaveWhenTheirLogIsClosed) {
   EXPECT_EQ(shell("ls run_iter_* | wc -l").out, "2\n");
 }
 
+TEST_P(SeveralRanks, LowerTheLossScaleTogether) {
+  write_job("max_iter: 4 base_lr: 1e-5");
+  replace_in("net.prototxt", "top: 'loss'", "top: 'loss' loss_weight: 4096");
+  ASSERT_EQ(shell(on_ranks(2)).status, 0);
+  const Array exact = weights_in("run_iter_4.caffemodel");
+  for (const char* mode : {"release", "debug"}) {
+    std::string command = on_ranks(2);
+    const Outcome half = shell(cat(command.replace(command.find("fp32"), 4, "fp16"), " --mode ", mode));
+    ASSERT_EQ(half.status, 0) << half.err;
+    EXPECT_LT(relative_difference(weights_in("run_iter_4.caffemodel"), exact), 5e-3) << mode;
+  }
+}
+
 TEST_P(SeveralRanks, RefuseALauncherThatMpiDoesNotSpeakTo) {
   write_job("max_iter: 1");
   EXPECT_EQ(

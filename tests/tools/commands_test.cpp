@@ -76,7 +76,7 @@ TEST_P(Tools, TimeReportsEachStepAndWritesNoSnapshot) {
     const nlohmann::json json = json_in("time.json");
     EXPECT_GT(json["ms_per_step"], 0);
     EXPECT_GT(json["peak_bytes"], 4 * 4 * 36 * 4);
-    EXPECT_EQ(json["steps"][1]["title"], "conv+relu forward");
+    EXPECT_EQ(json["steps"][1]["title"], "conv forward fold");
   }
   EXPECT_NE(shell("ls run_*").status, 0);
 }
@@ -90,9 +90,9 @@ TEST_P(Tools, TimeShowsWhenEachStepStarts) {
   std::map<std::string, double> starts;
   for (const nlohmann::json& step : steps) starts.try_emplace(step["title"], step["start_ms"]);
   double earlier = 0;
-  for (const char* title : {"conv+relu forward", "loss backward", "all_reduce", "gate", "update"})
+  for (const char* title : {"conv forward", "loss backward", "all_reduce", "gate", "update"})
     EXPECT_LE(std::exchange(earlier, starts.at(title)), starts.at(title)) << title;
-  EXPECT_LT(starts.at("conv+relu forward"), starts.at("update"));
+  EXPECT_LT(starts.at("conv forward"), starts.at("update"));
 }
 
 TEST_P(Tools, DebugAndReleaseGiveTheSameBitsAfter200IterationsOfBothExamples) {

@@ -31,6 +31,7 @@ void NetFlags::add_to(CommandLine& line, const std::string& phase) {
   line.flag("--deterministic", deterministic_,
             "The same seed gives the same bits on the same machine");
   line.integer("--seed", seed_, 0, "In place of the solver's random_seed");
+  line.real("--memory-limit", memory_limit_, 0, 1e6, "GiB of the device that the job may take");
   line.flag("--no-fuse", no_fuse_, "Run each layer on its own, for comparison");
   line.flag("--separate-buffers", separate_buffers_,
             "One allocation for each buffer, for compute-sanitizer");
@@ -68,6 +69,7 @@ Settings NetFlags::settings(int local_rank) const {
   Settings s{
       .debug = mode_ == "debug", .deterministic = deterministic_, .fuse = !no_fuse_, .seed = seed_};
   s.separate_buffers |= separate_buffers_;
+  if (memory_limit_) s.memory_limit = static_cast<int64_t>(*memory_limit_ * (1 << 30));
   if (device_ != "auto") s.device = device_ == "cpu" ? DeviceChoice::cpu : DeviceChoice::gpu;
   if (const std::vector<int> named = gpus(); !named.empty()) {
     s.device = DeviceChoice::gpu;

@@ -38,6 +38,7 @@ class NetFlags {
   bool separate_buffers_ = false;
   std::optional<int64_t> seed_;
   std::optional<int64_t> level_;
+  std::optional<double> memory_limit_;
   Words stages_;
   Words plugins_;
   Words allow_;
