@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <tuple>
+#include <utility>
 
 namespace mini {
 namespace {
@@ -28,7 +30,7 @@ struct Planes {
 template <class T>
 T stored(float x) {
   if constexpr (std::is_integral_v<T>)
-    return static_cast<T>(std::lrint(std::clamp(x, 0.0F, 255.0F)));
+    return static_cast<T>(std::rint(std::min(255.0F, std::max(0.0F, x))));
   return static_cast<T>(x);
 }
 
@@ -76,22 +78,66 @@ struct Between {
   float weight;
 };
 
+// Scales rows of pixels to another width. Four channels are done at once, whether or not a pixel
+// has them, so each row has room for that at its end.
+class RowScaler {
+ public:
+  RowScaler(int64_t from, int64_t to, int64_t depth) : depth_(depth), row_(from * depth + kLanes) {
+    for (int64_t x = 0; x < to; ++x) {
+      Between& column = columns_.emplace_back(x, to, 0, from);
+      column.low *= depth;
+      column.high *= depth;
+    }
+  }
+
+  template <class From>
+  void scale(const From* pixels, std::vector<float>& scaled) {
+    std::copy_n(pixels, row_.size() - kLanes, row_.data());
+    scaled.resize(columns_.size() * depth_ + kLanes);
+    // The last channels come first, since what they write beyond a pixel belongs to the next.
+    for (int64_t depth = depth_, c = (depth - 1) / kLanes * kLanes; c >= 0; c -= kLanes) {
+      const float* from = &row_[c];
+      float* to = &scaled[c];
+      for (const Between& x : columns_) {
+        const Lanes low = lanes_at(from + x.low);
+        const Lanes mixed = low + x.weight * (lanes_at(from + x.high) - low);
+        std::memcpy(to, &mixed, sizeof mixed);
+        to += depth;
+      }
+    }
+  }
+
+ private:
+  static constexpr int64_t kLanes = 4;
+  using Lanes [[gnu::vector_size(kLanes * sizeof(float))]] = float;
+
+  static Lanes lanes_at(const float* first) {
+    Lanes lanes;
+    std::memcpy(&lanes, first, sizeof lanes);
+    return lanes;
+  }
+
+  int64_t depth_;
+  std::vector<float> row_;
+  std::vector<Between> columns_;
+};
+
 template <class From, class To>
 void copy_scaled(const Planes<From>& in, const Window& w, const Shape& shape, To* out) {
-  std::vector<Between> columns;
-  for (int64_t x = 0; x < shape[2]; ++x) columns.emplace_back(x, shape[2], w.left, w.width);
+  const int64_t length = shape[2] * in.depth;
+  RowScaler scaler(w.width, shape[2], in.depth);
+  std::array<std::vector<float>, 2> scaled;  // an even row and an odd one, each made only once
   for (int64_t plane = 0; plane < in.count; ++plane) {
-    for (int64_t row = 0, rows = shape[1]; row < rows; ++row) {
+    std::array<int64_t, 2> held{-1, -1};
+    const auto scaled_row = [&](int64_t y) {
+      if (std::exchange(held[y % 2], y) != y) scaler.scale(in.at(plane, y, w.left), scaled[y % 2]);
+      return scaled[y % 2].data();
+    };
+    for (int64_t row = 0, rows = shape[1]; row < rows; ++row, out += length) {
       const Between y(row, rows, w.top, w.height);
-      const From* upper = in.at(plane, y.low, 0);
-      const From* lower = in.at(plane, y.high, 0);
-      for (const Between& x : columns) {
-        for (int64_t c = 0; c < in.depth; ++c) {
-          const int64_t a = x.low * in.depth + c;
-          const int64_t b = x.high * in.depth + c;
-          *out++ = stored<To>(y.of(x.of(upper[a], upper[b]), x.of(lower[a], lower[b])));
-        }
-      }
+      const float* upper = scaled_row(y.low);
+      const float* lower = scaled_row(y.high);
+      for (int64_t i = 0; i < length; ++i) out[i] = stored<To>(y.of(upper[i], lower[i]));
     }
   }
 }

@@ -87,6 +87,41 @@ TEST(Crop, AResizedWindowLiesInsideItsImageAndWithinItsLimits) {
   }
 }
 
+// Bilinear interpolation keeps a plane flat, so each value tells where it was taken.
+TEST(Crop, AScaledWindowIsBilinearWithAnyChannelsInEitherLayout) {
+  for (int seed = 0; seed < 200; ++seed) {
+    const auto draw = [&](int which, int64_t end) { return Random{}.fork(seed).below(which, end); };
+    const int64_t channels = 1 + draw(0, 9);
+    const bool interleaved = draw(1, 2) == 0;
+    const auto filled = [&](int64_t height, int64_t width, const auto& y_of, const auto& x_of) {
+      std::vector<float> values(channels * height * width);
+      for (int64_t i = 0; i < std::ssize(values); ++i) {
+        const int64_t c = interleaved ? i % channels : i / (height * width);
+        const int64_t pixel = interleaved ? i / channels : i % (height * width);
+        const int64_t y = pixel / width;
+        values[i] = static_cast<float>(100 * c + 7 * y_of(y) + 2 * x_of(pixel % width));
+      }
+      return values;
+    };
+    const std::vector<float> pixels = filled(20, 20, std::identity{}, std::identity{});
+    const Image image{channels, 20, 20, interleaved, true, {}, pixels.data()};
+    const Window w{draw(2, 6), draw(3, 6), 1 + draw(4, 15), 1 + draw(5, 15)};
+    const Shape shape{channels, 1 + draw(6, 20), 1 + draw(7, 20)};
+    const auto centres = [](double start, double length, double outputs) {
+      return [=](double i) {
+        return start + std::clamp((i + 0.5) * length / outputs - 0.5, 0.0, length - 1);
+      };
+    };
+    std::vector<float> scaled(shape.count());
+    copy_pixels(image, w, shape, {}, scaled.data());
+    ASSERT_THAT(scaled,
+                testing::Pointwise(testing::FloatNear(1e-3),
+                                   filled(shape[1], shape[2], centres(w.top, w.height, shape[1]),
+                                          centres(w.left, w.width, shape[2]))))
+        << seed;
+  }
+}
+
 TEST_F(Sources, EachEpochIsAFreshOrderOfEveryRecord) {
   write_lmdb("set", 23, [](int i) {
     return Record{Array::zeros({1, 1, 1}), static_cast<float>(i)};
