@@ -5,7 +5,7 @@
 #include "core/base/error.h"
 #include "core/base/foreign_files.h"
 #include "core/base/text.h"
-#include "core/data/image_source.h"
+#include "core/data/part_reader.h"
 #include "core/formats/database.h"
 #include "core/formats/narrowing.h"
 #include "proto/blob.pb.h"
@@ -34,7 +34,7 @@ namespace {
                                            value, "remove the record, or make the dataset again")});
 }
 
-class DatumReader : public ImageReader {
+class DatumReader : public PartReader {
  public:
   DatumReader(const std::string& path, Colour colour)
       : path_(path), database_(open_database(path)), colour_(colour) {
@@ -45,9 +45,9 @@ class DatumReader : public ImageReader {
   int64_t size() const override { return database_->size(); }
   std::string key(int64_t i) const override { return database_->key(i); }
 
-  Image read(int64_t i) const override {
+  Image read_part(int64_t i, const Wanted& wanted) const override {
     const pb::Datum& datum = parsed(i);
-    Image image = datum.encoded() ? decode_image(datum.data(), colour_) : raw_image(datum);
+    Image image = datum.encoded() ? decode_part(datum.data(), colour_, wanted) : raw_image(datum);
     image.label = label_in(datum);
     return image;
   }

@@ -2,14 +2,14 @@
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/data/image_source.h"
+#include "core/data/part_reader.h"
 #include "core/formats/codecs.h"
 #include "core/formats/image_table.h"
 
 namespace mini {
 namespace {
 
-class ListReader : public ImageReader {
+class ListReader : public PartReader {
  public:
   explicit ListReader(ImageList list)
       : list_(std::move(list)), table_(read_image_table({list_.path, list_.root_folder})) {
@@ -31,10 +31,11 @@ class ListReader : public ImageReader {
 
   std::optional<float> label(int64_t i) const override { return table_.values[i]; }
 
-  Image read(int64_t i) const override {
+  Image read_part(int64_t i, const Wanted& wanted) const override {
     try {
       Image image = provenance.decoding.resized(
-          decode_image(read_file(table_.file(i), "image"), list_.colour));
+          decode_part(read_file(table_.file(i), "image"), list_.colour,
+                      provenance.decoding.resizes() ? Wanted() : wanted));
       image.label = table_.values[i];
       return image;
     } catch (Error& error) {

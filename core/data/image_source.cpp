@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/data/part_reader.h"
 
 namespace mini {
 namespace {
@@ -20,6 +21,10 @@ void require_storable(const Image& record, const ImageSource::Part& part) {
        .help = record.interleaved
                    ? "it has 16 bits: put such an image first, or convert the images with mini_data"
                    : "store every record in the same way"});
+}
+
+bool can_be_cut(const Crop& crop, int64_t height, int64_t width) {
+  return crop.resized || std::min(height, width) + 2 * crop.pad >= crop.size;
 }
 
 template <class Body>
@@ -246,9 +251,8 @@ std::string ImageSource::record_at(int64_t position) const {
 void ImageSource::require_fit(const Image& image) const {
   const Crop& crop = sampling_.transform.crop;
   const bool cropped = crop.size > 0 && sampling_.transform.mean_file.empty();
-  const bool fits =
-      cropped ? crop.resized || std::min(image.height, image.width) + 2 * crop.pad >= crop.size
-              : varies() || image.shape().slice(1) == whole_.slice(1);
+  const bool fits = cropped ? can_be_cut(crop, image.height, image.width)
+                            : varies() || image.shape().slice(1) == whole_.slice(1);
   if (!fits || image.channels != whole_[0]) {
     const Shape& expected = cropped ? pixels_.shape : whole_;
     throw Error(
@@ -314,7 +318,15 @@ void ImageSource::write_row(const Image& image, int64_t position, std::byte* row
 }
 
 void ImageSource::read(int64_t position, std::byte* row) const {
-  const Image image = images_->read(index_at(position));
+  const Crop& crop = sampling_.transform.crop;
+  const auto wanted = [&](int64_t height, int64_t width) -> Region {
+    if (!can_be_cut(crop, height, width)) return {};  // it is refused below
+    const Window w = crop.window({1, height, width}, sampling_.random.fork(wrapped(position)));
+    return {w.top, w.top + w.height, w.left, w.left + w.width};
+  };
+  const auto* parts = dynamic_cast<const PartReader*>(images_.get());
+  const int64_t record = index_at(position);
+  const Image image = parts != nullptr ? parts->read_part(record, wanted) : images_->read(record);
   require_fit(image);
   write_row(image, position, row);
 }

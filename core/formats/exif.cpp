@@ -17,6 +17,15 @@ size_t number_at(std::string_view bytes, size_t at, size_t size, bool big_endian
   return value;
 }
 
+struct Turning {
+  explicit Turning(int turn)
+      : transposed(turn >= 5 && turn <= 8),
+        from_right(turn == 2 || turn == 3 || turn == 7 || turn == 8),
+        from_below(turn == 3 || turn == 4 || turn == 6 || turn == 7) {}
+
+  bool transposed, from_right, from_below;
+};
+
 }  // namespace
 
 // The block is a TIFF file: a byte order, then a directory of tags with twelve bytes each.
@@ -60,9 +69,7 @@ std::string_view exif_of_jpeg(std::string_view file) {
 
 Image upright(Image image, int turn) {
   if (turn < 2 || turn > 8) return image;
-  const bool transposed = turn >= 5;
-  const bool from_right = turn == 2 || turn == 3 || turn == 7 || turn == 8;
-  const bool from_below = turn == 3 || turn == 4 || turn == 6 || turn == 7;
+  const auto [transposed, from_right, from_below] = Turning(turn);
   Image shown = blank_image(image.channels, transposed ? image.width : image.height,
                             transposed ? image.height : image.width, image.floats);
   const int64_t bytes = image.channels * (image.floats ? sizeof(float) : 1);  // of a pixel
@@ -77,6 +84,18 @@ Image upright(Image image, int turn) {
     }
   }
   return shown;
+}
+
+Wanted before_turning(Wanted wanted, int turn) {
+  return [wanted = std::move(wanted), how = Turning(turn)](int64_t height, int64_t width) {
+    const int64_t shown_height = how.transposed ? width : height;
+    const int64_t shown_width = how.transposed ? height : width;
+    Region r = wanted(shown_height, shown_width);
+    if (how.transposed) r = {r.left, r.right, r.top, r.bottom};
+    if (how.from_below) r = {height - r.bottom, height - r.top, r.left, r.right};
+    if (how.from_right) r = {r.top, r.bottom, width - r.right, width - r.left};
+    return r;
+  };
 }
 
 }  // namespace mini

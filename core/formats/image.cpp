@@ -128,6 +128,16 @@ Decoded decode_any(std::string_view file, bool grey) {
   refuse_image("the file is no image of a known format", advice_for_foreign_file(file, fix));
 }
 
+Image in_colour(Decoded decoded, Colour colour) {
+  auto& [image, orientation] = decoded;
+  if (image.channels == 2 || (image.channels == 4 && colour != Colour::as_stored))
+    image = without_alpha(image);
+  if (colour == Colour::as_stored) return std::move(image);
+  const int64_t channels = colour == Colour::grey ? 1 : 3;
+  if (image.channels != channels) image = with_channels(image, channels);
+  return upright(std::move(image), orientation);
+}
+
 }  // namespace
 
 ImageFormat image_format(std::string_view start) {
@@ -192,13 +202,14 @@ void swap_red_and_blue(Image& image) {
 }
 
 Image decode_image(std::string_view file, Colour colour) {
-  auto [image, orientation] = decode_any(file, colour == Colour::grey);
-  if (image.channels == 2 || (image.channels == 4 && colour != Colour::as_stored))
-    image = without_alpha(image);
-  if (colour == Colour::as_stored) return std::move(image);
-  const int64_t channels = colour == Colour::grey ? 1 : 3;
-  if (image.channels != channels) image = with_channels(image, channels);
-  return upright(std::move(image), orientation);
+  return in_colour(decode_any(file, colour == Colour::grey), colour);
+}
+
+Image decode_part(std::string_view file, Colour colour, const Wanted& wanted) {
+  if (!wanted || image_format(file) != ImageFormat::jpeg) return decode_image(file, colour);
+  const int turn = colour == Colour::as_stored ? 1 : orientation_in(exif_of_jpeg(file));
+  return in_colour(
+      {decode_jpeg_part(file, colour == Colour::grey, before_turning(wanted, turn)), turn}, colour);
 }
 
 Image with_channels_reversed(const Image& image) {

@@ -61,7 +61,7 @@ class JpegDecoder {
   ~JpegDecoder() { jpeg_destroy_decompress(&codec_); }
 
   // CMYK has four channels.
-  Image decode(bool grey) {
+  Image decode(bool grey, const Wanted& wanted) {
     guarded([&] {
       jpeg_create_decompress(&codec_);
       codec_.progress = &progress_;
@@ -73,18 +73,43 @@ class JpegDecoder {
                                                               : 3;
     codec_.out_color_space = channels == 4 ? JCS_CMYK : channels == 1 ? JCS_GRAYSCALE : JCS_EXT_BGR;
     Image image = blank_image(channels, codec_.image_height, codec_.image_width);
+    const Region whole{0, image.height, 0, image.width};
+    const Region region = wanted ? wanted(image.height, image.width) : whole;
     guarded([&] {
       jpeg_start_decompress(&codec_);
-      while (codec_.output_scanline < codec_.output_height) {
-        JSAMPROW row = &image.storage[codec_.output_scanline * image.width * channels];
-        jpeg_read_scanlines(&codec_, &row, 1);
-      }
+      // If some coefficients never come, libjpeg guesses them from the blocks that it decodes.
+      read_region(is_in_last_scan() ? region : whole, image);
       jpeg_finish_decompress(&codec_);
     });
     return image;
   }
 
  private:
+  void read_region(const Region& region, Image& image) {
+    constexpr int64_t kMargin = 8;  // at the edge of a crop, chroma is upsampled in another way
+    const auto inside = [](int64_t x, int64_t low, int64_t high) {
+      return static_cast<JDIMENSION>(std::clamp(x, low, high));
+    };
+    JDIMENSION left = inside(std::min(region.left, image.width) - kMargin, 0, image.width);
+    JDIMENSION width =
+        inside(std::max<int64_t>(region.right, 0) + kMargin, left + 1, image.width) - left;
+    jpeg_crop_scanline(&codec_, &left, &width);
+    const auto read_rows = [&](JDIMENSION first, JDIMENSION end) {
+      if (codec_.output_scanline < first)
+        jpeg_skip_scanlines(&codec_, first - codec_.output_scanline);
+      while (codec_.output_scanline < end) {
+        JSAMPROW row =
+            &image.storage[(codec_.output_scanline * image.width + left) * image.channels];
+        jpeg_read_scanlines(&codec_, &row, 1);
+      }
+    };
+    // At least one row is read, since libjpeg loses its place if one skip follows another.
+    const JDIMENSION top = inside(region.top, 0, image.height - 1);
+    read_rows(top, inside(region.bottom, top + 1, image.height));
+    // Skipped rows have their codes read, which shows any damage, but only if a row follows them.
+    read_rows(codec_.output_height - 1, codec_.output_height);
+  }
+
   template <class Calls>
   void guarded(const Calls& calls) {
     if (const std::string reason = reporter_.attempt(codec_, calls); !reason.empty())
@@ -140,10 +165,13 @@ Image from_cmyk(const Image& from) {
 
 }  // namespace
 
+Image decode_jpeg_part(std::string_view file, bool grey, const Wanted& wanted) {
+  Image image = JpegDecoder(file).decode(grey, wanted);
+  return image.channels == 4 ? from_cmyk(image) : std::move(image);
+}
+
 Decoded decode_jpeg(std::string_view file, bool grey) {
-  Image image = JpegDecoder(file).decode(grey);
-  return {image.channels == 4 ? from_cmyk(image) : std::move(image),
-          orientation_in(exif_of_jpeg(file))};
+  return {decode_jpeg_part(file, grey, {}), orientation_in(exif_of_jpeg(file))};
 }
 
 std::string encode_jpeg(const Image& image, int quality) {
