@@ -3,7 +3,8 @@
 
 steps  each benchmark net in both precisions, and the time to its first step
 debug  ResNet-50 in debug mode
-feed   ResNet-50 from an LMDB of 256x256 images, raw and JPEG
+feed   ResNet-50 from an LMDB of raw 256x256 images
+jpeg   ResNet-50 from 500x375 JPEGs of 100 KB, with random_resized_crop; needs NumPy
 ranks  ResNet-50 on the path of several ranks: its cost, its buckets, and an estimate of scaling
 zoo    public nets made trainable, and their depthwise layers' rates; needs --zoo
 """
@@ -26,8 +27,8 @@ Timing = dict[str, Any]
 SOLVER = (ROOT / "models/benchmarks/resnet50/solver.prototxt").read_text()
 LOSS = 'layer { name: "loss" type: "SoftmaxWithLoss" bottom: "%s" bottom: "label" top: "loss" }'
 LMDB = """layer { name: "data" type: "Data" top: "data" top: "label"
-  transform_param { crop_size: 224 mirror: true mean_value: 128 scale: 0.05 }
-  data_param { source: "%s/train_lmdb" batch_size: %d } }"""
+  transform_param { crop_size: 224 %s mirror: true mean_value: 128 scale: 0.05 }
+  data_param { source: "%s/train_lmdb" batch_size: %d shuffle: true } }"""
 
 # A net's file, its images' side, and its scores.
 ZOO = {
@@ -95,23 +96,51 @@ def debug(bench: Bench) -> None:
     row(release, checked, checked / release)
 
 
-def feed(bench: Bench) -> None:
-    """The images are faint noise, whose JPEGs are as large as a photo's."""
-    faint = bytes(112 + level // 8 for level in range(256))
-    draws = random.Random(0)
-    for i in range(64):
-        rows = (b"\0" + draws.randbytes(3 * 256).translate(faint) for _ in range(256))
-        Path(f"{i}.png").write_bytes(png(256, b"".join(rows), colour=True))
+def time_fed(bench: Bench, name: str, files: list[str], crop: str, *flags: str) -> None:
     batch = bench.batch or 256
-    Path("list").write_text("".join(f"{i % 64}.png {i % 1000}\n" for i in range(16 * batch)))
+    records = 8 * batch
+    Path("list").write_text(
+        "".join(f"{files[i % len(files)]} {i % 1000}\n" for i in range(records))
+    )
+    run([bench.tools / "mini_data", "list", "list", name, "--val-share", "0", *flags])
+    size = Path(name, "train_lmdb/data.mdb").stat().st_size / records
     header("batches from", "KB a record", "ms", "share of the speed")
     alone = bench.ms(benchmark_net())
     row("the device", "", alone, 1.0)
-    for name, flags in (("raw", []), ("jpeg", ["--jpeg", "90"])):
-        run([bench.tools / "mini_data", "list", "list", name, "--val-share", "0", *flags])
-        size = Path(name, "train_lmdb/data.mdb").stat().st_size / (16 * batch)
-        fed = bench.ms(re.sub(r'layer { name: "data".*', LMDB % (name, batch), benchmark_net()))
-        row(f"an LMDB, {name}", size / 1e3, fed, alone / fed)
+    net = re.sub(r'layer { name: "data".*', LMDB % (crop, name, batch), benchmark_net())
+    # A short run would be fed by the batches that were read ahead.
+    fed = bench.time(net, "--brief", count="50")["ms_per_step"]
+    row(f"an LMDB, {name}", size / 1e3, fed, alone / fed)
+
+
+def feed(bench: Bench) -> None:
+    draws = random.Random(0)
+    files = [f"{i}.png" for i in range(64)]
+    for file in files:
+        rows = (b"\0" + draws.randbytes(3 * 256) for _ in range(256))
+        Path(file).write_bytes(png(256, b"".join(rows), colour=True))
+    time_fed(bench, "raw", files, "")
+
+
+def jpeg(bench: Bench) -> None:
+    """The images are noise with a photograph's spectrum: strong in coarse detail and in grey."""
+    import numpy as np  # type: ignore[import-not-found, unused-ignore]
+
+    height, width = 375, 500
+    frequency = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width)) + 2 / width
+    draws = np.random.default_rng(0)
+
+    def field(slope: float, deviation: float) -> Any:
+        spectrum = np.fft.rfft2(draws.normal(size=(height, width))) / frequency**slope
+        values = np.fft.irfft2(spectrum, (height, width))
+        return deviation * values / values.std()
+
+    files = [f"{i}.ppm" for i in range(32)]
+    for file in files:
+        pixels = 128 + field(1.1, 50)[..., None] + np.dstack([field(1.5, 20) for _ in range(3)])
+        samples = pixels.clip(0, 255).astype(np.uint8).tobytes()
+        Path(file).write_bytes(b"P6 %d %d 255\n" % (width, height) + samples)
+    time_fed(bench, "jpeg", files, "random_resized_crop { }", "--jpeg", "86")
 
 
 def ranks(bench: Bench) -> None:
@@ -169,7 +198,7 @@ def main() -> None:
     def path(text: str) -> Path:
         return Path(text).absolute()
 
-    parts = {part.__name__: part for part in (steps, debug, feed, ranks, zoo)}
+    parts = {part.__name__: part for part in (steps, debug, feed, jpeg, ranks, zoo)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
