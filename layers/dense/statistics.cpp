@@ -61,32 +61,45 @@ MINI_REGISTER_LAYER("Reduction", Reduction)
         "over all axes from `axis` on.")
     .example("reduction_param { operation: SUMSQ axis: 1 coeff: 2 }", {{2, 3, 4}});
 
-// Finds the k best in turn, each the best that comes after the one before. A tie goes to the higher
-// index.
-struct Rank {
-  View<const float, 3> x;
-  View<float, 3> y;
-  int64_t top_k;
-  int64_t first_index, first_value;  // on axis 1 of y; -1 for what is not written
+// A tie goes to the higher index.
+struct Candidate {
+  float value = -INFINITY;
+  float index = -1;
 
-  MINI_KERNEL void operator()(int64_t n, int64_t i) const {
-    float last = INFINITY;
-    int64_t last_index = x.dim(1);
-    for (int64_t k = 0; k < top_k; ++k) {
-      float best = -INFINITY;
-      int64_t index = -1;
-      for (int64_t c = 0; c < x.dim(1); ++c) {
-        const float value = x(n, c, i);
-        if (value >= best && (value < last || (value == last && c < last_index))) {
-          best = value;
-          index = c;
-        }
-      }
-      if (first_index >= 0) y(n, first_index + k, i) = static_cast<float>(index);
-      if (first_value >= 0) y(n, first_value + k, i) = best;
-      last = best;
-      last_index = index;
-    }
+  MINI_KERNEL bool beats(const Candidate& other) const {
+    return value > other.value || (value == other.value && index > other.index);
+  }
+  MINI_KERNEL friend Candidate operator+(const Candidate& a, const Candidate& b) {
+    return b.beats(a) ? b : a;
+  }
+};
+
+// Each launch finds the best that comes after the one found before.
+struct Rank {
+  View<const Real, 1> x;
+  View<float, 3> y;
+  ClassAxis axis;
+  int64_t first_index, first_value;  // on axis 1 of y; -1 for what is not written
+  View<float, 2> found;
+  int64_t k, top_k;
+
+  MINI_KERNEL Candidate operator()(int64_t position, int64_t group) const {
+    const Candidate last =
+        k == 0 ? Candidate{INFINITY, INFINITY} : Candidate{found(position, 0), found(position, 1)};
+    Candidate best;
+    const auto compare = [&](int64_t c, float value) {
+      if (value >= best.value && last.beats({value, static_cast<float>(c)}))
+        best = {value, static_cast<float>(c)};
+    };
+    axis.each_class(position, group, compare, x);
+    return best;
+  }
+  MINI_KERNEL void finish(int64_t position, const Candidate& best) const {
+    const int64_t n = quotient(position, y.dim(2));
+    const int64_t i = position - n * y.dim(2);
+    if (first_index >= 0) y(n, first_index + k, i) = best.index;
+    if (first_value >= 0) y(n, first_value + k, i) = best.value;
+    if (k + 1 < top_k) found.store(Pack<2>{{best.value, best.index}}, position, 0);
   }
 };
 
@@ -106,15 +119,24 @@ class ArgMax : public Layer {
                                   Shape(std::vector<int64_t>(std::max(in.rank() - 3, 0), 1))
                             : in.with(x.axis(o, "axis"), top_k_);
     s.top(0, out).seen_as(seen.with(1, out.count() / (seen[0] * seen[2]))).no_gradient();
-    x.seen_as(seen);
+    x.any_layout().seen_as(seen);
+    // Values that are given out may be probabilities, and are not rounded.
+    if (!values_ && in.rank() > 2 && in.count(2) > 1) x.any_type();
   }
 
   void forward(Run& r) const override {
     const Tensor x = r.bottom(0);
-    r.for_each({x.dim(0), x.dim(2)}, Rank{x, r.top(0), top_k_, flat_ || !values_ ? 0 : -1,
-                                          !values_ ? -1
-                                          : flat_  ? top_k_
-                                                   : 0});
+    Rank rank{.x = flat(x),
+              .y = r.top(0),
+              .axis = ClassAxis(x.shape(), 1).stored_in(x),
+              .first_index = flat_ || !values_ ? 0 : -1,
+              .first_value = !values_ ? -1
+                             : flat_  ? top_k_
+                                      : 0,
+              .top_k = top_k_};
+    if (!r.on_gpu()) rank.axis.few = 4096;  // a long scan seldom finds a new best
+    if (top_k_ > 1) rank.found = r.temporary({rank.axis.positions(), 2});
+    for (; rank.k < top_k_; ++rank.k) rank.axis.reduce(r, rank);
   }
 
   // A tie goes to the lowest index in TopK, so the axis is reversed.
@@ -142,6 +164,7 @@ MINI_REGISTER_LAYER("ArgMax", ArgMax)
         "The places of the `top_k` largest values, along `axis` or else over each whole sample."
         " With `out_max_val` it gives the values too, or with an `axis` the values alone.")
     .example("argmax_param { axis: 1 }", {{2, 5, 3}})
+    .example("argmax_param { axis: 1 top_k: 3 }", {{2, 40}})
     .example("argmax_param { top_k: 2 out_max_val: true }", {{2, 3, 2}});
 
 }  // namespace

@@ -6,18 +6,24 @@ namespace {
 
 // Counts the classes that beat the label's. As in Caffe 1.0, a tie goes to the higher class.
 struct CountRivals {
-  View<const float, 3> x;
+  View<const Real, 1> x;
   View<const float, 1> labels;
   View<float, 1> hits;
+  ClassAxis axis;
   IgnoredLabel ignored;
   float top_k;
 
-  MINI_KERNEL float operator()(int64_t position, int64_t c) const {
+  MINI_KERNEL float operator()(int64_t position, int64_t group) const {
     const float label = labels(position);
     if (ignored(label)) return 0;
-    const float score = at_position(x, position, c);
-    const float own = at_position(x, position, label);
-    return score > own || (score == own && static_cast<float>(c) > label) ? 1 : 0;
+    const int64_t labelled = axis.class_of(label);
+    const float own = x(axis.offset(position, labelled));
+    float rivals = 0;
+    const auto compare = [&](int64_t c, float score) {
+      rivals += score > own || (score == own && c > labelled) ? 1 : 0;
+    };
+    axis.each_class(position, group, compare, x);
+    return rivals;
   }
   MINI_KERNEL void finish(int64_t position, float rivals) const {
     hits(position) = rivals < top_k ? 1 : 0;
@@ -46,8 +52,7 @@ class Accuracy : public Layer {
     const Options o = s.options("accuracy_param");
     const Port x = s.bottom(0).finite().no_gradient();
     const int axis = x.axis(o, "axis");
-    axis_ = ClassAxis(x.shape(), axis);
-    x.seen_as(axis_.shape());
+    axis_ = declare_scores(x, axis);
     declare_labels(s, x, axis, "accuracy_param");
     ignored_ = ignored_label(o);
     top_k_ = o.extent("top_k");
@@ -61,9 +66,9 @@ class Accuracy : public Layer {
 
   void forward(Run& r) const override {
     const Tensor hits = r.temporary({axis_.positions()});
-    r.reduce(axis_.positions(), axis_.classes,
-             CountRivals{r.bottom(0), r.bottom(1), hits, ignored_, static_cast<float>(top_k_)},
-             axis_.adjacent());
+    const ClassAxis axis = axis_.stored_in(r.bottom(0));
+    axis.reduce(r, CountRivals{flat(r.bottom(0)), r.bottom(1), hits, axis, ignored_,
+                               static_cast<float>(top_k_)});
     for (int i = 0; i < r.count(Role::top); ++i) {
       r.reduce(r.top(i).count(), axis_.positions(),
                ShareOfHits{hits, r.bottom(1), r.top(i), ignored_, i == 1});

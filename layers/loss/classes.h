@@ -1,30 +1,105 @@
 // What the layers that take class scores and labels share.
 #pragma once
 
-#include "layers/mini.h"
+#include "layers/built_in.h"
 
 namespace mini {
 
-// Scores seen as [outer, classes, inner]; a position is one outer and one inner index.
+// Scores seen as [outer, classes, inner]; a position is one outer and one inner index. Kernels take
+// the scores flat(), and find their way with the axis that is stored_in() them.
 struct ClassAxis {
+  static constexpr int kGroup = AnyReals::kWidth;
+
   int64_t outer = 1;
   int64_t classes = 1;
   int64_t inner = 1;
+  int64_t few = 32;  // so many classes are all in one group
 
   ClassAxis() = default;
   ClassAxis(const Shape& shape, int axis)
       : outer(shape.count(0, axis)), classes(shape[axis]), inner(shape.count(axis + 1)) {}
 
   Shape shape() const { return {outer, classes, inner}; }
-  int64_t positions() const { return outer * inner; }
-  Adjacent adjacent() const { return inner == 1 ? Adjacent::terms : Adjacent::outputs; }
+  MINI_KERNEL int64_t positions() const { return outer * inner; }
+  MINI_KERNEL int64_t count() const { return positions() * classes; }
+  Shape runs() const { return {ceil_div(count(), AnyReals::kWidth)}; }  // for AnyReals::cover
+
+  // Channels-last scores are a row for each position.
+  ClassAxis stored_in(const Tensor& scores) const {
+    return scores.format().lies_as(Layout::plain) ? *this : ClassAxis({positions(), classes}, 1);
+  }
+
+  MINI_KERNEL int64_t offset(int64_t position, int64_t c) const {
+    if (inner == 1) return position * classes + c;
+    return position + (quotient(position, inner) * (classes - 1) + c) * inner;
+  }
+
+  // A label that is no class has been reported by its contract.
+  MINI_KERNEL int64_t class_of(float label) const {
+    return label >= 0 && label < static_cast<float>(classes) ? static_cast<int64_t>(label) : 0;
+  }
+
+  // A thread takes one group of a position's classes.
+  MINI_KERNEL int64_t groups() const { return classes <= few ? 1 : ceil_div(classes, kGroup); }
+
+  // The kernel's outputs are the positions, and its terms are the groups.
+  template <class Kernel>
+  void reduce(Run& r, const Kernel& kernel) const {
+    r.reduce(positions(), groups(), kernel, inner == 1 ? Adjacent::terms : Adjacent::outputs);
+  }
+
+  // Calls visit(c, the element of each view...) for each class of a group.
+  template <class Visit, class... Views>
+  MINI_KERNEL void each_class(int64_t position, int64_t group, const Visit& visit,
+                              const Views&... views) const {
+    const int64_t first = group * kGroup;
+    const auto size =
+        static_cast<int>(groups() == 1 ? classes : lesser<int64_t>(classes - first, kGroup));
+    int64_t at = offset(position, first);
+    if (inner > 1 || classes % kGroup != 0) {
+      for (int k = 0; k < size; ++k, at += inner) visit(first + k, views(at)...);
+      return;
+    }
+    for (int done = 0; done < size; done += kGroup)
+      each_lane(first + done, visit, views.template load<kGroup>(at + done)...);
+  }
+
+  // Goes over N neighbours in memory. It calls enter(position) whenever that changes, and
+  // visit(k, c) for each.
+  template <int N, class Enter, class Visit>
+  MINI_KERNEL void walk(int64_t first, const Enter& enter, const Visit& visit) const {
+    const int64_t line = inner == 1 ? first : quotient(first, inner);
+    int64_t n = quotient(line, classes);
+    int64_t c = line - n * classes;
+    int64_t i = first - line * inner;
+    MINI_UNROLL
+    for (int k = 0; k < N; ++k) {
+      if (k == 0 || c == 0 || inner > 1) enter(n * inner + i);
+      visit(k, c);
+      if (++i < inner) continue;
+      i = 0;
+      if (++c < classes) continue;
+      c = 0;
+      ++n;
+    }
+  }
+
+ private:
+  template <class Visit, class... Packs>
+  MINI_KERNEL static void each_lane(int64_t first, const Visit& visit, const Packs&... packs) {
+    MINI_UNROLL
+    for (int k = 0; k < kGroup; ++k) visit(first + k, packs[k]...);
+  }
 };
 
-template <class View3, class Class>
-MINI_KERNEL auto at_position(const View3& scores, int64_t position, Class label) {
-  const int64_t inner = scores.dim(2);
-  return inner == 1 ? scores(position, label, 0)
-                    : scores(position / inner, label, position % inner);
+inline Tensor flat(const Tensor& tensor) { return tensor.as_stored({-1}); }
+
+// A classifier's scores stay f32: they are few, and its product writes that at no cost.
+inline ClassAxis declare_scores(const Port& scores, int axis) {
+  const ClassAxis seen(scores.shape(), axis);
+  if (scores.rank() > 2 && scores.shape().count(2) > 1) scores.any_type();
+  scores.any_layout().seen_as(seen.shape());
+  return seen;
 }
 
 struct IgnoredLabel {

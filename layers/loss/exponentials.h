@@ -20,32 +20,58 @@ struct Exponentials {
   }
 };
 
-struct SumExponentials {
-  View<const float, 3> x;
-  View<float, 2> kept;
-
-  MINI_KERNEL Exponentials operator()(int64_t position, int64_t c) const {
-    const float score = at_position(x, position, c);
-    return score == -INFINITY ? Exponentials{} : Exponentials{score, 1};
-  }
-  MINI_KERNEL void finish(int64_t position, const Exponentials& total) const {
-    kept(position, 0) = total.max;
-    kept(position, 1) = total.sum;
-  }
-};
-
-MINI_KERNEL float probability(const View<const float, 2>& kept, int64_t position, float score) {
-  return expf(score - kept(position, 0)) / kept(position, 1);
+MINI_KERNEL Exponentials exponentials_of(const View<const Real, 1>& x, const ClassAxis& axis,
+                                         int64_t position, int64_t group) {
+  Exponentials total;
+  const auto add = [&](int64_t /*c*/, float score) {
+    total = total + (score == -INFINITY ? Exponentials{} : Exponentials{score, 1});
+  };
+  axis.each_class(position, group, add, x);
+  return total;
 }
 
-struct Probabilities {
-  View<const float, 3> x;
-  View<const float, 2> kept;
-  View<float, 3> y;
+struct SumExponentials {
+  View<const Real, 1> x;
+  View<float, 2> kept;
+  ClassAxis axis;
 
-  MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t i) const {
-    y(n, c, i) = probability(kept, n * x.dim(2) + i, x(n, c, i));
+  MINI_KERNEL Exponentials operator()(int64_t position, int64_t group) const {
+    return exponentials_of(x, axis, position, group);
+  }
+  MINI_KERNEL void finish(int64_t position, const Exponentials& total) const {
+    kept.store(Pack<2>{{total.max, total.sum}}, position, 0);
   }
 };
+
+// Turns one position's scores into probabilities.
+struct Probability {
+  Pack<2> kept;
+
+  MINI_KERNEL float operator()(float score) const { return expf(score - kept[0]) / kept[1]; }
+};
+
+struct Probabilities {
+  View<const Real, 1> x;
+  View<const float, 2> kept;
+  View<float, 1> y;
+  ClassAxis axis;
+
+  MINI_KERNEL void operator()(int64_t run) const { AnyReals::cover(*this, run, axis.count()); }
+
+  template <int N>
+  MINI_KERNEL void at(int64_t first) const {
+    Pack<N> pack = x.load<N>(first);
+    Probability probability;
+    axis.walk<N>(
+        first, [&](int64_t position) { probability = {kept.load<2>(position, 0)}; },
+        [&](int k, int64_t /*c*/) { pack[k] = probability(pack[k]); });
+    y.store(pack, first);
+  }
+};
+
+// Probabilities are f32, and lie as the scores do.
+inline Port declare_probabilities(Setup& s, int top, const ClassAxis& axis) {
+  return s.top(top, s.bottom(0).shape()).any_layout().seen_as(axis.shape());
+}
 
 }  // namespace mini

@@ -8,18 +8,25 @@ namespace {
 
 // Keeps for each position its cost, and the sum of its row of the matrix.
 struct WeighClasses {
-  View<const float, 3> x;
+  View<const Real, 1> x;
   View<const float, 1> labels;
   View<const float, 2> matrix, kept;
   View<float, 2> weighed;
+  ClassAxis axis;
   IgnoredLabel ignored;
 
-  MINI_KERNEL Pack<2> operator()(int64_t position, int64_t c) const {
+  MINI_KERNEL Pack<2> operator()(int64_t position, int64_t group) const {
     const float label = labels(position);
     if (ignored(label)) return {};
-    const float p = probability(kept, position, at_position(x, position, c));
-    const float gain = matrix(label, c);
-    return {{-gain * logf(greater(p, 1e-20F)), gain}};  // floored as in Caffe; NaN passes
+    const Probability probability{kept.load<2>(position, 0)};
+    Pack<2> sums;
+    const auto add = [&](int64_t c, float score) {
+      const float gain = matrix(label, c);
+      sums[0] -= gain * logf(greater(probability(score), 1e-20F));  // Caffe's floor; NaN passes
+      sums[1] += gain;
+    };
+    axis.each_class(position, group, add, x);
+    return sums;
   }
   MINI_KERNEL void finish(int64_t position, const Pack<2>& sums) const {
     weighed(position, 0) = sums[0];
@@ -44,18 +51,32 @@ struct SumCosts {
 };
 
 struct ScoreGradient {
-  View<const float, 3> x;
+  View<const Real, 1> x;
   View<const float, 1> labels;
   View<const float, 2> matrix, kept, weighed;
   View<const float, 1> weight, divisor;
-  View<float, 3> dx;
+  View<Real, 1> dx;
+  ClassAxis axis;
   IgnoredLabel ignored;
 
-  MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t i) const {
-    const int64_t position = n * x.dim(2) + i;
-    const float label = labels(position);
-    const float expected = probability(kept, position, x(n, c, i)) * weighed(position, 1);
-    dx(n, c, i) = ignored(label) ? 0 : (expected - matrix(label, c)) * (weight(0) / divisor(0));
+  MINI_KERNEL void operator()(int64_t run) const { AnyReals::cover(*this, run, axis.count()); }
+
+  template <int N>
+  MINI_KERNEL void at(int64_t first) const {
+    Pack<N> pack = x.load<N>(first);
+    const float scale = weight(0) / divisor(0);
+    Probability probability;
+    float label = 0;
+    float gains = 0;
+    const auto enter = [&](int64_t position) {
+      probability = {kept.load<2>(position, 0)};
+      label = labels(position);
+      gains = weighed(position, 1);
+    };
+    axis.walk<N>(first, enter, [&](int k, int64_t c) {
+      pack[k] = ignored(label) ? 0 : (probability(pack[k]) * gains - matrix(label, c)) * scale;
+    });
+    dx.store(pack, first);
   }
 };
 
@@ -64,8 +85,7 @@ class InfogainLoss : public Layer {
     const Options o = s.options("infogain_loss_param");
     const Port x = s.bottom(0);
     const int axis = x.axis(o, "axis");
-    axis_ = ClassAxis(x.shape(), axis);
-    x.seen_as(axis_.shape());
+    axis_ = declare_scores(x, axis);
     std::vector<Slot> reads = {x, declare_labels(s, x, axis, "loss_param")};
     if (s.bottom_count() > 2) {
       reads.push_back(s.bottom(2).finite().no_gradient().seen_as(square()));
@@ -79,7 +99,7 @@ class InfogainLoss : public Layer {
     normalizer_ =
         Normalizer::from(s.options("loss_param"), axis_.outer, axis_.positions(), "VALID");
     s.loss();
-    if (s.top_count() > 1) s.top(1, x.shape()).seen_as(axis_.shape()).no_gradient();
+    if (s.top_count() > 1) declare_probabilities(s, 1, axis_).no_gradient();
     for (const Shape& shape : {Shape{axis_.positions(), 2}, Shape{axis_.positions(), 2}, Shape{1}})
       reads.push_back(s.scratch(shape));
     s.backward_reads(reads);
@@ -99,21 +119,22 @@ class InfogainLoss : public Layer {
   }
 
   void forward(Run& r) const override {
-    const Tensor x = r.bottom(0);
+    const ClassAxis axis = axis_.stored_in(r.bottom(0));
+    const Tensor x = flat(r.bottom(0));
     const Tensor kept = r.scratch(0);
-    r.reduce(axis_.positions(), axis_.classes, SumExponentials{x, kept}, axis_.adjacent());
-    r.reduce(axis_.positions(), axis_.classes,
-             WeighClasses{x, r.bottom(1), matrix(r), kept, r.scratch(1), ignored_},
-             axis_.adjacent());
+    axis.reduce(r, SumExponentials{x, kept, axis});
+    axis.reduce(r, WeighClasses{x, r.bottom(1), matrix(r), kept, r.scratch(1), axis, ignored_});
     r.reduce(1, axis_.positions(),
              SumCosts{r.bottom(1), r.scratch(1), r.top(0), r.scratch(2), ignored_, normalizer_});
-    if (r.count(Role::top) > 1) r.for_each(axis_.shape(), Probabilities{x, kept, r.top(1)});
+    if (r.count(Role::top) > 1)
+      r.for_each(axis.runs(), Probabilities{x, kept, flat(r.top(1)), axis});
   }
 
   void backward(Run& r) const override {
-    r.for_each(axis_.shape(),
-               ScoreGradient{r.bottom(0), r.bottom(1), matrix(r), r.scratch(0), r.scratch(1),
-                             r.top_diff(0), r.scratch(2), r.bottom_diff(0), ignored_});
+    const ClassAxis axis = axis_.stored_in(r.bottom(0));
+    r.for_each(axis.runs(),
+               ScoreGradient{flat(r.bottom(0)), r.bottom(1), matrix(r), r.scratch(0), r.scratch(1),
+                             r.top_diff(0), r.scratch(2), flat(r.bottom_diff(0)), axis, ignored_});
   }
 
   Shape square() const { return {axis_.classes, axis_.classes}; }

@@ -41,31 +41,41 @@ struct Multinomial {
 
 template <class Rule>
 struct MeanCost {
-  View<const float, 2> x;
-  View<const float, 1> labels;
+  View<const float, 1> x, labels;
   View<float, 1> loss;
+  ClassAxis axis;
   Rule rule;
 
   MINI_KERNEL float operator()(int64_t /*output*/, int64_t i) const {
-    const int64_t n = i / x.dim(1);
-    const int64_t c = i % x.dim(1);
-    return rule.cost(x(n, c), labels(n) == static_cast<float>(c));
+    const int64_t n = quotient(i, axis.groups());
+    const int64_t label = axis.class_of(labels(n));
+    float sum = 0;
+    const auto add = [&](int64_t c, float score) { sum += rule.cost(score, c == label); };
+    axis.each_class(n, i - n * axis.groups(), add, x);
+    return sum;
   }
   MINI_KERNEL void finish(int64_t /*output*/, float total) const {
-    loss(0) = total / static_cast<float>(x.dim(0));
+    loss(0) = total / static_cast<float>(axis.outer);
   }
 };
 
 template <class Rule>
 struct CostGradient {
-  View<const float, 2> x;
-  View<const float, 1> labels, weight;
-  View<float, 2> dx;
+  View<const float, 1> x, labels, weight;
+  View<float, 1> dx;
+  ClassAxis axis;
   Rule rule;
 
-  MINI_KERNEL void operator()(int64_t n, int64_t c) const {
-    dx(n, c) = weight(0) * rule.slope(x(n, c), labels(n) == static_cast<float>(c)) /
-               static_cast<float>(x.dim(0));
+  MINI_KERNEL void operator()(int64_t run) const { AnyReals::cover(*this, run, axis.count()); }
+
+  template <int N>
+  MINI_KERNEL void at(int64_t first) const {
+    Pack<N> pack = x.load<N>(first);
+    int64_t label = 0;
+    axis.walk<N>(
+        first, [&](int64_t n) { label = axis.class_of(labels(n)); },
+        [&](int k, int64_t c) { pack[k] = rule.slope(pack[k], c == label); });
+    dx.store(pack * (weight(0) / static_cast<float>(axis.outer)), first);
   }
 };
 
@@ -90,11 +100,14 @@ class ClassLoss : public Layer {
   }
 
   void forward(Run& r) const override {
-    r.reduce(1, r.bottom(0).count(), MeanCost<Rule>{r.bottom(0), r.bottom(1), r.top(0), rule_});
+    const ClassAxis axis(r.bottom(0).shape(), 1);
+    r.reduce(1, axis.outer * axis.groups(),
+             MeanCost<Rule>{r.bottom(0), r.bottom(1), r.top(0), axis, rule_});
   }
   void backward(Run& r) const override {
-    r.for_each(r.bottom(0).shape(), CostGradient<Rule>{r.bottom(0), r.bottom(1), r.top_diff(0),
-                                                       r.bottom_diff(0), rule_});
+    const ClassAxis axis(r.bottom(0).shape(), 1);
+    r.for_each(axis.runs(), CostGradient<Rule>{r.bottom(0), r.bottom(1), r.top_diff(0),
+                                               r.bottom_diff(0), axis, rule_});
   }
 
   Rule rule_{};
@@ -108,60 +121,34 @@ MINI_REGISTER_LAYER("MultinomialLogisticLoss", ClassLoss<Multinomial>)
     .doc("The mean of `-log(x[label])`, where x holds probabilities from 0 to 1.")
     .example("", {{4, 3}, {4}});
 
-// Keeps for each pair what its difference is multiplied by in the gradient.
-struct Contrast {
-  View<const float, 2> a, b;
-  View<const float, 1> alike;
-  View<float, 1> pulls, loss;
-  float margin;
-  bool legacy;
-
-  MINI_KERNEL float operator()(int64_t /*output*/, int64_t n) const {
-    float squares = 0;
-    for (int64_t c = 0; c < a.dim(1); ++c) squares += (a(n, c) - b(n, c)) * (a(n, c) - b(n, c));
-    const float distance = sqrtf(squares);
-    const float gap = rectify(margin - (legacy ? squares : distance));
-    pulls(n) = alike(n) != 0 ? 1 : legacy ? (gap > 0 ? -1 : 0) : -gap / (distance + 1e-4F);
-    return alike(n) != 0 ? squares : legacy ? gap : gap * gap;
-  }
-  MINI_KERNEL void finish(int64_t /*output*/, float total) const {
-    loss(0) = total / static_cast<float>(2 * a.dim(0));
-  }
-};
-
-struct ContrastGradient {
-  View<const float, 2> a, b;
-  View<const float, 1> pulls, weight;
-  View<float, 2> da, db;
-
-  MINI_KERNEL void operator()(int64_t n, int64_t c) const {
-    const float g = weight(0) * pulls(n) * (a(n, c) - b(n, c)) / static_cast<float>(a.dim(0));
-    da(n, c) = g;
-    db(n, c) = -g;
-  }
-};
-
 class ContrastiveLoss : public Layer {
   void setup(Setup& s) override {
     const Options o = s.options("contrastive_loss_param");
     margin_ = o.real("margin");
     legacy_ = o.flag("legacy_version");
-    const Port a = s.bottom(0).min_rank(2);
-    const Port b = s.bottom(1).shaped_like(a);
-    one_label_a_row(s, 2, 2);
+    const Port a = s.bottom(0).min_rank(2).any_layout();
+    const Port b = s.bottom(1).shaped_like(a).any_layout();
+    one_label_a_row(s, 2, 2).seen_as({a.dim(0), 1});
     s.loss();
-    s.backward_reads({a, b, s.scratch({a.dim(0)})});
+    s.backward_reads({a, b, s.scratch({a.dim(0), 1})});
+    s.formulas();
   }
 
+  // Keeps for each pair what its difference is multiplied by in the gradient.
   void forward(Run& r) const override {
-    r.reduce(
-        1, r.bottom(0).dim(0),
-        Contrast{r.bottom(0), r.bottom(1), r.bottom(2), r.scratch(0), r.top(0), margin_, legacy_});
+    const Term alike = Term(r.bottom(2)) > 0;
+    const Term difference = Term(r.bottom(0)) - r.bottom(1);
+    const Term squares = (difference * difference).sum(alike.dims());
+    const Term gap = rectify(margin_ - (legacy_ ? squares : sqrt(squares)));
+    r.write(r.scratch(0), choose(alike, 1, legacy_ ? -(gap > 0) : -gap / (sqrt(squares) + 1e-4F)));
+    r.write(r.top(0), choose(alike, squares, legacy_ ? gap : gap * gap).mean({1, 1, 1}) / 2);
   }
+
   void backward(Run& r) const override {
-    r.for_each({r.bottom(0).dim(0), r.bottom(0).shape().count(1)},
-               ContrastGradient{r.bottom(0), r.bottom(1), r.scratch(0), r.top_diff(0),
-                                r.bottom_diff(0), r.bottom_diff(1)});
+    const Term pulls = Term(r.top_diff(0)) * r.scratch(0) / static_cast<float>(r.bottom(0).dim(0));
+    const Term gradient = (Term(r.bottom(0)) - r.bottom(1)) * pulls;
+    r.write(r.bottom_diff(0), gradient);
+    r.write(r.bottom_diff(1), -gradient);
   }
 
   float margin_ = 1;

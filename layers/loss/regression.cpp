@@ -1,11 +1,11 @@
 // Losses that compare each element of a prediction with its target.
 #include "layers/loss/classes.h"
-#include "layers/neuron/sigmoid.h"
 
 namespace mini {
 namespace {
 
-// As in Caffe, the two need only agree in their first axis and their count.
+// As in Caffe, the two need only agree in their first axis and their count. Both are asked for
+// in f32, so that no target is rounded; a change of type fuses with the formulas.
 Port declare_targets(Setup& s, const Port& prediction, const std::string& help) {
   const Port targets = s.bottom(1).min_rank(1);
   if (targets.dim(0) != prediction.dim(0) || targets.count() != prediction.count()) {
@@ -13,77 +13,37 @@ Port declare_targets(Setup& s, const Port& prediction, const std::string& help) 
                          prediction.shape()),
                      help, prediction.shape());
   }
+  const bool alike = targets.shape() == prediction.shape();
+  for (const Port& port : {prediction, targets})
+    alike ? port.any_layout() : port.seen_as({port.dim(0), port.shape().count(1)});
   return targets;
 }
 
-struct SumSquares {
-  View<const float, 1> a, b;
-  View<float, 1> loss;
-  float batch;
-
-  MINI_KERNEL float operator()(int64_t /*output*/, int64_t i) const {
-    return (a(i) - b(i)) * (a(i) - b(i));
-  }
-  MINI_KERNEL void finish(int64_t /*output*/, float total) const { loss(0) = total / (2 * batch); }
-};
-
-struct ScaledDifference {
-  const float* weight;
-  float scale;
-
-  MINI_KERNEL float operator()(float a, float b) const { return *weight * scale * (a - b); }
-};
+constexpr Dims kScalar = {1, 1, 1};
 
 class EuclideanLoss : public Layer {
   void setup(Setup& s) override {
     declare_targets(s, s.bottom(0), "give the last layer one output for each target");
     s.loss();
+    s.formulas();
   }
 
   void forward(Run& r) const override {
-    r.reduce(
-        1, r.bottom(0).count(),
-        SumSquares{r.bottom(0), r.bottom(1), r.top(0), static_cast<float>(r.bottom(0).dim(0))});
+    const Term error = Term(r.bottom(0)) - r.bottom(1);
+    r.write(r.top(0), (error * error).sum(kScalar) / static_cast<float>(2 * r.bottom(0).dim(0)));
   }
 
   void backward(Run& r) const override {
-    const ScaledDifference f{r.top_diff(0).data<float>(),
-                             1 / static_cast<float>(r.bottom(0).dim(0))};
-    for (int i = 0; i < 2; ++i) {
-      if (r.bottom_diff(i).wanted()) r.map(r.bottom_diff(i), f, r.bottom(i), r.bottom(1 - i));
-    }
+    const Term scale = Term(r.top_diff(0)) / static_cast<float>(r.bottom(0).dim(0));
+    for (const int i : {0, 1})
+      r.write(r.bottom_diff(i), (Term(r.bottom(i)) - r.bottom(1 - i)) * scale);
   }
 };
 MINI_REGISTER_LAYER("EuclideanLoss", EuclideanLoss)
     .traits({.measures_distance = true})
     .doc("Half the sum of `(x - target)^2`, divided by the batch size.")
-    .example("", {{3, 4}, {3, 4, 1}});
-
-struct SumCrossEntropy {
-  View<const float, 1> x, targets;
-  View<float, 1> loss, divisor;
-  IgnoredLabel ignored;
-  Normalizer normalizer;
-
-  MINI_KERNEL Tally operator()(int64_t /*output*/, int64_t i) const {
-    if (ignored(targets(i))) return {};
-    return {rectify(x(i)) - x(i) * targets(i) + log1pf(expf(-fabsf(x(i)))), 1};
-  }
-  MINI_KERNEL void finish(int64_t /*output*/, const Tally& tally) const {
-    divisor(0) = normalizer(tally);
-    loss(0) = static_cast<float>(tally.sum) / normalizer(tally);
-  }
-};
-
-struct CrossEntropyGradient {
-  const float* weight;
-  const float* divisor;
-  IgnoredLabel ignored;
-
-  MINI_KERNEL float operator()(float x, float target) const {
-    return ignored(target) ? 0 : (sigmoid(x) - target) * (*weight / *divisor);
-  }
-};
+    .example("", {{3, 4}, {3, 4, 1}})
+    .example("", {{2, 3, 2, 2}, {2, 3, 2, 2}});
 
 class SigmoidCrossEntropyLoss : public Layer {
   void setup(Setup& s) override {
@@ -97,18 +57,29 @@ class SigmoidCrossEntropyLoss : public Layer {
     normalizer_ = Normalizer::from(o, x.dim(0), x.count(), "BATCH_SIZE");
     s.loss();
     s.backward_reads({x, targets, s.scratch({1})});
+    s.formulas();
   }
 
   void forward(Run& r) const override {
-    r.reduce(
-        1, r.bottom(0).count(),
-        SumCrossEntropy{r.bottom(0), r.bottom(1), r.top(0), r.scratch(0), ignored_, normalizer_});
+    const Term x = r.bottom(0);
+    const Term targets = r.bottom(1);
+    const Term costs = rectify(x) - x * targets + log1p(exp(-abs(x)));
+    const Term divisor = normalizer_.fixed > 0 ? normalizer_.fixed
+                         : ignored_.given      ? max(unless_ignored(targets, 1).sum(kScalar), 1)
+                                               : static_cast<float>(r.bottom(0).count());
+    r.write(r.scratch(0), divisor);
+    r.write(r.top(0), unless_ignored(targets, costs).sum(kScalar) / divisor);
   }
 
   void backward(Run& r) const override {
-    r.map(r.bottom_diff(0),
-          CrossEntropyGradient{r.top_diff(0).data<float>(), r.scratch(0).data<float>(), ignored_},
-          r.bottom(0), r.bottom(1));
+    const Term targets = r.bottom(1);
+    const Term error = sigmoid(Term(r.bottom(0))) - targets;
+    r.write(r.bottom_diff(0),
+            unless_ignored(targets, error * (Term(r.top_diff(0)) / r.scratch(0))));
+  }
+
+  Term unless_ignored(Term targets, Term value) const {
+    return ignored_.given ? choose(abs(targets - ignored_.label) <= 0, 0, value) : value;
   }
 
   IgnoredLabel ignored_;

@@ -5,22 +5,35 @@ namespace mini {
 namespace {
 
 struct WeighGradient {
-  View<const float, 3> y, dy;
+  View<const float, 1> y, dy;
   View<float, 1> dots;
+  ClassAxis axis;
 
-  MINI_KERNEL float operator()(int64_t position, int64_t c) const {
-    return at_position(y, position, c) * at_position(dy, position, c);
+  MINI_KERNEL float operator()(int64_t position, int64_t group) const {
+    float dot = 0;
+    axis.each_class(
+        position, group, [&](int64_t /*c*/, float p, float g) { dot += p * g; }, y, dy);
+    return dot;
   }
   MINI_KERNEL void finish(int64_t position, float total) const { dots(position) = total; }
 };
 
 struct SoftmaxGradient {
-  View<const float, 3> y, dy;
-  View<const float, 1> dots;
-  View<float, 3> dx;
+  View<const float, 1> y, dy, dots;
+  View<Real, 1> dx;
+  ClassAxis axis;
 
-  MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t i) const {
-    dx(n, c, i) = y(n, c, i) * (dy(n, c, i) - dots(n * y.dim(2) + i));
+  MINI_KERNEL void operator()(int64_t run) const { AnyReals::cover(*this, run, axis.count()); }
+
+  template <int N>
+  MINI_KERNEL void at(int64_t first) const {
+    const Pack<N> p = y.load<N>(first);
+    Pack<N> g = dy.load<N>(first);
+    float dot = 0;
+    axis.walk<N>(
+        first, [&](int64_t position) { dot = dots(position); },
+        [&](int k, int64_t /*c*/) { g[k] = p[k] * (g[k] - dot); });
+    dx.store(g, first);
   }
 };
 
@@ -33,23 +46,25 @@ int softmax_axis(Setup& s, const Port& scores) {
 class Softmax : public Layer {
   void setup(Setup& s) override {
     const Port x = s.bottom(0);
-    axis_ = ClassAxis(x.shape(), softmax_axis(s, x));
-    x.seen_as(axis_.shape());
-    s.backward_reads({s.top(0, x.shape()).seen_as(axis_.shape()).bounded(0, 1)});
+    axis_ = declare_scores(x, softmax_axis(s, x));
+    s.backward_reads({declare_probabilities(s, 0, axis_).bounded(0, 1)});
   }
 
   void forward(Run& r) const override {
-    const Tensor kept = r.temporary({axis_.positions(), 2});
-    r.reduce(axis_.positions(), axis_.classes, SumExponentials{r.bottom(0), kept},
-             axis_.adjacent());
-    r.for_each(axis_.shape(), Probabilities{r.bottom(0), kept, r.top(0)});
+    const ClassAxis axis = axis_.stored_in(r.bottom(0));
+    const Tensor x = flat(r.bottom(0));
+    const Tensor kept = r.temporary({axis.positions(), 2});
+    axis.reduce(r, SumExponentials{x, kept, axis});
+    r.for_each(axis.runs(), Probabilities{x, kept, flat(r.top(0)), axis});
   }
 
   void backward(Run& r) const override {
-    const Tensor dots = r.temporary({axis_.positions()});
-    r.reduce(axis_.positions(), axis_.classes, WeighGradient{r.top(0), r.top_diff(0), dots},
-             axis_.adjacent());
-    r.for_each(axis_.shape(), SoftmaxGradient{r.top(0), r.top_diff(0), dots, r.bottom_diff(0)});
+    const ClassAxis axis = axis_.stored_in(r.top(0));
+    const Tensor y = flat(r.top(0));
+    const Tensor dy = flat(r.top_diff(0));
+    const Tensor dots = r.temporary({axis.positions()});
+    axis.reduce(r, WeighGradient{y, dy, dots, axis});
+    r.for_each(axis.runs(), SoftmaxGradient{y, dy, dots, flat(r.bottom_diff(0)), axis});
   }
 
   void to_onnx(OnnxWriter& w) const override {
@@ -62,42 +77,53 @@ MINI_REGISTER_LAYER("Softmax", Softmax)
     .traits({.gives_probabilities = true})
     .doc("`y = exp(x) / sum(exp(x))` along `axis`.")
     .example("", {{2, 5, 3}})
+    .example("", {{2, 40, 3}})
+    .example("softmax_param { axis: 2 }", {{2, 3, 16}})
     .example("", {{2, 700}});
 
 // For label smoothing: how far a position's mean score lies below its maximum.
 struct MeanShortfall {
-  View<const float, 3> x;
+  View<const Real, 1> x;
   View<const float, 2> kept;
   View<float, 1> shortfalls;
+  ClassAxis axis;
 
-  MINI_KERNEL float operator()(int64_t position, int64_t c) const {
-    return kept(position, 0) - at_position(x, position, c);
+  MINI_KERNEL float operator()(int64_t position, int64_t group) const {
+    const float max = kept(position, 0);
+    float sum = 0;
+    axis.each_class(
+        position, group, [&](int64_t /*c*/, float score) { sum += max - score; }, x);
+    return sum;
   }
   MINI_KERNEL void finish(int64_t position, float total) const {
-    shortfalls(position) = total / static_cast<float>(x.dim(1));
+    shortfalls(position) = total / static_cast<float>(axis.classes);
   }
 };
 
 // With smoothing s, the target is 1 - s on the label, plus s spread over all classes.
 struct SumLosses {
-  View<const float, 3> x;
+  View<const Real, 1> x;
   View<const float, 1> labels;
-  View<const float, 2> kept;
+  View<float, 2> kept;
   View<float, 1> loss, divisor;
+  ClassAxis axis;
   IgnoredLabel ignored;
   Normalizer normalizer;
   float smoothing;
+  bool alone;  // no kernel ran before, so this one fills `kept`
   View<const float, 1> shortfalls;
 
   MINI_KERNEL Tally operator()(int64_t /*output*/, int64_t position) const {
     const float label = labels(position);
+    const Exponentials all = alone ? exponentials_of(x, axis, position, 0)
+                                   : Exponentials{kept(position, 0), kept(position, 1)};
+    if (alone) kept.store(Pack<2>{{all.max, all.sum}}, position, 0);
     if (ignored(label)) return {};
     // Caffe floors the probability at FLT_MIN. The comparison lets NaN through.
     constexpr float kMostLoss = 87.336544F;
-    const float cost =
-        logf(kept(position, 1)) - (at_position(x, position, label) - kept(position, 0));
+    const float cost = logf(all.sum) - (x(axis.offset(position, axis.class_of(label))) - all.max);
     if (smoothing == 0) return {cost > kMostLoss ? kMostLoss : cost, 1};
-    const float mean_cost = logf(kept(position, 1)) + shortfalls(position);
+    const float mean_cost = logf(all.sum) + shortfalls(position);
     return {(1 - smoothing) * cost + smoothing * mean_cost, 1};
   }
   MINI_KERNEL void finish(int64_t /*output*/, const Tally& tally) const {
@@ -107,20 +133,32 @@ struct SumLosses {
 };
 
 struct LossGradient {
-  View<const float, 3> x;
+  View<const Real, 1> x;
   View<const float, 1> labels;
   View<const float, 2> kept;
   View<const float, 1> weight, divisor;
-  View<float, 3> dx;
+  View<Real, 1> dx;
+  ClassAxis axis;
   IgnoredLabel ignored;
   float on_label, on_others;  // the target
 
-  MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t i) const {
-    const int64_t position = n * x.dim(2) + i;
-    const float label = labels(position);
-    const float error = probability(kept, position, x(n, c, i)) -
-                        (static_cast<float>(c) == label ? on_label : on_others);
-    dx(n, c, i) = ignored(label) ? 0 : error * (weight(0) / divisor(0));
+  MINI_KERNEL void operator()(int64_t run) const { AnyReals::cover(*this, run, axis.count()); }
+
+  template <int N>
+  MINI_KERNEL void at(int64_t first) const {
+    Pack<N> pack = x.load<N>(first);
+    const float scale = weight(0) / divisor(0);
+    Probability probability;
+    float label = 0;
+    const auto enter = [&](int64_t position) {
+      probability = {kept.load<2>(position, 0)};
+      label = labels(position);
+    };
+    axis.walk<N>(first, enter, [&](int k, int64_t c) {
+      const float target = static_cast<float>(c) == label ? on_label : on_others;
+      pack[k] = ignored(label) ? 0 : (probability(pack[k]) - target) * scale;
+    });
+    dx.store(pack, first);
   }
 };
 
@@ -128,8 +166,7 @@ class SoftmaxWithLoss : public Layer {
   void setup(Setup& s) override {
     const Port x = s.bottom(0);
     const int axis = softmax_axis(s, x);
-    axis_ = ClassAxis(x.shape(), axis);
-    x.seen_as(axis_.shape());
+    axis_ = declare_scores(x, axis);
     const Port labels = declare_labels(s, x, axis, "loss_param");
     const Options o = s.options("loss_param");
     ignored_ = ignored_label(o);
@@ -140,32 +177,35 @@ class SoftmaxWithLoss : public Layer {
                "set it between 0 and 1; 0.1 is usual");
     }
     s.loss();
-    if (s.top_count() > 1) s.top(1, x.shape()).seen_as(axis_.shape()).no_gradient();
+    if (s.top_count() > 1) declare_probabilities(s, 1, axis_).no_gradient();
     const Port kept = s.scratch({axis_.positions(), 2});
     s.backward_reads({x, labels, kept, s.scratch({1})});
   }
 
   void forward(Run& r) const override {
-    r.reduce(axis_.positions(), axis_.classes, SumExponentials{r.bottom(0), r.scratch(0)},
-             axis_.adjacent());
-    SumLosses losses{r.bottom(0),  r.bottom(1), r.scratch(0), r.top(0),
-                     r.scratch(1), ignored_,    normalizer_,  smoothing_};
+    const ClassAxis axis = axis_.stored_in(r.bottom(0));
+    const Tensor x = flat(r.bottom(0));
+    const Tensor kept = r.scratch(0);
+    const bool alone = axis.groups() == 1 && smoothing_ == 0;
+    if (!alone) axis.reduce(r, SumExponentials{x, kept, axis});
+    SumLosses losses{x,    r.bottom(1), kept,        r.top(0),   r.scratch(1),
+                     axis, ignored_,    normalizer_, smoothing_, alone};
     if (smoothing_ > 0) {
-      const Tensor shortfalls = r.temporary({axis_.positions()});
-      r.reduce(axis_.positions(), axis_.classes,
-               MeanShortfall{r.bottom(0), r.scratch(0), shortfalls}, axis_.adjacent());
+      const Tensor shortfalls = r.temporary({axis.positions()});
+      axis.reduce(r, MeanShortfall{x, kept, shortfalls, axis});
       losses.shortfalls = shortfalls;
     }
-    r.reduce(1, axis_.positions(), losses);
+    r.reduce(1, axis.positions(), losses);
     if (r.count(Role::top) > 1)
-      r.for_each(axis_.shape(), Probabilities{r.bottom(0), r.scratch(0), r.top(1)});
+      r.for_each(axis.runs(), Probabilities{x, kept, flat(r.top(1)), axis});
   }
 
   void backward(Run& r) const override {
-    const float spread = smoothing_ / static_cast<float>(axis_.classes);
-    r.for_each(axis_.shape(),
-               LossGradient{r.bottom(0), r.bottom(1), r.scratch(0), r.top_diff(0), r.scratch(1),
-                            r.bottom_diff(0), ignored_, 1 - smoothing_ + spread, spread});
+    const ClassAxis axis = axis_.stored_in(r.bottom(0));
+    const float spread = smoothing_ / static_cast<float>(axis.classes);
+    r.for_each(axis.runs(), LossGradient{flat(r.bottom(0)), r.bottom(1), r.scratch(0),
+                                         r.top_diff(0), r.scratch(1), flat(r.bottom_diff(0)), axis,
+                                         ignored_, 1 - smoothing_ + spread, spread});
   }
 
   ClassAxis axis_;
@@ -187,7 +227,8 @@ MINI_REGISTER_LAYER("SoftmaxWithLoss", SoftmaxWithLoss)
         " over all classes. A second top gets the probabilities.")
     .example("", {{4, 5}, {4}}, 2)
     .example("loss_weight: 3 loss_param { ignore_label: 255 }", {{2, 3, 4, 2}, {2, 1, 4, 2}})
-    .example("loss_param { label_smoothing: 0.2 ignore_label: 9 }", {{3, 4, 2}, {3, 2}});
+    .example("loss_param { label_smoothing: 0.2 ignore_label: 9 }", {{3, 4, 2}, {3, 2}})
+    .example("", {{3, 40}, {3}});
 
 }  // namespace
 }  // namespace mini

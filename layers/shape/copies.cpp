@@ -1,28 +1,62 @@
 // Layers whose top is picked from their bottom, or is their parameter.
-#include "layers/built_in.h"
+#include <algorithm>
+
+#include "layers/loss/classes.h"
 
 namespace mini {
 namespace {
 
-// Copies between a blob and a box inside it, both with four axes. What lies outside the box gets 0.
+// Copies between a blob and a box inside it. What lies outside the box gets 0.
 struct Shift {
-  View<const float, 4> from;
-  View<float, 4> to;
-  int64_t offsets[4];
+  static constexpr int kAxes = 4;
 
-  MINI_KERNEL void operator()(int64_t a, int64_t b, int64_t c, int64_t d) const {
-    const int64_t at[] = {a + offsets[0], b + offsets[1], c + offsets[2], d + offsets[3]};
+  struct Axis {
+    int64_t from = 1, to = 1, offset = 0;
+  };
+
+  View<const Real, 1> from;
+  View<Real, 1> to;
+  Axis axes[kAxes];  // as stored, with the innermost first
+
+  MINI_KERNEL void operator()(int64_t run) const { AnyReals::cover(*this, run, to.dim(0)); }
+
+  template <int N>
+  MINI_KERNEL void at(int64_t first) const {
+    int64_t rest = quotient(first, axes[0].to);
+    if constexpr (N > 1) {
+      if (first + N > (rest + 1) * axes[0].to) {  // the run goes on in the next row
+        for (int k = 0; k < N; ++k) at<1>(first + k);
+        return;
+      }
+    }
+    const int64_t column = first - rest * axes[0].to + axes[0].offset;
+    int64_t source = column;
+    int64_t stride = axes[0].from;
     bool inside = true;
     MINI_UNROLL
-    for (int axis = 0; axis < 4; ++axis) inside &= at[axis] >= 0 && at[axis] < from.dim(axis);
-    to(a, b, c, d) = inside ? from(at[0], at[1], at[2], at[3]) : 0;
+    for (int a = 1; a < kAxes; ++a) {
+      const int64_t above = rest < axes[a].to ? 0 : quotient(rest, axes[a].to);
+      const int64_t i = rest - above * axes[a].to + axes[a].offset;
+      inside &= i >= 0 && i < axes[a].from;
+      source += i * stride;
+      stride *= axes[a].from;
+      rest = above;
+    }
+    if (source % N == 0 && column >= 0 && column + N <= axes[0].from)
+      return to.store(from.load_if<N>(inside, source), first);
+    Pack<N> pack;
+    MINI_UNROLL
+    for (int k = 0; k < N; ++k)
+      pack[k] =
+          from.load_if<1>(inside && column + k >= 0 && column + k < axes[0].from, source + k)[0];
+    to.store(pack, first);
   }
 };
 
 class Crop : public Layer {
   void setup(Setup& s) override {
     const Options o = s.options("crop_param");
-    const Port x = s.bottom(0);
+    const Port x = s.bottom(0).any_type().any_layout();
     const Port like = s.bottom(1).rank(x.rank()).no_gradient().any_type().any_layout();
     const int axis = x.axis(o, "axis");
     const int cropped = x.rank() - axis;
@@ -40,15 +74,8 @@ class Crop : public Layer {
                      axis + i, " of ", x.shape()),
                  "pad more, or lower the offset", like.shape());
     }
-    offsets_.insert(offsets_.begin(), 4 - cropped, 0);
-    const auto four_axes = [&](const Shape& shape) {
-      return cropped == 4 ? shape
-                          : Shape{shape.count(0, axis)} +
-                                Shape(std::vector<int64_t>(3 - cropped, 1)) + shape.slice(axis);
-    };
-    const Shape out = x.shape().slice(0, axis) + like.shape().slice(axis);
-    s.top(0, out).seen_as(four_axes(out));
-    x.seen_as(four_axes(x.shape()));
+    offsets_.insert(offsets_.begin(), axis, 0);
+    s.top(0, x.shape().slice(0, axis) + like.shape().slice(axis)).any_type().any_layout();
     s.backward_reads({});
   }
 
@@ -72,11 +99,21 @@ class Crop : public Layer {
     w.top(0, w.op("Slice", {w.bottom(0), from, to, w.integers(axes)}));
   }
 
+  // An axis that is not cut joins the one outside it, which leaves at most four.
   void shift(Run& r, const Tensor& from, const Tensor& to, int sign) const {
-    r.for_each(to.shape(), Shift{from,
-                                 to,
-                                 {sign * offsets_[0], sign * offsets_[1], sign * offsets_[2],
-                                  sign * offsets_[3]}});
+    Integers order = axes_from(0, to.shape().rank());
+    if (to.layout() == Layout::channels_last && order.size() > 2)
+      std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+    std::ranges::reverse(order);
+    Shift kernel{flat(from), flat(to)};
+    Shift::Axis* joined = kernel.axes;
+    for (const int64_t axis : order) {
+      const auto a = static_cast<int>(axis);
+      if (joined->from != joined->to) ++joined;
+      *joined = {joined->from * from.dim(a), joined->to * to.dim(a),
+                 joined->to * sign * offsets_[a]};
+    }
+    r.for_each({ceil_div(to.count(), AnyReals::kWidth)}, kernel);
   }
 
   std::vector<int64_t> offsets_;
@@ -86,44 +123,76 @@ MINI_REGISTER_LAYER("Crop", Crop)
         "Cuts bottom 0 to the shape of bottom 1, in the axes from `axis` on, starting at "
         "`offset`. It cuts up to three axes, or all of four.")
     .example("crop_param { offset: [1, 2] }", {{2, 2, 4, 5}, {1, 1, 2, 3}})
+    .example("crop_param { axis: 1 offset: [8, 1, 0] }", {{1, 24, 3, 2}, {1, 8, 2, 1}})
     .example("crop_param { axis: 0 offset: 2 }", {{5}, {3}});
 
+// In these two the tiles stand for the classes, and the bottom's elements for the positions.
 struct Repeat {
-  View<const float, 2> x;
-  View<float, 3> y;
+  View<const Real, 1> x;
+  View<Real, 1> y;
+  ClassAxis axis;
 
-  MINI_KERNEL void operator()(int64_t n, int64_t tile, int64_t i) const { y(n, tile, i) = x(n, i); }
+  MINI_KERNEL void operator()(int64_t run) const { AnyReals::cover(*this, run, axis.count()); }
+
+  template <int N>
+  MINI_KERNEL void at(int64_t first) const {
+    Pack<N> pack;
+    float value = 0;
+    if (axis.inner % N == 0) {
+      axis.walk<1>(
+          first, [&](int64_t i) { pack = x.load<N>(i); }, [](int /*k*/, int64_t /*tile*/) {});
+    } else {
+      axis.walk<N>(
+          first, [&](int64_t i) { value = x(i); },
+          [&](int k, int64_t /*tile*/) { pack[k] = value; });
+    }
+    y.store(pack, first);
+  }
 };
 
+template <int N>
 struct SumTiles {
-  View<const float, 3> dy;
-  View<float, 1> dx;
+  View<const Real, 1> dy;
+  View<Real, 1> dx;
+  ClassAxis axis;
 
-  MINI_KERNEL float operator()(int64_t i, int64_t tile) const {
-    return dy(i / dy.dim(2), tile, i % dy.dim(2));
+  MINI_KERNEL Pack<N> operator()(int64_t pack, int64_t term) const {
+    Pack<N> sum;
+    if constexpr (N > 1) {
+      sum = dy.load<N>(axis.offset(pack * N, term));
+    } else {
+      axis.each_class(
+          pack, term, [&](int64_t /*tile*/, float g) { sum[0] += g; }, dy);
+    }
+    return sum;
   }
-  MINI_KERNEL void finish(int64_t i, float total) const { dx(i) = total; }
+  MINI_KERNEL void finish(int64_t pack, const Pack<N>& total) const { dx.store(total, pack * N); }
 };
 
 class Tile : public Layer {
   void setup(Setup& s) override {
     const Options o = s.options("tile_param");
     const Port x = s.bottom(0);
-    const int axis = x.axis(o, "axis");
-    const int64_t tiles = o.extent("tiles");
-    const Shape seen = {x.shape().count(0, axis), x.shape().count(axis)};
-    s.top(0, x.shape().with(axis, Shape{x.dim(axis), tiles}.count()))
-        .seen_as({seen[0], tiles, seen[1]});
-    x.seen_as(seen);
+    axis_ = x.axis(o, "axis");
+    tiles_ = o.extent("tiles");
+    const Port y = s.top(0, x.shape().with(axis_, Shape{x.dim(axis_), tiles_}.count()));
+    // A single channel has no layout for its tiles to follow.
+    for (const Port& port : {x.any_type(), y.any_type()})
+      x.rank() > 3 ? port.channels_last() : port.any_layout();
     s.backward_reads({});
   }
 
   void forward(Run& r) const override {
-    r.for_each(r.top(0).shape(), Repeat{r.bottom(0), r.top(0)});
+    const ClassAxis axis = tiled(r.top(0));
+    r.for_each(axis.runs(), Repeat{flat(r.bottom(0)), flat(r.top(0)), axis});
   }
+
   void backward(Run& r) const override {
-    r.reduce(r.bottom_diff(0).count(), r.top_diff(0).dim(1),
-             SumTiles{r.top_diff(0), r.bottom_diff(0)}, Adjacent::outputs);
+    const ClassAxis axis = tiled(r.top_diff(0));
+    const Tensor dy = flat(r.top_diff(0));
+    const Tensor dx = flat(r.bottom_diff(0));
+    if (axis.inner % 8 != 0) return axis.reduce(r, SumTiles<1>{dy, dx, axis});
+    r.reduce(dx.count() / 8, tiles_, SumTiles<8>{dy, dx, axis}, Adjacent::outputs);
   }
 
   void to_onnx(OnnxWriter& w) const override {
@@ -131,43 +200,108 @@ class Tile : public Layer {
     const Shape repeats = ones(w.in().rank()).with(w.axis(o), o.integer("tiles"));
     w.top(0, w.op("Tile", {w.bottom(0), w.integers(repeats.dims())}));
   }
+
+  // The top in memory: what lies outside the axis, the tiles, and the elements of one.
+  ClassAxis tiled(const Tensor& y) const {
+    const int64_t span = y.format().strides()[axis_] * y.dim(axis_);
+    return {{y.count() / span, tiles_, span / tiles_}, 1};
+  }
+
+  int axis_ = 1;
+  int64_t tiles_ = 1;
 };
 MINI_REGISTER_LAYER("Tile", Tile)
     .doc("Repeats its bottom `tiles` times along `axis`.")
-    .example("tile_param { tiles: 3 }", {{2, 3, 2}});
+    .example("tile_param { tiles: 3 }", {{2, 3, 2}})
+    .example("tile_param { tiles: 2 }", {{2, 8, 2, 3}})
+    .example("tile_param { tiles: 8 }", {{2, 1, 1, 3}})
+    .example("tile_param { axis: 2 tiles: 2 }", {{2, 3, 1, 2}});
 
+template <int N>
 struct PickRows {
-  View<const float, 2> x;
+  View<const Real, 2> x;
   View<const float, 1> rows;
-  View<float, 2> y;
+  View<Real, 2> y;
 
-  MINI_KERNEL void operator()(int64_t n, int64_t i) const { y(n, i) = x(rows(n), i); }
+  MINI_KERNEL void operator()(int64_t n, int64_t pack) const {
+    y.store(x.load<N>(rows(n), pack * N), n, pack * N);
+  }
+};
+
+// Chains the picks of each row, and ends a chain with the number of picks. The links are first the
+// next of each pick, and then the first of each row.
+struct ChainPicks {
+  View<const float, 1> rows;
+  View<int32_t, 1> links;
+
+  MINI_KERNEL void operator()(int64_t link) const {
+    const int64_t picks = rows.dim(0);
+    const float row = link < picks ? rows(link) : static_cast<float>(link - picks);
+    int64_t next = link < picks ? link + 1 : 0;
+    while (next < picks && rows(next) != row) ++next;
+    links(link) = static_cast<int32_t>(next);
+  }
+};
+
+template <int N>
+struct SumPicks {
+  View<const Real, 2> dy;
+  View<const int32_t, 1> links;
+  View<Real, 2> dx;
+
+  MINI_KERNEL void operator()(int64_t n, int64_t pack) const {
+    Pack<N> sum;
+    for (int64_t i = links(dy.dim(0) + n); i < dy.dim(0); i = links(i))
+      sum = sum + dy.load<N>(i, pack * N);
+    dx.store(sum, n, pack * N);
+  }
 };
 
 class BatchReindex : public Layer {
   void setup(Setup& s) override {
-    const Port x = s.bottom(0);
+    const Port x = s.bottom(0).any_layout();
     const Port rows = s.bottom(1).rank(1).indices_below(x.dim(0));
-    s.top(0, x.shape().with(0, rows.dim(0)));
+    const Port y = s.top(0, x.shape().with(0, rows.dim(0))).any_layout();
+    // Chaining is quadratic in the picks, so many short rows go through scatter_add, in f32.
+    chains_ = rows.count() <= x.shape().count(1);
+    if (chains_) {
+      x.any_type();
+      y.any_type();
+    }
     s.backward_reads({rows});
     s.mixes_samples();
   }
 
   void forward(Run& r) const override {
-    r.for_each({r.top(0).dim(0), r.top(0).shape().count(1)},
-               PickRows{r.bottom(0), r.bottom(1), r.top(0)});
+    const Tensor y = as_rows(r.top(0));
+    with_lanes(y.dim(1), [&]<int N>() {
+      r.for_each({y.dim(0), y.dim(1) / N}, PickRows<N>{as_rows(r.bottom(0)), r.bottom(1), y});
+    });
   }
+
   void backward(Run& r) const override {
-    r.scatter_add(r.bottom_diff(0), r.bottom(1), r.top_diff(0));
+    const Tensor dx = as_rows(r.bottom_diff(0));
+    const Tensor dy = as_rows(r.top_diff(0));
+    if (!chains_) return r.scatter_add(dx, r.bottom(1), dy);
+    const Tensor links = r.temporary({dy.dim(0) + dx.dim(0)}, Type::i32);
+    r.for_each(links.shape(), ChainPicks{r.bottom(1), links});
+    with_lanes(dx.dim(1), [&]<int N>() {
+      r.for_each({dx.dim(0), dx.dim(1) / N}, SumPicks<N>{dy, links, dx});
+    });
   }
 
   void to_onnx(OnnxWriter& w) const override {
     w.top(0, w.op("Gather", {w.bottom(0), w.as_indices(w.bottom(1))}));
   }
+
+  static Tensor as_rows(const Tensor& t) { return t.as_stored({t.dim(0), -1}); }
+
+  bool chains_ = false;
 };
 MINI_REGISTER_LAYER("BatchReindex", BatchReindex)
     .doc("`y[i] = x[rows[i]]`, where bottom 1 holds the rows to take from bottom 0.")
-    .example("", {{3, 2, 2}, {5}});
+    .example("", {{3, 2, 2}, {5}})
+    .example("", {{4, 4, 2, 2}, {6}});
 
 class Parameter : public Layer {
   void setup(Setup& s) override {

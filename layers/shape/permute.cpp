@@ -3,18 +3,24 @@
 #include <algorithm>
 
 #include "core/net/node.h"
-#include "layers/mini.h"
+#include "layers/built_in.h"
 
 namespace mini {
 namespace {
 
 constexpr int kMostAxes = 6;
 
-template <class T>
+struct Stride {
+  int64_t size = 1, from = 0, to = 0;
+};
+
+// A thread writes N neighbours, which lie `gap` apart in the source.
+template <int N>
 struct StridedCopy {
-  View<const T, 1> from;
-  View<T, 1> to;
-  int64_t from_strides[kMostAxes], to_strides[kMostAxes];
+  View<const Real, 1> from;
+  View<Real, 1> to;
+  int64_t gap;
+  Stride axes[kMostAxes];
 
   MINI_KERNEL void operator()(int64_t a, int64_t b, int64_t c, int64_t d, int64_t e,
                               int64_t f) const {
@@ -23,31 +29,53 @@ struct StridedCopy {
     int64_t target = 0;
     MINI_UNROLL
     for (int axis = 0; axis < kMostAxes; ++axis) {
-      source += at[axis] * from_strides[axis];
-      target += at[axis] * to_strides[axis];
+      source += at[axis] * axes[axis].from;
+      target += at[axis] * axes[axis].to;
     }
-    to(target) = from(source);
+    if (gap == 1) return to.store(from.load<N>(source), target);
+    Pack<N> pack;
+    MINI_UNROLL
+    for (int k = 0; k < N; ++k) pack[k] = from(source + k * gap);
+    to.store(pack, target);
   }
 };
 
-// Axis i of `permuted`, which is plain, is axis order[i] of `whole`. It is copied into whichever of
-// the two is not the `source`.
+// Axis i of `permuted` is axis order[i] of `whole`. It is copied into whichever of the two is not
+// the `source`.
 enum class Side : uint8_t { whole, permuted };
 
 void copy_permuted(Run& r, const Tensor& whole, const Tensor& permuted,
                    const std::vector<int64_t>& order, Side source) {
   const bool forward = source == Side::whole;
-  const std::vector<int64_t> whole_strides = whole.format().strides();
-  const std::vector<int64_t> permuted_strides = permuted.format().strides();
-  const size_t unused = kMostAxes - order.size();
-  with_type(whole.type(), [&]<class T>() {
-    StridedCopy<T> copy{(forward ? whole : permuted).as_stored({-1}),
-                        (forward ? permuted : whole).as_stored({-1})};
-    for (size_t i = 0; i < order.size(); ++i) {
-      (forward ? copy.from_strides : copy.to_strides)[unused + i] = whole_strides[order[i]];
-      (forward ? copy.to_strides : copy.from_strides)[unused + i] = permuted_strides[i];
-    }
-    r.for_each(Shape(std::vector<int64_t>(unused, 1)) + permuted.shape(), copy);
+  const Tensor from = (forward ? whole : permuted).as_stored({-1});
+  const Tensor to = (forward ? permuted : whole).as_stored({-1});
+  std::vector<Stride> axes;
+  for (int i = 0; i < std::ssize(order); ++i) {
+    Stride axis{permuted.dim(i), whole.format().strides()[order[i]],
+                permuted.format().strides()[i]};
+    if (!forward) std::swap(axis.from, axis.to);
+    if (axis.size > 1) axes.push_back(axis);
+  }
+  // Axes that are neighbours on both sides become one.
+  std::ranges::sort(axes, std::greater<>(), &Stride::to);
+  for (auto i = std::ssize(axes) - 1; i > 0; --i) {
+    if (axes[i - 1].from != axes[i].from * axes[i].size) continue;
+    axes[i].size *= axes[i - 1].size;
+    axes.erase(axes.begin() + i - 1);
+  }
+  if (axes.size() <= 1) return r.map(to, Identity{}, from);
+
+  const Stride row = axes.back();
+  with_lanes(row.size, [&]<int N>() {
+    axes.back() = {row.size / N, row.from * N, N};
+    // With whole packs to write, neighbouring threads can read neighbours.
+    if (N > 1 && row.from > 1)
+      std::ranges::stable_partition(axes, [](const Stride& axis) { return axis.from != 1; });
+    StridedCopy<N> copy{from, to, row.from};
+    std::ranges::copy_backward(axes, std::end(copy.axes));
+    Shape grid;
+    for (const Stride& axis : copy.axes) grid = grid + Shape{axis.size};
+    r.for_each(grid, copy);
   });
 }
 
@@ -95,7 +123,38 @@ class Permute : public Layer {
 MINI_REGISTER_LAYER("Permute", Permute)
     .doc("Reorders up to six axes. Those that `order` leaves out follow in their old order.")
     .example("permute_param { order: [0, 2, 3, 1] }", {{2, 3, 4, 5}})
-    .example("permute_param { order: 2 }", {{2, 3, 4}});
+    .example("permute_param { order: 2 }", {{2, 3, 4}})
+    .example("permute_param { order: [0, 2, 1] }", {{2, 8, 16}})
+    .example("permute_param { order: [1, 0] }", {{2, 3, 8}});
+
+// Swaps the last two axes of [pixels, groups, members].
+struct Deal {
+  View<const Real, 1> from;
+  View<Real, 1> to;
+  int64_t groups, members;
+
+  MINI_KERNEL void operator()(int64_t run) const { AnyReals::cover(*this, run, to.dim(0)); }
+
+  template <int N>
+  MINI_KERNEL void at(int64_t first) const {
+    const int64_t round = quotient(first, groups);
+    const int64_t pixel = quotient(round, members);
+    int64_t start = pixel * groups * members;
+    int64_t member = round - pixel * members;
+    int64_t group = first - round * groups;
+    Pack<N> pack;
+    MINI_UNROLL
+    for (int k = 0; k < N; ++k) {
+      pack[k] = from(start + group * members + member);
+      if (++group < groups) continue;
+      group = 0;
+      if (++member < members) continue;
+      member = 0;
+      start += groups * members;
+    }
+    to.store(pack, first);
+  }
+};
 
 class ShuffleChannel : public Layer {
   void setup(Setup& s) override {
@@ -122,9 +181,8 @@ class ShuffleChannel : public Layer {
   }
 
   static void shuffle(Run& r, const Tensor& from, const Tensor& to, int64_t groups) {
-    const int64_t members = from.dim(1) / groups;
-    copy_permuted(r, from.as_stored({-1, groups, members}), to.as_stored({-1, members, groups}),
-                  {0, 2, 1}, Side::whole);
+    r.for_each({ceil_div(to.count(), AnyReals::kWidth)},
+               Deal{from.as_stored({-1}), to.as_stored({-1}), groups, from.dim(1) / groups});
   }
 
   int64_t groups_ = 1;

@@ -114,6 +114,25 @@ TEST_P(Layers, GiveTheSameBitsInDebugAndRelease) {
   }
 }
 
+// A shuffle of one group changes nothing but the layout.
+TEST_P(Layers, GiveTheSameResultsFromChannelsLast) {
+  write_sources();
+  for (const LayerCase& c : all_cases()) {
+    if (c.bottoms.empty() || c.bottoms[0].rank() < 3) continue;
+    std::string net = c.net();
+    const std::string port = "bottom: 'x0'";
+    net.replace(net.find(port), port.size(), "bottom: 'moved'");
+    net.insert(net.find("layer { name: 'it'"),
+               "layer { name: 'move' type: 'ShuffleChannel' bottom: 'x0' top: 'moved' } ");
+    SeededNet plain(c.net(), settings(true));
+    SeededNet moved(net, settings(true));
+    moved.inputs = plain.inputs;
+    const Arrays results = moved.run();
+    for (const auto& [name, array] : plain.run())
+      EXPECT_LT(relative_difference(results.at(name), array), 1e-5) << name << " of " << net;
+  }
+}
+
 // On inputs that bf16 holds exactly, so that no maximum or ReLU flips.
 TEST_P(Layers, StayCloseInLowerPrecision) {
   write_sources();
@@ -144,13 +163,13 @@ TEST_P(Layers, TakeTheLastIndexAndRefuseAnyOtherNumber) {
   // For each of a type's cases in turn: the bottom that holds labels or indices, and their limit.
   const std::map<std::string, std::vector<std::pair<int, float>>> limits = {
       {"Accuracy", {{1, 4}}},
-      {"BatchReindex", {{1, 3}}},
+      {"BatchReindex", {{1, 3}, {1, 4}}},
       {"ContrastiveLoss", {{2, 2}}},
-      {"Embed", {{0, 5}}},
+      {"Embed", {{0, 5}, {0, 3}}},
       {"HingeLoss", {{1, 3}}},
       {"InfogainLoss", {{1, 4}, {1, 2}}},
       {"MultinomialLogisticLoss", {{1, 3}}},
-      {"SoftmaxWithLoss", {{1, 5}, {1, 3}, {1, 4}}}};
+      {"SoftmaxWithLoss", {{1, 5}, {1, 3}, {1, 4}, {1, 40}}}};
   std::map<std::string, std::vector<std::pair<int, float>>> declared;
   for (const LayerCase& c : all_cases()) {
     for (const bool debug : {false, true}) {
