@@ -1,6 +1,6 @@
 // LRN: y = x * s^-beta, where s = k + alpha * the mean of x^2 over a neighbourhood. Then
 // dx = dy * s^-beta - 2 beta x * alpha * the mean over the neighbourhood of dy x s^(-beta - 1).
-#include "layers/mini.h"
+#include "layers/built_in.h"
 
 namespace mini {
 namespace {
@@ -9,61 +9,58 @@ struct Norm {
   float k, weight, beta;  // weight is alpha over the neighbourhood's size
   int channel_reach, pixel_reach;
 
-  template <class Term>
-  MINI_KERNEL float sum(const Term& term, int64_t c, int64_t y, int64_t x) const {
-    const auto& shape = term.x;
-    float total = 0;
-    for (int64_t i = greater<int64_t>(c - channel_reach, 0);
-         i <= lesser(c + channel_reach, shape.dim(1) - 1); ++i) {
-      for (int64_t v = greater<int64_t>(y - pixel_reach, 0);
-           v <= lesser(y + pixel_reach, shape.dim(2) - 1); ++v) {
-        for (int64_t h = greater<int64_t>(x - pixel_reach, 0);
-             h <= lesser(x + pixel_reach, shape.dim(3) - 1); ++h)
-          total += term(i, v, h);
+  // Of the elements or their squares, around each of N channels from c on. The view is as stored.
+  template <int N, bool Squares, class View4>
+  MINI_KERNEL Pack<N> sum(const View4& from, int64_t n, int64_t y, int64_t x, int64_t c) const {
+    Pack<N> total;
+    if (channel_reach > 0) {
+      const auto end = static_cast<int>(lesser<int64_t>(N + channel_reach, from.dim(3) - c));
+      for (auto i = static_cast<int>(-lesser<int64_t>(channel_reach, c)); i < end; ++i) {
+        const float value = from(n, y, x, c + i);
+        const float term = Squares ? value * value : value;
+        MINI_UNROLL
+        for (int k = 0; k < N; ++k) total[k] += N == 1 || abs(i - k) <= channel_reach ? term : 0;
+      }
+      return total;
+    }
+    for (int64_t v = greater<int64_t>(y - pixel_reach, 0);
+         v <= lesser(y + pixel_reach, from.dim(1) - 1); ++v) {
+      for (int64_t h = greater<int64_t>(x - pixel_reach, 0);
+           h <= lesser(x + pixel_reach, from.dim(2) - 1); ++h) {
+        const Pack<N> values = from.template load<N>(n, v, h, c);
+        total = total + (Squares ? values * values : values);
       }
     }
     return total;
   }
 };
 
-struct Square {
-  const View<const float, 4>& x;
-  int64_t n;
-  MINI_KERNEL float operator()(int64_t c, int64_t v, int64_t h) const {
-    return x(n, c, v, h) * x(n, c, v, h);
-  }
-};
+// Backward first stores each element's pull, dy x s^(-beta - 1). Each launch works out s afresh.
+enum class Gives : uint8_t { top, pulls, gradient };
 
-struct Pull {
-  const View<const float, 4>&x, &dy, &s;
-  int64_t n;
-  float beta;
-  MINI_KERNEL float operator()(int64_t c, int64_t v, int64_t h) const {
-    return dy(n, c, v, h) * x(n, c, v, h) * powf(s(n, c, v, h), -beta - 1);
-  }
-};
-
-struct Forward {
-  View<const float, 4> x;
-  View<float, 4> s, y;
+template <int N>
+struct AnyLrn {
+  View<const Real, 4> x;
+  View<Real, 4> out;
   Norm norm;
+  Gives gives;
+  View<const Real, 4> dy;
+  View<const float, 4> pulls;
 
-  MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t v, int64_t h) const {
-    const float scale = norm.k + norm.weight * norm.sum(Square{x, n}, c, v, h);
-    s(n, c, v, h) = scale;
-    y(n, c, v, h) = x(n, c, v, h) * powf(scale, -norm.beta);
-  }
-};
-
-struct Backward {
-  View<const float, 4> x, s, dy;
-  View<float, 4> dx;
-  Norm norm;
-
-  MINI_KERNEL void operator()(int64_t n, int64_t c, int64_t v, int64_t h) const {
-    const float pull = norm.sum(Pull{x, dy, s, n, norm.beta}, c, v, h);
-    dx(n, c, v, h) = dy(n, c, v, h) * powf(s(n, c, v, h), -norm.beta) -
-                     2 * norm.beta * norm.weight * x(n, c, v, h) * pull;
+  MINI_KERNEL void operator()(int64_t n, int64_t v, int64_t h, int64_t pack) const {
+    const int64_t c = pack * N;
+    const Pack<N> own = x.load<N>(n, v, h, c);
+    const Pack<N> squares = norm.sum<N, true>(x, n, v, h, c);
+    const float exponent = gives == Gives::pulls ? -norm.beta - 1 : -norm.beta;
+    Pack<N> result;
+    MINI_UNROLL
+    for (int k = 0; k < N; ++k) result[k] = powf(norm.k + norm.weight * squares[k], exponent);
+    if (gives != Gives::gradient) result = result * own;
+    if (gives != Gives::top) result = result * dy.load<N>(n, v, h, c);
+    if (gives == Gives::gradient)
+      result =
+          result + own * norm.sum<N, false>(pulls, n, v, h, c) * (-2 * norm.beta * norm.weight);
+    out.store(result, n, v, h, c);
   }
 };
 
@@ -170,18 +167,15 @@ class Lrn : public Layer {
     norm_ = {across ? o.real("k") : 1,
              o.real("alpha") / static_cast<float>(size) / static_cast<float>(across ? 1 : size),
              o.real("beta"), across ? reach : 0, across ? 0 : reach};
-    const Port x = s.bottom(0).rank(4);
-    const Port y = s.top(0, x.shape());
+    const Port x = s.bottom(0).rank(4).any_type().channels_last();
+    s.top(0, x.shape()).any_type().channels_last();
     tuned_ = across && size == 5 && norm_.beta == 0.75F && norm_.k > 0 && x.dim(1) % kPack == 0 &&
              x.count() <= INT32_MAX;
-    if (!tuned_) return s.backward_reads({x, s.scratch(x.shape())});
-    y.any_type().channels_last();
-    s.backward_reads({x.any_type().channels_last()});
+    s.backward_reads({x});
   }
 
   void forward(Run& r) const override {
-    if (!tuned_)
-      return r.for_each(r.top(0).shape(), Forward{r.bottom(0), r.scratch(0), r.top(0), norm_});
+    if (!tuned_) return launch(r, Gives::top, r.top(0));
     const Tensor x = rows(r.bottom(0));
     with_type(x.type(), [&]<class T>() {
       r.for_each({x.dim(0), x.dim(1) / kPack}, TunedForward<T>{x, rows(r.top(0)), norm_});
@@ -189,9 +183,11 @@ class Lrn : public Layer {
   }
 
   void backward(Run& r) const override {
-    if (!tuned_)
-      return r.for_each(r.bottom(0).shape(), Backward{r.bottom(0), r.scratch(0), r.top_diff(0),
-                                                      r.bottom_diff(0), norm_});
+    if (!tuned_) {
+      const Tensor pulls = r.temporary({r.bottom(0).count()});
+      launch(r, Gives::pulls, pulls);
+      return launch(r, Gives::gradient, r.bottom_diff(0), pulls);
+    }
     const Tensor x = rows(r.bottom(0));
     with_type(x.type(), [&]<class T>() {
       r.for_each({x.dim(0), x.dim(1) / kPack},
@@ -218,6 +214,17 @@ class Lrn : public Layer {
                   {x, w.op("Pow", {w.affine(mean, o.real("alpha"), 1), w.scalar(-norm_.beta)})}));
   }
 
+  void launch(Run& r, Gives gives, const Tensor& out, const Tensor& pulls = {}) const {
+    const Tensor x = r.bottom(0);
+    const Shape stored = {x.dim(0), x.dim(2), x.dim(3), x.dim(1)};
+    with_lanes(stored[3], [&]<int N>() {
+      AnyLrn<N> kernel{x.as_stored(stored), out.as_stored(stored), norm_, gives};
+      if (gives != Gives::top) kernel.dy = r.top_diff(0).as_stored(stored);
+      if (gives == Gives::gradient) kernel.pulls = pulls.as_stored(stored);
+      r.for_each(stored.with(3, stored[3] / N), kernel);
+    });
+  }
+
   static Tensor rows(const Tensor& tensor) { return tensor.as_stored({-1, tensor.dim(1)}); }
 
   Norm norm_{};
@@ -231,6 +238,8 @@ MINI_REGISTER_LAYER("LRN", Lrn)
         "the option says, as in Caffe.")
     .example("", {{2, 24, 2, 2}})
     .example("lrn_param { local_size: 3 beta: 0.5 k: 2 }", {{2, 5, 2, 2}})
+    .example("lrn_param { local_size: 7 }", {{1, 16, 1, 2}})
+    .example("lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }", {{1, 8, 3, 2}})
     .example("lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }", {{1, 2, 4, 5}});
 
 }  // namespace

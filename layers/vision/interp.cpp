@@ -1,6 +1,6 @@
 // Interp, from DeepLab and PSPNet: bilinear resizing that maps corner pixels to corner pixels.
 #include "core/base/fault.h"
-#include "layers/mini.h"
+#include "layers/built_in.h"
 
 namespace mini {
 namespace {
@@ -11,65 +11,91 @@ struct Scaling {
   int64_t in, out, cropped;
 
   MINI_KERNEL int64_t steps() const { return greater<int64_t>(out - 1, 1); }
-  MINI_KERNEL int64_t below(int64_t o) const { return o * (in - 1) / steps(); }
-  MINI_KERNEL float weight(int64_t o, int64_t i) const {
-    const auto distance = static_cast<float>(o * (in - 1) - i * steps());
-    return rectify(1 - fabsf(distance) / static_cast<float>(steps()));
+  MINI_KERNEL int64_t below(int64_t o) const { return quotient(o * (in - 1), steps()); }
+
+  // How far output o lies past input i, in steps.
+  MINI_KERNEL float past(int64_t o, int64_t i) const {
+    return static_cast<float>(o * (in - 1) - i * steps());
   }
+  MINI_KERNEL float step() const { return 1 / static_cast<float>(steps()); }
 
   // The outputs that lie less than a pixel from input i are [first, end).
   MINI_KERNEL int64_t first(int64_t i) const {
-    return i < 1 ? 0 : (i - 1) * steps() / (in - 1) + 1;
+    return i < 1 ? 0 : quotient((i - 1) * steps(), in - 1) + 1;
   }
   MINI_KERNEL int64_t end(int64_t i) const {
-    return in == 1 ? out : lesser(ceil_div((i + 1) * steps(), in - 1), out);
+    return in == 1 ? out : lesser(quotient((i + 1) * steps() + in - 2, in - 1), out);
   }
   MINI_KERNEL bool holds(int64_t i) const { return i >= 0 && i < in; }
 };
 
-template <class T>
+constexpr int64_t kBand = 8;
+
+// A thread takes a pack of channels down a band of rows, which share their blends of two columns.
+template <int N>
 struct Resize {
-  View<const T, 4> x;
-  View<T, 4> y;
+  View<const Real, 4> x;
+  View<Real, 4> y;
   Scaling v, h;
 
-  MINI_KERNEL void operator()(int64_t n, int64_t oy, int64_t ox, int64_t c) const {
-    const int64_t top = v.below(oy);
+  MINI_KERNEL void operator()(int64_t n, int64_t band, int64_t ox, int64_t pack) const {
     const int64_t left = h.below(ox);
-    float sum = 0;
-    for (int64_t iy = top; iy < lesser(top + 2, v.in); ++iy) {
-      for (int64_t ix = left; ix < lesser(left + 2, h.in); ++ix)
-        sum += v.weight(oy, iy) * h.weight(ox, ix) * x(n, c, iy + v.cropped, ix + h.cropped);
+    const float right = h.past(ox, left) * h.step();
+    const auto blend = [&](int64_t iy) {
+      const auto pixel = [&](int64_t ix) {
+        return x.load_if<N>(iy < v.in && ix < h.in, n, iy + v.cropped, ix + h.cropped, pack * N);
+      };
+      return pixel(left) * (1 - right) + pixel(left + 1) * right;
+    };
+    const float step = v.step();
+    const int64_t end = lesser((band + 1) * kBand, v.out);
+    int64_t top = v.below(band * kBand);
+    Pack<N> upper = blend(top);
+    Pack<N> lower = blend(top + 1);
+    for (int64_t oy = band * kBand; oy < end; ++oy) {
+      if (oy * (v.in - 1) >= (top + 1) * v.steps()) {
+        const int64_t next = v.below(oy);
+        upper = next == top + 1 ? lower : blend(next);
+        lower = blend(next + 1);
+        top = next;
+      }
+      const float down = v.past(oy, top) * step;
+      y.store(upper * (1 - down) + lower * down, n, oy, ox, pack * N);
     }
-    y(n, c, oy, ox) = sum;
   }
 };
 
 // Gathers, and so needs no atomics.
-template <class T>
+template <int N>
 struct ResizeGradient {
-  View<const T, 4> dy;
-  View<T, 4> dx;
+  View<const Real, 4> dy;
+  View<Real, 4> dx;
   Scaling v, h;
 
-  MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t c) const {
+  MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t pack) const {
     const int64_t iy = row - v.cropped;
     const int64_t ix = column - h.cropped;
-    float sum = 0;
+    Pack<N> sum;
     if (v.holds(iy) && h.holds(ix)) {
       const int64_t left = h.first(ix);
       const int64_t right = h.end(ix);
+      const float across = h.step();
+      const float down = v.step();
       for (int64_t oy = v.first(iy), end = v.end(iy); oy < end; ++oy) {
-        float line = 0;
-        for (int64_t ox = left; ox < right; ++ox) line += h.weight(ox, ix) * dy(n, c, oy, ox);
-        sum += v.weight(oy, iy) * line;
+        Pack<N> line;
+        float past = h.past(left, ix);
+        for (int64_t ox = left; ox < right; ++ox) {
+          line = line + dy.load<N>(n, oy, ox, pack * N) * (1 - fabsf(past) * across);
+          past += static_cast<float>(h.in - 1);
+        }
+        sum = sum + line * (1 - fabsf(v.past(oy, iy)) * down);
       }
     }
-    dx(n, c, row, column) = sum;
+    dx.store(sum, n, row, column, pack * N);
   }
 };
 
-Shape pixel_grid(const Tensor& t) { return {t.dim(0), t.dim(2), t.dim(3), t.dim(1)}; }
+Tensor by_pixel(const Tensor& t) { return t.as_stored({t.dim(0), t.dim(2), t.dim(3), t.dim(1)}); }
 
 class Interp : public Layer {
   void setup(Setup& s) override {
@@ -109,15 +135,18 @@ class Interp : public Layer {
   }
 
   void forward(Run& r) const override {
-    with_type(r.top(0).type(), [&]<class T>() {
-      r.for_each(pixel_grid(r.top(0)), Resize<T>{r.bottom(0), r.top(0), v_, h_});
+    const Tensor y = by_pixel(r.top(0));
+    with_lanes(y.dim(3), [&]<int N>() {
+      r.for_each({y.dim(0), ceil_div(v_.out, kBand), h_.out, y.dim(3) / N},
+                 Resize<N>{by_pixel(r.bottom(0)), y, v_, h_});
     });
   }
 
   void backward(Run& r) const override {
-    const Tensor dx = r.bottom_diff(0);
-    with_type(dx.type(), [&]<class T>() {
-      r.for_each(pixel_grid(dx), ResizeGradient<T>{r.top_diff(0), dx, v_, h_});
+    const Tensor dx = by_pixel(r.bottom_diff(0));
+    with_lanes(dx.dim(3), [&]<int N>() {
+      r.for_each(dx.shape().with(3, dx.dim(3) / N),
+                 ResizeGradient<N>{by_pixel(r.top_diff(0)), dx, v_, h_});
     });
   }
 
@@ -142,6 +171,7 @@ MINI_REGISTER_LAYER("Interp", Interp)
         "and `width`, from the two factors, or from a second bottom. Negative pads crop first.")
     .example("interp_param { zoom_factor: 3 shrink_factor: 2 pad_beg: -1 }", {{2, 3, 6, 4}})
     .example("interp_param { height: 1 width: 7 }", {{1, 2, 3, 1}})
+    .example("interp_param { height: 11 width: 3 }", {{1, 8, 4, 2}})
     .example("", {{1, 2, 7, 3}, {1, 1, 3, 5}});
 
 }  // namespace
