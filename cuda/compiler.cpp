@@ -51,7 +51,8 @@ std::string run_compiler(const std::string& source, const std::string& target) {
   };
 
   const std::string flag = "--gpu-architecture=" + target;
-  const char* options[] = {flag.c_str(), "--std=c++17", "--device-as-default-execution-space", "--disable-warnings"};
+  const char* options[] = {flag.c_str(), "--std=c++17", "--device-as-default-execution-space",
+                           "--disable-warnings"};
   const nvrtcResult status = nvrtcCompileProgram(program, std::size(options), options);
   check(status, fetch(nvrtcGetProgramLogSize, nvrtcGetProgramLog));
   return target.starts_with("sm_") ? fetch(nvrtcGetCUBINSize, nvrtcGetCUBIN)

@@ -8,10 +8,6 @@
 #include "core/formula/formula.h"
 
 namespace mini::cuda {
-int64_t knob(const char* name, int64_t usual) {
-  const char* v = getenv(name);
-  return v ? atoll(v) : usual;
-}
 namespace {
 
 constexpr int kThreads = 256;
@@ -36,7 +32,7 @@ int in_flight(const std::vector<Instruction>& code, int lanes) {
     if (i.verb == Verb::input && i.by_row)
       words += i.bits ? 1 : std::max(lanes * size_of(i.type) / 4, 1);
   }
-  return std::clamp<int>(knob("K_WORDS", 32) / std::max(words, 1), 1, knob("K_MOST", 8));
+  return std::clamp<int>(32 / std::max(words, 1), 1, 8);
 }
 
 int sums_bytes(const Kernel& kernel, int lanes) {
@@ -50,14 +46,13 @@ Blocks over_rows(const Kernel& kernel) {
   Blocks b{.lanes = lanes_of(kernel, kernel.code), .groups = kernel.groups};
   const int64_t packs = kernel.channels / b.lanes;
   const bool sums = kernel.has(is_partial);
-  const int64_t widest = std::max<int64_t>(
-      (sums ? knob("K_SUMW", 128) : knob("K_MAPW", 256)) / b.lanes, kThreads / kernel.rows);
+  const int64_t widest = std::max<int64_t>((sums ? 128 : 256) / b.lanes, kThreads / kernel.rows);
   b.tiles = ceil_div(packs, std::min<int64_t>(widest, kThreads));
   b.across = static_cast<int>(ceil_div(packs, b.tiles));
   b.down = kThreads / b.across;
   b.in_flight = kernel.rows == 1 ? 1 : std::min(in_flight(kernel.code, b.lanes), sums ? 8 : 4);
   b.parts = ceil_div(kernel.rows, int64_t{b.down} * b.in_flight);
-  if (!sums && b.parts * b.tiles * b.groups > 4096) b.parts = ceil_div(b.parts, knob("K_TURNS", 2));
+  if (!sums && b.parts * b.tiles * b.groups > 4096) b.parts = ceil_div(b.parts, 2);
   b.shared_bytes = sums_bytes(kernel, b.lanes);
   return b;
 }
@@ -97,16 +92,19 @@ class Tiler {
   explicit Tiler(const Kernel& kernel) : kernel_(kernel), window_(*kernel.window) {
     const int held = window_.taps() * ((kernel.find(Verb::weigh) != nullptr ? 1 : 0) +
                                        (kernel.find(Verb::tap_sums) != nullptr ? 1 : 0));
+    threads_ = held == 0 ? kThreads / 2 : kThreads;
     sweeps_ = held == 0 ? 2.5 : static_cast<double>(held) / window_.taps();
-    const int most = held == 0 ? knob("K_POOLV", 8)
-                               : static_cast<int>(std::bit_floor(static_cast<unsigned>(
-                                     std::clamp<int>(knob("K_HELD", 50) / held, 1, 4))));
+    const int most = held == 0 ? 8
+                               : static_cast<int>(std::bit_floor(
+                                     static_cast<unsigned>(std::clamp<int>(50 / held, 1, 4))));
     Blocks b{.loop = Blocks::Loop::windows,
              .lanes = std::min(lanes_of(kernel, kernel.code), most),
              .staged_lanes = lanes_of(kernel, kernel.staged)};
     const auto is_fixed = [](const Instruction& i) { return !i.by_row && i.by_channel; };
-    if (8 * std::ranges::count_if(kernel.staged, is_fixed) + held * b.lanes > knob("K_FIXED", 72)) b.staged_lanes = std::min(b.staged_lanes, 4);
-    b.in_flight = std::min<int>(in_flight(kernel.staged, b.staged_lanes), knob("K_STAGE", b.staged_lanes == 8 || held == 0 ? 8 : 5));
+    if (8 * std::ranges::count_if(kernel.staged, is_fixed) + held * b.lanes > 72)
+      b.staged_lanes = std::min(b.staged_lanes, 4);
+    b.in_flight = std::min<int>(in_flight(kernel.staged, b.staged_lanes),
+                                b.staged_lanes == 8 || held == 0 ? 8 : 5);
     b.patch_height = window_.transposed ? window_.v.stride : 1;
 
     for (const int channels : {8, 16, 24, 32, 48, 64, 96, 128}) {
@@ -143,19 +141,19 @@ class Tiler {
 
   void consider(Blocks b) {
     const int outputs = b.patch_height * b.patch_width;
+    const int most_results = kernel_.find(Verb::winner) != nullptr ? 16 : 32;
     const int channels = b.across * b.lanes;
     const int pixels = extent(window_.v, b.tile_height) * extent(window_.h, b.tile_width);
     b.shared_bytes =
         pixels * channels * size_of(window_.type) * static_cast<int>(kernel_.tiles.size());
     if (b.tile_height % b.patch_height != 0 || b.tile_width % b.patch_width != 0 ||
         (window_.transposed && b.patch_width % window_.h.stride != 0) ||
-        (outputs * b.lanes > (kernel_.has(is_window) && kernel_.find(Verb::winner) != nullptr ? 16 : 32) && b.patch_width > window_.h.stride) ||
-        b.shared_bytes > knob("K_SHARED", kMostShared))
+        (outputs * b.lanes > most_results && b.patch_width > window_.h.stride) ||
+        b.shared_bytes > kMostShared)
       return;
 
     const int patches = b.tile_height * b.tile_width / outputs;
-    const int64_t rounds =
-        ceil_div(patches, std::max<int>(knob("K_THREADS", kThreads) / b.across, 1));
+    const int64_t rounds = ceil_div(patches, std::max<int>(threads_ / b.across, 1));
     b.down = static_cast<int>(ceil_div(patches, rounds));
     b.threads =
         static_cast<int>(round_up(std::max(b.across * b.down, channels / b.staged_lanes), 32));
@@ -171,7 +169,7 @@ class Tiler {
     const int64_t staged = ceil_div(pixels, b.threads / (channels / b.staged_lanes));
 
     // A tile also waits for memory, which few threads hide badly. Short runs waste its bandwidth.
-    const double kWait = knob("K_WAIT", 200);
+    constexpr double kWait = 200;
     const double tile = b.threads * (static_cast<double>(rounds) * (patch + 20) +
                                      static_cast<double>(staged) * pixel) +
                         kThreads * kWait;
@@ -195,6 +193,7 @@ class Tiler {
   const Kernel& kernel_;
   const Sliding& window_;
   double sweeps_;  // instructions for each tap
+  int threads_;    // at most
   double least_ = INFINITY;
 };
 

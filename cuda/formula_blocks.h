@@ -30,6 +30,4 @@ struct Blocks {
   int patch_height = 1, patch_width = 1;
 };
 
-int64_t knob(const char* name, int64_t usual);
-
 }  // namespace mini::cuda

@@ -190,7 +190,9 @@ struct Axis {
     return Transposed ? (count - 1 + Pad) / Stride - kLow + 1 : (count - 1) * Stride + Kernel;
   }
 
-  __device__ static constexpr bool is_met(int operand) { return Transposed || operand % Stride < Kernel; }
+  __device__ static constexpr bool is_met(int operand) {
+    return Transposed || operand % Stride < Kernel;
+  }
 
   // Outside [0, Kernel) if the two do not meet.
   __device__ static constexpr int tap(int result, int operand) {
@@ -241,7 +243,8 @@ struct Windows {
         const int pixel = start + j * kDown;
         const unsigned y = top + pixel / kWidth;
         const unsigned x = left + pixel % kWidth;
-        const bool inside = pixel < kPixels && Y::is_met(pixel / kWidth) && X::is_met(pixel % kWidth) && y < a.from_height() && x < a.from_width();
+        const bool inside = pixel < kPixels && Y::is_met(pixel / kWidth) &&
+                            X::is_met(pixel % kWidth) && y < a.from_height() && x < a.from_width();
         rows[j] = inside ? y * a.from_width() + x : -1;
         stage.fetch(a, group, max(rows[j], 0), c, loaded[j]);
       }
@@ -340,9 +343,10 @@ struct Windows {
 
     take_turn();
     if (active && !Body::kByGroup) body.fix(a, 0, c);
-if constexpr (W::kReduction == kWeigh) {
+    if constexpr (W::kReduction == kWeigh) {
 #pragma unroll
-      for (int i = 0; i < kTaps * V; ++i) weights[i % kTaps][i / kTaps] = active ? body.weights(a)[c * kTaps + i] : 0;
+      for (int i = 0; i < kTaps * V; ++i)
+        weights[i % kTaps][i / kTaps] = active ? body.weights(a)[c * kTaps + i] : 0;
     }
 
     const unsigned wide = (a.to_width() + X::kTile - 1) / X::kTile;

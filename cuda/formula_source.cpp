@@ -17,9 +17,10 @@ constexpr const char* kLoopsText =
 #include <formula_loops.cuh.inc>
     ;
 
-#define MINI_FUNCTION(name, text)                                                                \
-  "__device__ inline float do_" #name "(float a, float b = 0, float c = 0) { return " #text "; " \
-                                                                                            "}\n"
+#define MINI_FUNCTION(name, text)                                                           \
+  "__device__ inline float do_" #name "(float a, float b = 0, float c = 0) { return " #text \
+  "; "                                                                                      \
+  "}\n"
 constexpr const char* kVerbsText = MINI_ELEMENTWISE_VERBS(MINI_FUNCTION);
 #undef MINI_FUNCTION
 
@@ -241,9 +242,9 @@ KernelSource KernelSource::of(const Kernel& kernel, const Blocks& b, int tensors
     source.body += window_text(kernel, b);
   }
   source.body += fmt::format(
-      "extern \"C\" __global__ void __launch_bounds__({}, {}) formula(const __grid_constant__ "
+      "extern \"C\" __global__ void __launch_bounds__({}, 2) formula(const __grid_constant__ "
       "Arguments a) {{\n{}\n}}\n",
-      b.threads, kernel.window ? knob("K_BLOCKS", 2) : 2, loop_text(kernel, b));
+      b.threads, loop_text(kernel, b));
 
   const auto is_narrow_access = [](const Instruction& i) {
     return i.is_access() && is_narrow(i.type);
@@ -258,7 +259,7 @@ KernelSource KernelSource::of(const Kernel& kernel, const Blocks& b, int tensors
 }
 
 std::vector<int64_t> KernelSource::argument(const std::vector<const void*>& addresses,
-                                      int64_t parts) const {
+                                            int64_t parts) const {
   std::vector<int64_t> all;
   all.reserve(addresses.size() + words.size());
   for (const void* address : addresses) all.push_back(bits_as<int64_t>(address));

@@ -91,8 +91,8 @@ void Formulas::prepare(const std::vector<const Step*>& steps) {
     const auto& kernel = std::any_cast<const Kernel&>(step->constants);
     if (kernel.prepared) continue;
     const Blocks blocks = Blocks::of(kernel, most_partials(kernel, *step));
-    const KernelSource source = KernelSource::of(kernel, blocks, static_cast<int>(step->arguments.size()),
-                                     is_large(kernel, *step));
+    const KernelSource source = KernelSource::of(
+        kernel, blocks, static_cast<int>(step->arguments.size()), is_large(kernel, *step));
     if (const std::string key = source.head + source.body; !functions_.contains(key))
       texts.try_emplace(key, source.whole_text());
     launches.emplace_back(&kernel, Launch{blocks, source});
@@ -145,7 +145,7 @@ void Formulas::launch(const StepContext& context) {
                               static_cast<unsigned>(blocks.shared_bytes),
                               stream_,
                               &early,
-                              card_.major >= 9 && knob("K_EARLY", 1) ? 1U : 0U};
+                              card_.major >= 9 ? 1U : 0U};
   check(MINI_DRIVER(cuLaunchKernelEx, &config, function->handle, arguments, nullptr));
 }
 

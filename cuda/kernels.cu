@@ -19,20 +19,29 @@ struct FinishRows {
   }
 };
 
+template <int N>
 struct ScatterAtomically {
   View<float, 2> out;
   View<const float, 1> indices;
-  View<const float, 2> rows;
+  View<const Real, 2> rows;
 
-  __device__ void operator()(int64_t i, int64_t column) const {
-    if (float* place = out(indices(i), column).address()) atomicAdd(place, rows(i, column));
+  __device__ void operator()(int64_t i, int64_t pack) const {
+    const Pack<N> x = rows.load<N>(i, pack * N);
+    float* place = out(indices(i), pack * N).address();
+    if (place == nullptr) return;
+#if __CUDA_ARCH__ >= 900
+    if constexpr (N == 4)
+      atomicAdd(reinterpret_cast<float4*>(place), {x[0], x[1], x[2], x[3]});
+    else
+#endif
+      for (int k = 0; k < N; ++k) atomicAdd(place + k, x[k]);
   }
 };
 
 // Each warp owns the rows whose number is its own modulo the warps. It looks through the indices 32
 // at a time, and adds the rows that are its own in order.
 __global__ void scatter_in_order(View<float, 2> out, View<const float, 1> indices,
-                                 View<const float, 2> rows) {
+                                 View<const Real, 2> rows) {
   const int lane = threadIdx.x % kWarp;
   const unsigned warp = (blockIdx.x * blockDim.x + threadIdx.x) / kWarp;
   const unsigned warps = gridDim.x * blockDim.x / kWarp;
@@ -63,7 +72,11 @@ void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows, b
                  Run& run) {
   const auto stream = static_cast<cudaStream_t>(run.stream());
   check(cudaMemsetAsync(out.raw(), 0, out.format().bytes(), stream));
-  if (!ordered) return for_each<2>(rows.shape(), ScatterAtomically{out, indices, rows}, run);
+  if (!ordered) {
+    return with_packs(Type::f32, rows.dim(1), [&]<class T, int N>() {
+      for_each<2>({rows.dim(0), rows.dim(1) / N}, ScatterAtomically<N>{out, indices, rows}, run);
+    });
+  }
   const auto blocks =
       static_cast<unsigned>(std::min<int64_t>(ceil_div(out.dim(0) * kWarp, kBlock), 512));
   scatter_in_order<<<blocks, kBlock, 0, stream>>>(out, indices, rows);

@@ -258,10 +258,13 @@ class Net:
         frozen = "param { lr_mult: 0 }" if blob.role == "targets" else ""
         return self.add(name, "Bias", [self.source(blob)], frozen)
 
-    def drain(self, name: str, x: str, shape: Shape, is_image: bool) -> None:
-        """A global pooling gives a gradient in the run's type, channels-last for an image."""
-        if not is_image:
-            x = self.reshape(f"{name}/image", x, (shape[0], 1, 1, -1))
+    def drain(self, name: str, x: str, shape: Shape) -> None:
+        """A Reduction gives a gradient in the type and the layout of its bottom."""
+        options = f"reduction_param {{ axis: {min(len(shape) - 1, 1)} }} loss_weight: 1"
+        self.add(name, "Reduction", [x], options)
+
+    def drain_image(self, name: str, x: str) -> None:
+        """A global pooling gives one in the run's type, and channels-last."""
         options = "pooling_param { pool: AVE global_pooling: true } loss_weight: 1"
         self.add(name, "Pooling", [x], options)
 
@@ -275,11 +278,11 @@ def tops_of(i: int, case: Case) -> list[str]:
 
 
 def least_bytes(case: Case, tops: list[Shape], direction: str, size: int) -> int:
-    """Whole numbers are f32 in every run."""
+    """Whole numbers and probabilities are f32 in every run."""
     counts: dict[str, int] = defaultdict(int)
     for blob in case.bottoms:
         counts[blob.role] += math.prod(blob.shape) * (4 if blob.role == "indices" else size)
-    top = sum(map(math.prod, tops)) * (4 if case.kind == "ArgMax" else size)
+    top = sum(map(math.prod, tops)) * (4 if case.kind in ("ArgMax", "Softmax") else size)
     bottom = sum(counts.values())
     if direction == "forward":
         return top + (top if case.kind == "Crop" else bottom)
@@ -325,8 +328,10 @@ class Sweep:
                 for j, (top, shape) in enumerate(
                     zip(tops_of(i, case), self.tops[case], strict=True)
                 ):
-                    is_image = len(shape) == 4 and case.kind != "Permute"
-                    net.drain(f"c{i}/out{j}", top, shape, is_image)
+                    if len(shape) == 4 and case.kind not in ("Permute", "Softmax"):
+                        net.drain_image(f"c{i}/out{j}", top)
+                    else:
+                        net.drain(f"c{i}/out{j}", top, shape)
         return net
 
     def mini_time(

@@ -57,10 +57,11 @@ void check_nets(const std::vector<const Net*>& nets, const std::vector<PlanReque
   fmt::print("Memory: {}, and the libraries' workspace\n",
              byte_size(static_cast<double>(memory_needed(planned))));
   if (!wishes.shapes.empty()) write_shapes(wishes.shapes, *nets[0]);
-  if (device_state) require_memory(planned, device_state->free_bytes(), device_state->device().name());
+  if (device_state)
+    require_memory(planned, device_state->free_bytes(), device_state->device().name());
   if (settings.memory_limit) require_memory(planned, *settings.memory_limit, "--memory-limit");
 
-if (!wishes.scan_data) return;
+  if (!wishes.scan_data) return;
   const DataScan scan = scan_data(nets, requests[0].update ? requests[0].update->iter_size : 1);
   print(scan.lines);
   throw_if_any(scan.problems);

@@ -7,10 +7,10 @@
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
+#include "core/model/summary.h"
 #include "core/train/solver.h"
 #include "tools/common/net_flags.h"
 #include "tools/common/timing.h"
-#include "core/model/summary.h"
 
 namespace mini {
 namespace {

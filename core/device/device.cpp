@@ -20,8 +20,10 @@ Memory Device::allocate(int64_t bytes) {
   if (data == nullptr) {
     throw Error(
         {.code = Code::out_of_memory,
-         .message = cat("cannot allocate ", byte_size(static_cast<double>(bytes)), " on ", name(),
-                        ", which has ", byte_size(static_cast<double>(std::min(free_bytes(), allowance()))), " free"),
+         .message =
+             cat("cannot allocate ", byte_size(static_cast<double>(bytes)), " on ", name(),
+                 ", which has ",
+                 byte_size(static_cast<double>(std::min(free_bytes(), allowance()))), " free"),
          .help = "lower batch_size and raise iter_size, or stop other programs that use the device",
          .value = static_cast<double>(bytes)});
   }

@@ -1,8 +1,8 @@
 #include "core/engine/batch_runner.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <algorithm>
 
 #include "core/base/fault.h"
 #include "core/base/log.h"

@@ -23,7 +23,9 @@ std::string headline(const Net& net, const Plan& plan) {
   return cat(net.name, net.name.empty() ? "" : ", ", name_of(net.phase),
              " net: ", counted(std::ssize(net.nodes), "layer"), ", ", grouped(weights),
              " weights, ", byte_size(static_cast<double>(memory_needed({{&net, &plan}}))),
-  plan.recomputed == 0 ? "" : cat("; to fit, backward runs ", counted(plan.recomputed, "step"), " of forward again"));
+             plan.recomputed == 0 ? ""
+                                  : cat("; to fit, backward runs ",
+                                        counted(plan.recomputed, "step"), " of forward again"));
 }
 
 std::vector<std::string> layer_table(const Net& net) {

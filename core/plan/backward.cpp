@@ -64,7 +64,8 @@ class Backward {
   bool stays_narrow(int param) const {
     const PlanRequest& request = b_.request;
     return request.type == Type::bf16 && request.update && request.update->iter_size == 1 &&
-           !request.collective && !request.keep_diffs && users_left_.at(param) == 1 && param_terms_[param].empty();
+           !request.collective && !request.keep_diffs && users_left_.at(param) == 1 &&
+           param_terms_[param].empty();
   }
 
   void keep_gradient(const PortSpec& top) {
@@ -148,7 +149,8 @@ class Backward {
 std::map<int, Operand> add_backward(PlanBuilder& b) {
   b.pass = Pass::backward;
   if (b.request.update && b.request.type == Type::fp16)
-    b.plan.loss_scale = b.lasting(b.request.scope + "/loss scale", {.name = "the loss scale"}, {{1}});
+    b.plan.loss_scale =
+        b.lasting(b.request.scope + "/loss scale", {.name = "the loss scale"}, {{1}});
   Backward backward(b);
   for (b.node = static_cast<int>(b.plan.nodes.size()) - 1; b.node >= 0; --b.node)
     backward.add(b.plan.nodes[b.node]);

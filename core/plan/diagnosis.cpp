@@ -71,7 +71,8 @@ std::pair<int, int64_t> Diagnosis::locate(const BadValue& bad) const {
 }
 
 bool Diagnosis::blames_gradient(const FaultRecord& record) const {
-  return record.bad.step() <= record.miss.step() && plan_.buffers[locate(record.bad).first].content.is_diff();
+  return record.bad.step() <= record.miss.step() &&
+         plan_.buffers[locate(record.bad).first].content.is_diff();
 }
 
 bool Diagnosis::blames_update(const BadValue& bad) const {

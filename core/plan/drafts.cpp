@@ -31,6 +31,9 @@ const char* label_of(const Kernel& kernel) {
 
 bool WindowSlot::admit(const Expr& expr) {
   if (!is_empty() && (window_ != expr.window || staged_ != staged_by(expr))) return false;
+  // A thread cannot hold both the weights of a large window and their gradient.
+  const bool second = !is_empty() && (tap_sums_ || expr.verb == Verb::tap_sums);
+  if (second && expr.window.taps() > 25) return false;
   if (expr.verb == Verb::tap_sums) {
     if (std::exchange(tap_sums_, true)) return false;
   } else {
@@ -95,7 +98,8 @@ int Drafts::buffer_for(int n, Type type) {
   Buffer buffer;
   buffer.content.name = "an intermediate value";
   buffer.format.shape = {e.dims[0], e.dims[1], e.dims[2]};
-  if (const int name = e.name < 0 && e.verb == Verb::round ? expr(e.in[0]).name : e.name; name >= 0) {
+  if (const int name = e.name < 0 && e.verb == Verb::round ? expr(e.in[0]).name : e.name;
+      name >= 0) {
     const Buffer& named = buffers_[name];
     if (named.format.type == type && name == e.name && taken_.insert(name).second) return name;
     buffer.content = named.content;

@@ -55,14 +55,22 @@ class Forward {
                                 : Layout::plain};
     };
 
+    // With no top to narrow, as in a loss, rounding a bottom would lose digits and save nothing.
+    const bool as_given =
+        node.type->built_in && std::ranges::none_of(node.tops, &PortSpec::any_type);
+    const auto bottom = [&](const PortSpec& port, int /*i*/) {
+      Format wanted = format(port);
+      if (as_given && port.any_type) wanted.type = values_[port.id].format.type;
+      return b_.fetch(values_[port.id], wanted);
+    };
+
     std::vector<Argument> all;
     const auto bind = [&](const std::deque<PortSpec>& ports, Role role, Access access,
                           auto operand) {
       for (int i = 0; i < std::ssize(ports); ++i)
         all.push_back({{role, i}, operand(ports[i], i), access});
     };
-    bind(node.bottoms, Role::bottom, Access::read,
-         [&](const PortSpec& p, int) { return b_.fetch(values_[p.id], format(p)); });
+    bind(node.bottoms, Role::bottom, Access::read, bottom);
     bind(node.params, Role::param, Access::read, [&](const PortSpec& p, int) {
       return p.updated ? b_.pending(p.id) : b_.fetch(b_.weights(p.id), format(p));
     });

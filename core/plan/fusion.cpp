@@ -190,7 +190,7 @@ Plan lower(Step step, const Node& node) {
     Buffer& buffer = plan.buffers.emplace_back();
     buffer.format = argument.operand.format;
     if (argument.access == Access::update) buffer.key = argument.slot.str();
-}
+  }
   Recorder recorder(plan.buffers, std::vector<bool>(plan.buffers.size(), true));
   recorder.record(step, &node);
   plan.steps = recorder.finish();

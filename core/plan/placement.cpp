@@ -154,15 +154,18 @@ Placement find_placement(const Drafts& drafts, const Job& job) {
   Placement best = alone.solve();
   MINI_CHECK(best.bits_moved < Cut::kNever);
 
-  // Small jobs share a kernel although they share nothing else, since a launch costs more than they do.
+  // Small jobs share a kernel although they share nothing else, since a launch costs more than they
+  // do.
   constexpr int64_t kSmall = 8192;
   constexpr int kFarthest = 256;
   const Dims dims = drafts.expr(job.n).dims;
-  const int reach = count_of(dims) == 1 ? kFarthest : count_of(dims) == dims[2] && dims[2] <= kSmall ? 1 : 0;
+  const int reach = count_of(dims) == 1                              ? kFarthest
+                    : count_of(dims) == dims[2] && dims[2] <= kSmall ? 1
+                                                                     : 0;
   std::set<int> candidates = alone.holders();
   for (int at = std::max(drafts.size() - reach, 0); at < drafts.size(); ++at) candidates.insert(at);
 
-int tried = 0;
+  int tried = 0;
   for (auto at = candidates.rbegin(); at != candidates.rend() && tried < kMostTried; ++at) {
     if (!has_room_for(drafts, *at, job)) continue;
     ++tried;

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "core/base/text.h"
-#include "core/plan/passes.h"
 #include "core/plan/memory_report.h"
+#include "core/plan/passes.h"
 
 namespace mini {
 

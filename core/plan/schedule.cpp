@@ -153,7 +153,8 @@ class Scheduler {
   Place whole(int n, Type type) {
     if (expr(n).call && !is_stored(n)) launch(n);
     if (const std::optional<Place> found = drafts_.whole_place_of(n, type)) return *found;
-    if (const Expr e = expr(n); e.verb == Verb::round && e.type == type && drafts_.usual_type(e.in[0]) == type)
+    if (const Expr e = expr(n);
+        e.verb == Verb::round && e.type == type && drafts_.usual_type(e.in[0]) == type)
       return whole(e.in[0], type);
     Place into{drafts_.buffer_for(n, type), 0, expr(n).dims[2]};
     into.ready = absorb(n, into.buffer) ? drafts_.size() - 1 : place({.n = n, .store = into});

@@ -75,7 +75,8 @@ void Solver::set_up() {
   if (!progress_.first_weight) progress_.first_weight = largest_weight();
   device_state_->put(clock_address(), Clock{.iteration = iteration_});
   train().seek(first_smoothed_ = iteration_ * setup_->spec.rule.iter_size);
-  const LossScale scale = std::exchange(progress_.loss_scale, {}).value_or(LossScale{.since = iteration_});
+  const LossScale scale =
+      std::exchange(progress_.loss_scale, {}).value_or(LossScale{.since = iteration_});
   if (train().plan().loss_scale) scale_loss(scale);
   progress_.carried.clear();
   for (const auto& runner : runners_) {
@@ -176,7 +177,8 @@ void Solver::scale_loss(const LossScale& scale) {
 }
 
 void Solver::enqueue() {
-  if (progress_.loss_scale && train().loss_scale() != progress_.loss_scale->value) scale_loss(*progress_.loss_scale);
+  if (progress_.loss_scale && train().loss_scale() != progress_.loss_scale->value)
+    scale_loss(*progress_.loss_scale);
   if (progress_.loss_scale && progress_.loss_scale->may_grow(iteration_)) {
     train().drain();
     scale_loss({2 * progress_.loss_scale->value, iteration_});

@@ -31,7 +31,8 @@ Progress progress_in(const pb::SolverState& stored) {
   if (ours.has_first_weight()) progress.first_weight = ours.first_weight();
   progress.healthy = ours.healthy();
   if (ours.loss_scale() >= 1 && ours.loss_scale() <= LossScale::kMost)
-    progress.loss_scale = {ours.loss_scale(), std::clamp<int64_t>(ours.loss_scale_since(), 0, INT32_MAX)};
+    progress.loss_scale = {ours.loss_scale(),
+                           std::clamp<int64_t>(ours.loss_scale_since(), 0, INT32_MAX)};
   return progress;
 }
 

@@ -61,14 +61,16 @@ struct DrawNormals {
     MINI_KERNEL void at(int64_t first) const {
       Pack<N> values;
       MINI_UNROLL
-      for (int k = 0; k < N; ++k) values[k] = all.draw.filler.base + all.draw.filler.spread * random.normal(first + k);
+      for (int k = 0; k < N; ++k)
+        values[k] = all.draw.filler.base + all.draw.filler.spread * random.normal(first + k);
       all.out.store(values, first);
     }
   };
 
   MINI_KERNEL void operator()(int64_t block, int64_t lane) const {
     const Stream stream{*this, draw.random.stream().fork(draw.top)};
-    for (int run = 0; run < kRuns; ++run) AnyReals::cover(stream, (block * kRuns + run) * kLanes + lane, count);
+    for (int run = 0; run < kRuns; ++run)
+      AnyReals::cover(stream, (block * kRuns + run) * kLanes + lane, count);
   }
 };
 
@@ -122,9 +124,11 @@ class DummyData : public Layer {
   void forward(Run& r) const override {
     for (int i = 0; i < std::ssize(fillers_); ++i) {
       const Draw draw{fillers_[i], r.random(), i};
-      if (draw.filler.kind == Filler::Kind::gaussian && draw.filler.density >= 1 && r.top(i).count() > (1 << 20)) {
+      if (draw.filler.kind == Filler::Kind::gaussian && draw.filler.density >= 1 &&
+          r.top(i).count() > (1 << 20)) {
         const int64_t count = r.top(i).count();
-        r.for_each({ceil_div(count, DrawNormals::kLanes * DrawNormals::kRuns * AnyReals::kWidth), DrawNormals::kLanes},
+        r.for_each({ceil_div(count, DrawNormals::kLanes * DrawNormals::kRuns * AnyReals::kWidth),
+                    DrawNormals::kLanes},
                    DrawNormals{draw, AnyReals(r.top(i)), count});
         continue;
       }

@@ -40,12 +40,7 @@ class Embed : public Layer {
   }
 
   void backward(Run& r) const override {
-    Tensor dy = r.top_diff(0);
-    if (is_narrow(dy.type())) {  // scatter_add takes only f32
-      dy = r.temporary(dy.shape());
-      r.map(dy, Identity{}, r.top_diff(0));
-    }
-    r.scatter_add(r.param_diff(0), r.bottom(0), dy);
+    r.scatter_add(r.param_diff(0), r.bottom(0), r.top_diff(0));
     if (has_bias_) sum_rows(r, r.top_diff(0).reshaped({r.bottom(0).count(), -1}), r.param_diff(1));
   }
 

@@ -84,15 +84,17 @@ struct Rank {
   int64_t k, top_k;
 
   MINI_KERNEL Candidate operator()(int64_t position, int64_t group) const {
-    const Candidate last =
-        k == 0 ? Candidate{INFINITY, INFINITY} : Candidate{found(position, 0), found(position, 1)};
-    Candidate best;
+    const float last_value = k == 0 ? INFINITY : found(position, 0);
+    const int64_t last = k == 0 ? axis.classes : static_cast<int64_t>(found(position, 1));
+    float best = -INFINITY;
+    int64_t index = -1;
     const auto compare = [&](int64_t c, float value) {
-      if (value >= best.value && last.beats({value, static_cast<float>(c)}))
-        best = {value, static_cast<float>(c)};
+      if (value < best || !(value < last_value || (value == last_value && c < last))) return;
+      best = value;
+      index = c;
     };
     axis.each_class(position, group, compare, x);
-    return best;
+    return {best, static_cast<float>(index)};
   }
   MINI_KERNEL void finish(int64_t position, const Candidate& best) const {
     const int64_t n = quotient(position, y.dim(2));
@@ -119,9 +121,7 @@ class ArgMax : public Layer {
                                   Shape(std::vector<int64_t>(std::max(in.rank() - 3, 0), 1))
                             : in.with(x.axis(o, "axis"), top_k_);
     s.top(0, out).seen_as(seen.with(1, out.count() / (seen[0] * seen[2]))).no_gradient();
-    x.any_layout().seen_as(seen);
-    // Values that are given out may be probabilities, and are not rounded.
-    if (!values_ && in.rank() > 2 && in.count(2) > 1) x.any_type();
+    narrow_if_many(x).any_layout().seen_as(seen);
   }
 
   void forward(Run& r) const override {
@@ -134,7 +134,7 @@ class ArgMax : public Layer {
                              : flat_  ? top_k_
                                       : 0,
               .top_k = top_k_};
-    if (!r.on_gpu()) rank.axis.few = 4096;  // a long scan seldom finds a new best
+    if (!r.on_gpu()) rank.axis.in_a_group = 4096;  // a long scan seldom finds a new best
     if (top_k_ > 1) rank.found = r.temporary({rank.axis.positions(), 2});
     for (; rank.k < top_k_; ++rank.k) rank.axis.reduce(r, rank);
   }

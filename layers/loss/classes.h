@@ -8,12 +8,12 @@ namespace mini {
 // Scores seen as [outer, classes, inner]; a position is one outer and one inner index. Kernels take
 // the scores flat(), and find their way with the axis that is stored_in() them.
 struct ClassAxis {
-  static constexpr int kGroup = AnyReals::kWidth;
+  static constexpr int kPack = AnyReals::kWidth;
 
   int64_t outer = 1;
   int64_t classes = 1;
   int64_t inner = 1;
-  int64_t few = 32;  // so many classes are all in one group
+  int64_t in_a_group = 32;  // about so many classes
 
   ClassAxis() = default;
   ClassAxis(const Shape& shape, int axis)
@@ -35,12 +35,12 @@ struct ClassAxis {
   }
 
   // A label that is no class has been reported by its contract.
-  MINI_KERNEL int64_t class_of(float label) const {
-    return label >= 0 && label < static_cast<float>(classes) ? static_cast<int64_t>(label) : 0;
+  MINI_KERNEL int class_of(float label) const {
+    return label >= 0 && label < static_cast<float>(classes) ? static_cast<int>(label) : 0;
   }
 
   // A thread takes one group of a position's classes.
-  MINI_KERNEL int64_t groups() const { return classes <= few ? 1 : ceil_div(classes, kGroup); }
+  MINI_KERNEL int64_t groups() const { return quotient(classes + in_a_group - 1, in_a_group); }
 
   // The kernel's outputs are the positions, and its terms are the groups.
   template <class Kernel>
@@ -48,34 +48,47 @@ struct ClassAxis {
     r.reduce(positions(), groups(), kernel, inner == 1 ? Adjacent::terms : Adjacent::outputs);
   }
 
-  // Calls visit(c, the element of each view...) for each class of a group.
+  // Calls visit(c, the element of each view...) for each class of a group, from low to high. A row
+  // is read in the aligned packs that overlap it.
   template <class Visit, class... Views>
   MINI_KERNEL void each_class(int64_t position, int64_t group, const Visit& visit,
                               const Views&... views) const {
-    const int64_t first = group * kGroup;
-    const auto size =
-        static_cast<int>(groups() == 1 ? classes : lesser<int64_t>(classes - first, kGroup));
-    int64_t at = offset(position, first);
-    if (inner > 1 || classes % kGroup != 0) {
-      for (int k = 0; k < size; ++k, at += inner) visit(first + k, views(at)...);
+    const int64_t start = offset(position, 0);
+    const int64_t apart = groups();
+    if (inner > 1) {
+      for (int64_t c = group; c < classes; c += apart) visit(c, views(start + c * inner)...);
       return;
     }
-    for (int done = 0; done < size; done += kGroup)
-      each_lane(first + done, visit, views.template load<kGroup>(at + done)...);
+    for (int64_t c = group * kPack - start % kPack; c < classes; c += apart * kPack) {
+      if (start + c + kPack <= count()) {
+        each_lane(c, visit, views.template load<kPack>(start + c)...);
+        continue;
+      }
+      for (int64_t last = greater<int64_t>(c, 0); last < classes; ++last)
+        visit(last, views(start + last)...);
+    }
   }
 
-  // Goes over N neighbours in memory. It calls enter(position) whenever that changes, and
-  // visit(k, c) for each.
-  template <int N, class Enter, class Visit>
-  MINI_KERNEL void walk(int64_t first, const Enter& enter, const Visit& visit) const {
+  // Calls visit(k, c, about(position)) for each of N neighbours in memory.
+  template <int N, class About, class Visit>
+  MINI_KERNEL void walk(int64_t first, const About& about, const Visit& visit) const {
     const int64_t line = inner == 1 ? first : quotient(first, inner);
     int64_t n = quotient(line, classes);
     int64_t c = line - n * classes;
     int64_t i = first - line * inner;
+    auto known = about(n * inner + i);
+    if (inner == 1 && classes >= N) {  // they lie in two rows at most
+      const auto left = static_cast<int>(lesser<int64_t>(classes - c, N));
+      const auto next = left < N ? about(n + 1) : known;
+      MINI_UNROLL
+      for (int k = 0; k < N; ++k)
+        visit(k, k < left ? static_cast<int>(c + k) : k - left, k < left ? known : next);
+      return;
+    }
     MINI_UNROLL
     for (int k = 0; k < N; ++k) {
-      if (k == 0 || c == 0 || inner > 1) enter(n * inner + i);
-      visit(k, c);
+      if (k > 0 && (c == 0 || inner > 1)) known = about(n * inner + i);
+      visit(k, static_cast<int>(c), known);
       if (++i < inner) continue;
       i = 0;
       if (++c < classes) continue;
@@ -86,19 +99,28 @@ struct ClassAxis {
 
  private:
   template <class Visit, class... Packs>
-  MINI_KERNEL static void each_lane(int64_t first, const Visit& visit, const Packs&... packs) {
+  MINI_KERNEL void each_lane(int64_t first, const Visit& visit, const Packs&... packs) const {
+    const auto from = static_cast<int>(greater<int64_t>(-first, 0));
+    const auto to = static_cast<int>(lesser<int64_t>(classes - first, kPack));
     MINI_UNROLL
-    for (int k = 0; k < kGroup; ++k) visit(first + k, packs[k]...);
+    for (int k = 0; k < kPack; ++k) {
+      if (k >= from && k < to) visit(first + k, packs[k]...);
+    }
   }
 };
 
 inline Tensor flat(const Tensor& tensor) { return tensor.as_stored({-1}); }
 
-// A classifier's scores stay f32: they are few, and its product writes that at no cost.
+// A classifier's scores stay f32 while they are few, since its product writes that at no cost.
+inline Port narrow_if_many(const Port& scores) {
+  constexpr int64_t kFew = 1 << 22;
+  const bool has_pixels = scores.rank() > 2 && scores.shape().count(2) > 1;
+  return has_pixels || scores.count() > kFew ? scores.any_type() : scores;
+}
+
 inline ClassAxis declare_scores(const Port& scores, int axis) {
   const ClassAxis seen(scores.shape(), axis);
-  if (scores.rank() > 2 && scores.shape().count(2) > 1) scores.any_type();
-  scores.any_layout().seen_as(seen.shape());
+  narrow_if_many(scores).any_layout().seen_as(seen.shape());
   return seen;
 }
 

@@ -23,9 +23,7 @@ struct Exponentials {
 MINI_KERNEL Exponentials exponentials_of(const View<const Real, 1>& x, const ClassAxis& axis,
                                          int64_t position, int64_t group) {
   Exponentials total;
-  const auto add = [&](int64_t /*c*/, float score) {
-    total = total + (score == -INFINITY ? Exponentials{} : Exponentials{score, 1});
-  };
+  const auto add = [&](int64_t /*c*/, float score) { total = total + Exponentials{score, 1}; };
   axis.each_class(position, group, add, x);
   return total;
 }
@@ -45,9 +43,13 @@ struct SumExponentials {
 
 // Turns one position's scores into probabilities.
 struct Probability {
-  Pack<2> kept;
+  float max, share;
 
-  MINI_KERNEL float operator()(float score) const { return expf(score - kept[0]) / kept[1]; }
+  MINI_KERNEL static Probability at(const View<const float, 2>& kept, int64_t position) {
+    const Pack<2> both = kept.load<2>(position, 0);
+    return {both[0], 1 / both[1]};
+  }
+  MINI_KERNEL float operator()(float score) const { return expf(score - max) * share; }
 };
 
 struct Probabilities {
@@ -61,10 +63,9 @@ struct Probabilities {
   template <int N>
   MINI_KERNEL void at(int64_t first) const {
     Pack<N> pack = x.load<N>(first);
-    Probability probability;
     axis.walk<N>(
-        first, [&](int64_t position) { probability = {kept.load<2>(position, 0)}; },
-        [&](int k, int64_t /*c*/) { pack[k] = probability(pack[k]); });
+        first, [&](int64_t position) { return Probability::at(kept, position); },
+        [&](int k, int /*c*/, Probability probability) { pack[k] = probability(pack[k]); });
     y.store(pack, first);
   }
 };

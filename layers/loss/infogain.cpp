@@ -18,11 +18,15 @@ struct WeighClasses {
   MINI_KERNEL Pack<2> operator()(int64_t position, int64_t group) const {
     const float label = labels(position);
     if (ignored(label)) return {};
-    const Probability probability{kept.load<2>(position, 0)};
+    const int64_t row = axis.class_of(label);
+    const float max = kept(position, 0);
+    const float log_sum = logf(kept(position, 1));
     Pack<2> sums;
     const auto add = [&](int64_t c, float score) {
-      const float gain = matrix(label, c);
-      sums[0] -= gain * logf(greater(probability(score), 1e-20F));  // Caffe's floor; NaN passes
+      constexpr float kMostCost = 46.0517F;  // Caffe floors the probability at 1e-20
+      const float gain = matrix(row, c);
+      const float cost = log_sum - (score - max);
+      sums[0] += gain * (cost > kMostCost ? kMostCost : cost);
       sums[1] += gain;
     };
     axis.each_class(position, group, add, x);
@@ -59,22 +63,26 @@ struct ScoreGradient {
   ClassAxis axis;
   IgnoredLabel ignored;
 
+  struct Position {
+    Probability probability;
+    float gains;
+    int label;  // -1 if it is ignored
+  };
+
   MINI_KERNEL void operator()(int64_t run) const { AnyReals::cover(*this, run, axis.count()); }
 
   template <int N>
   MINI_KERNEL void at(int64_t first) const {
     Pack<N> pack = x.load<N>(first);
     const float scale = weight(0) / divisor(0);
-    Probability probability;
-    float label = 0;
-    float gains = 0;
-    const auto enter = [&](int64_t position) {
-      probability = {kept.load<2>(position, 0)};
-      label = labels(position);
-      gains = weighed(position, 1);
+    const auto about = [&](int64_t position) {
+      const float label = labels(position);
+      return Position{Probability::at(kept, position), weighed(position, 1),
+                      ignored(label) ? -1 : axis.class_of(label)};
     };
-    axis.walk<N>(first, enter, [&](int k, int64_t c) {
-      pack[k] = ignored(label) ? 0 : (probability(pack[k]) * gains - matrix(label, c)) * scale;
+    axis.walk<N>(first, about, [&](int k, int c, Position at) {
+      pack[k] =
+          at.label < 0 ? 0 : (at.probability(pack[k]) * at.gains - matrix(at.label, c)) * scale;
     });
     dx.store(pack, first);
   }

@@ -41,7 +41,8 @@ struct Multinomial {
 
 template <class Rule>
 struct MeanCost {
-  View<const float, 1> x, labels;
+  View<const Real, 1> x;
+  View<const float, 1> labels;
   View<float, 1> loss;
   ClassAxis axis;
   Rule rule;
@@ -61,8 +62,9 @@ struct MeanCost {
 
 template <class Rule>
 struct CostGradient {
-  View<const float, 1> x, labels, weight;
-  View<float, 1> dx;
+  View<const Real, 1> x;
+  View<const float, 1> labels, weight;
+  View<Real, 1> dx;
   ClassAxis axis;
   Rule rule;
 
@@ -71,10 +73,9 @@ struct CostGradient {
   template <int N>
   MINI_KERNEL void at(int64_t first) const {
     Pack<N> pack = x.load<N>(first);
-    int64_t label = 0;
     axis.walk<N>(
-        first, [&](int64_t n) { label = axis.class_of(labels(n)); },
-        [&](int k, int64_t c) { pack[k] = rule.slope(pack[k], c == label); });
+        first, [&](int64_t n) { return axis.class_of(labels(n)); },
+        [&](int k, int c, int label) { pack[k] = rule.slope(pack[k], c == label); });
     dx.store(pack * (weight(0) / static_cast<float>(axis.outer)), first);
   }
 };
@@ -95,7 +96,7 @@ class ClassLoss : public Layer {
     const Port x = s.bottom(0).min_rank(2);
     one_label_a_row(s, 1, x.shape().count(2) == 1 ? x.dim(1) : Extent(x.shape().count(1)));
     rule_ = Rule::from(s, x);
-    x.seen_as({x.dim(0), x.shape().count(1)});
+    narrow_if_many(x).seen_as({x.dim(0), x.shape().count(1)});
     s.loss();
   }
 
@@ -126,8 +127,8 @@ class ContrastiveLoss : public Layer {
     const Options o = s.options("contrastive_loss_param");
     margin_ = o.real("margin");
     legacy_ = o.flag("legacy_version");
-    const Port a = s.bottom(0).min_rank(2).any_layout();
-    const Port b = s.bottom(1).shaped_like(a).any_layout();
+    const Port a = narrow_if_many(s.bottom(0).min_rank(2)).any_layout();
+    const Port b = narrow_if_many(s.bottom(1).shaped_like(a)).any_layout();
     one_label_a_row(s, 2, 2).seen_as({a.dim(0), 1});
     s.loss();
     s.backward_reads({a, b, s.scratch({a.dim(0), 1})});

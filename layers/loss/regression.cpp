@@ -4,8 +4,7 @@
 namespace mini {
 namespace {
 
-// As in Caffe, the two need only agree in their first axis and their count. Both are asked for
-// in f32, so that no target is rounded; a change of type fuses with the formulas.
+// As in Caffe, the two need only agree in their first axis and their count.
 Port declare_targets(Setup& s, const Port& prediction, const std::string& help) {
   const Port targets = s.bottom(1).min_rank(1);
   if (targets.dim(0) != prediction.dim(0) || targets.count() != prediction.count()) {
@@ -15,7 +14,7 @@ Port declare_targets(Setup& s, const Port& prediction, const std::string& help) 
   }
   const bool alike = targets.shape() == prediction.shape();
   for (const Port& port : {prediction, targets})
-    alike ? port.any_layout() : port.seen_as({port.dim(0), port.shape().count(1)});
+    alike ? narrow_if_many(port).any_layout() : port.seen_as({port.dim(0), port.shape().count(1)});
   return targets;
 }
 

@@ -29,10 +29,9 @@ struct SoftmaxGradient {
   MINI_KERNEL void at(int64_t first) const {
     const Pack<N> p = y.load<N>(first);
     Pack<N> g = dy.load<N>(first);
-    float dot = 0;
     axis.walk<N>(
-        first, [&](int64_t position) { dot = dots(position); },
-        [&](int k, int64_t /*c*/) { g[k] = p[k] * (g[k] - dot); });
+        first, [&](int64_t position) { return dots(position); },
+        [&](int k, int /*c*/, float dot) { g[k] = p[k] * (g[k] - dot); });
     dx.store(g, first);
   }
 };
@@ -79,6 +78,7 @@ MINI_REGISTER_LAYER("Softmax", Softmax)
     .example("", {{2, 5, 3}})
     .example("", {{2, 40, 3}})
     .example("softmax_param { axis: 2 }", {{2, 3, 16}})
+    .example("", {{3, 21}})
     .example("", {{2, 700}});
 
 // For label smoothing: how far a position's mean score lies below its maximum.
@@ -142,21 +142,24 @@ struct LossGradient {
   IgnoredLabel ignored;
   float on_label, on_others;  // the target
 
+  struct Position {
+    Probability probability;
+    int label;  // -1 if it is ignored
+  };
+
   MINI_KERNEL void operator()(int64_t run) const { AnyReals::cover(*this, run, axis.count()); }
 
   template <int N>
   MINI_KERNEL void at(int64_t first) const {
     Pack<N> pack = x.load<N>(first);
     const float scale = weight(0) / divisor(0);
-    Probability probability;
-    float label = 0;
-    const auto enter = [&](int64_t position) {
-      probability = {kept.load<2>(position, 0)};
-      label = labels(position);
+    const auto about = [&](int64_t position) {
+      const float label = labels(position);
+      return Position{Probability::at(kept, position), ignored(label) ? -1 : axis.class_of(label)};
     };
-    axis.walk<N>(first, enter, [&](int k, int64_t c) {
-      const float target = static_cast<float>(c) == label ? on_label : on_others;
-      pack[k] = ignored(label) ? 0 : (probability(pack[k]) - target) * scale;
+    axis.walk<N>(first, about, [&](int k, int c, Position at) {
+      const float target = c == at.label ? on_label : on_others;
+      pack[k] = at.label < 0 ? 0 : (at.probability(pack[k]) - target) * scale;
     });
     dx.store(pack, first);
   }
@@ -228,7 +231,7 @@ MINI_REGISTER_LAYER("SoftmaxWithLoss", SoftmaxWithLoss)
     .example("", {{4, 5}, {4}}, 2)
     .example("loss_weight: 3 loss_param { ignore_label: 255 }", {{2, 3, 4, 2}, {2, 1, 4, 2}})
     .example("loss_param { label_smoothing: 0.2 ignore_label: 9 }", {{3, 4, 2}, {3, 2}})
-    .example("", {{3, 40}, {3}});
+    .example("", {{3, 43}, {3}});
 
 }  // namespace
 }  // namespace mini

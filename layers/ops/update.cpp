@@ -195,7 +195,9 @@ struct Update {
     }
   }
 
-  MINI_KERNEL bool starts_calm() const { return a.clock->calm != 0 && fabsf(a.clock->rate) <= a.calm_rate; }
+  MINI_KERNEL bool starts_calm() const {
+    return a.clock->calm != 0 && fabsf(a.clock->rate) <= a.calm_rate;
+  }
 
   // The usual case of the trial, with all of a thread's loads in flight at once.
   MINI_KERNEL bool is_quiet(int64_t chunk, int64_t lane) const {
@@ -317,8 +319,8 @@ void update(Run& r) {
   for (size_t k = 0; k < params; ++k) {
     float* lists[4] = {};
     for (int n = 1; n < 2 + o.histories(); ++n) lists[n] = tensors[n * params + k].data<float>();
-    all.push_back({lists[1], AnyReals(tensors[k]), lists[2], lists[3], tensors[k].count(), lr_mults[k],
-                   decay_mults[k] * o.weight_decay, CaffeOrder(tensors[k].format())});
+    all.push_back({lists[1], AnyReals(tensors[k]), lists[2], lists[3], tensors[k].count(),
+                   lr_mults[k], decay_mults[k] * o.weight_decay, CaffeOrder(tensors[k].format())});
   }
   const Arguments a{Chunks<Param>::of(all, r),
                     tensors.back().data<Clock>(),

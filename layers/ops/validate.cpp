@@ -17,6 +17,10 @@ struct Validate {
   template <int N>
   MINI_KERNEL void at(int64_t first) const {
     const Pack<N> x = values.load<N>(first);
+    bool within = !domain.whole;
+    MINI_UNROLL
+    for (int k = 0; k < N; ++k) within &= (x[k] >= domain.low) & (x[k] <= domain.high);
+    if (within) return;
     MINI_UNROLL
     for (int k = 0; k < N; ++k) {
       if (!domain.holds(x[k])) state->pending.bad.report(step, order(first + k), x[k]);

@@ -8,8 +8,8 @@ Sliding window_of(const ConvShape& s, Type type) {
     const auto narrow = [](int64_t size) {
       return static_cast<int>(std::min<int64_t>(size, INT32_MAX));
     };
-    return Sliding::Axis{narrow(s.in[a]), narrow(s.out[a]), narrow(s.kernel[a]), narrow(s.stride[a]),
-                        narrow(s.pad[a])};
+    return Sliding::Axis{narrow(s.in[a]), narrow(s.out[a]), narrow(s.kernel[a]),
+                         narrow(s.stride[a]), narrow(s.pad[a])};
   };
   return {axis(1), axis(2), false, type};
 }
@@ -19,13 +19,16 @@ Sliding window_of(const ConvShape& s, Type type) {
 Convolver::Convolver(const ConvShape& s, Type type) : shape_(s), type_(type) {
   const Sliding window = window_of(s, type);
   const bool picks = s.in[0] == 1 && window.is_small();
-  is_product_ = ConvShape::volume(s.kernel) == 1 && s.pad == ConvShape::Axes{} && (s.in == s.out || picks) &&
-                s.groups == 1 && s.in_channels % 8 == 0 && s.out_channels % 8 == 0;
+  is_product_ = ConvShape::volume(s.kernel) == 1 && s.pad == ConvShape::Axes{} &&
+                (s.in == s.out || picks) && s.groups == 1 && s.in_channels % 8 == 0 &&
+                s.out_channels % 8 == 0;
   if (is_depthwise(s) || (is_product_ && s.in != s.out)) window_ = window;
 }
 
 // A 1x1 convolution with a stride is a product over the pixels that it picks.
-Term Convolver::picked(Term x) const { return window_ ? over_windows(Verb::pool, *window_, {x}) : x; }
+Term Convolver::picked(Term x) const {
+  return window_ ? over_windows(Verb::pool, *window_, {x}) : x;
+}
 
 bool Convolver::is_depthwise(const ConvShape& s) {
   return s.groups > 1 && s.groups == s.in_channels && s.groups == s.out_channels &&

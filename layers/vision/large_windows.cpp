@@ -30,10 +30,13 @@ struct Winners {
   }
 };
 
-// Several threads may share one window, whose taps are the terms. An output is a pack of a pixel.
-template <int N, class Place, bool Max>
+constexpr int kRun = 4;
+
+// Several threads may share one window. A term is a run of the taps in one of its rows, and an
+// output is a pack of a pixel.
+template <class T, int N, class Place, bool Max>
 struct PoolWindows {
-  View<const Real, 4> x;
+  View<const T, 4> x;  // of a known type, so that a run's loads are in flight together
   View<Real, 4> y;
   View<Place, 4> winner;
   Axis v, h;
@@ -52,18 +55,31 @@ struct PoolWindows {
             static_cast<int>(output - pixel * packs) * N};
   }
 
-  MINI_KERNEL auto operator()(int64_t output, int64_t tap) const {
+  MINI_KERNEL int runs() const { return (h.kernel + kRun - 1) / kRun; }
+
+  MINI_KERNEL auto operator()(int64_t output, int64_t term) const {
     const Output at = locate(output);
-    const int down = static_cast<int>(tap) / h.kernel;
+    const int down = static_cast<int>(term) / runs();
     const int iy = v.start(at.row) + down;
-    const int ix = h.start(at.column) + static_cast<int>(tap) - down * h.kernel;
-    const bool real = iy >= 0 && iy < v.in && ix >= 0 && ix < h.in;
-    const Pack<N> value = x.load_if<N>(real, at.n, iy, ix, at.c);
-    if constexpr (Max) {
-      return real ? Winners<N>{value, Pack<N>::all(static_cast<float>(tap))} : Winners<N>{};
-    } else {
-      return value;
+    const int left = h.start(at.column);
+    const int first = left + (static_cast<int>(term) - down * runs()) * kRun;
+    const int end = iy >= 0 && iy < v.in ? lesser(left + h.kernel, h.in) : 0;
+    const auto real = [&](int j) { return first + j >= 0 && first + j < end; };
+    Pack<N> values[kRun];
+    MINI_UNROLL
+    for (int j = 0; j < kRun; ++j)
+      values[j] = x.template load_if<N>(real(j), at.n, iy, first + j, at.c);
+    std::conditional_t<Max, Winners<N>, Pack<N>> total;
+    MINI_UNROLL
+    for (int j = 0; j < kRun; ++j) {
+      if constexpr (Max) {
+        const auto tap = static_cast<float>(down * h.kernel + first + j - left);
+        if (real(j)) total = total + Winners<N>{values[j], Pack<N>::all(tap)};
+      } else {
+        total = total + values[j];
+      }
     }
+    return total;
   }
 
   // A window beyond the image gives 0, where Caffe gives -FLT_MAX.
@@ -147,10 +163,12 @@ void pool_large_windows(Run& r, const Pooler& pooler) {
   const Axis v = pooler.vertical();
   const Axis h = pooler.horizontal();
   with_form(r, pooler, r.top(0).dim(1), [&]<int N, class Place, bool Max>() {
-    PoolWindows<N, Place, Max> kernel{
-        .x = pixels(r.bottom(0)), .y = pixels(r.top(0)), .v = v, .h = h};
-    if (Max) kernel.winner = pixels(r.scratch(0));
-    r.reduce(r.top(0).count() / N, int64_t{v.kernel} * h.kernel, kernel, Adjacent::outputs);
+    with_type(r.bottom(0).type(), [&]<class T>() {
+      PoolWindows<T, N, Place, Max> kernel{
+          .x = pixels(r.bottom(0)), .y = pixels(r.top(0)), .v = v, .h = h};
+      if (Max) kernel.winner = pixels(r.scratch(0));
+      r.reduce(r.top(0).count() / N, int64_t{v.kernel} * kernel.runs(), kernel, Adjacent::outputs);
+    });
     if (r.count(Role::top) > 1)
       r.for_each(r.top(1).shape(), WriteMask<Place>{r.scratch(0), r.top(1), v, h});
   });

@@ -177,7 +177,8 @@ Term Folding::fold_weights(Term w, Type type) const {
 
 Term Folding::unfold_weights(Term folded, Type type) const {
   const ConvShape& s = given_;
-  const Format result{{s.out_channels, s.in_channels, s.kernel[1], s.kernel[2]}, Type::f32, Layout::channels_last};
+  const Format result{
+      {s.out_channels, s.in_channels, s.kernel[1], s.kernel[2]}, Type::f32, Layout::channels_last};
   return call({"unfold",
                "unfold weights",
                FoldSizes{s.in_channels, rows_of_weights(s), block_},

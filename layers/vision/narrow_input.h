@@ -12,9 +12,11 @@ class Folding {
   static std::optional<Folding> of(const ConvShape& shape);
 
   const ConvShape& folded() const { return folded_; }
-  Shape input_shape() const { return {folded_.batch, folded_.in_channels, folded_.in[1], folded_.in[2]}; }
+  Shape input_shape() const {
+    return {folded_.batch, folded_.in_channels, folded_.in[1], folded_.in[2]};
+  }
 
-Term fold_input(Term x, Type type) const;
+  Term fold_input(Term x, Type type) const;
   Term fold_weights(Term w, Type type) const;
   Term unfold_weights(Term folded, Type type) const;
 

@@ -28,7 +28,9 @@ class Silu : public Layer {
   void forward(mini::Run& r) const override {
     if (Made == Mistake::floats) return r.map(r.top(0), Doubled{}, r.bottom(0));
     if (Made == Mistake::overwrites) return r.write(r.bottom(0), 0);
-    if (Made != Mistake::silent) r.map(r.top(0), [](Term x) { return x * sigmoid(x); }, r.bottom(0));
+    if (Made != Mistake::silent)
+      r.map(
+          r.top(0), [](Term x) { return x * sigmoid(x); }, r.bottom(0));
   }
 
   void backward(mini::Run& r) const override {
@@ -51,14 +53,16 @@ MINI_ON_EACH_DEVICE(CustomTerms);
 TEST_P(CustomTerms, FuseLikeTheBuiltInLayerAndComputeTheSame) {
   const auto net_with = [](const char* type) {
     NetText net({2, 8, 6, 6});
-    net.text += cat("layer { name: 'it' type: '", type, "' top: 'y' bottom: '", net.normalise("x"), "' }");
+    net.text +=
+        cat("layer { name: 'it' type: '", type, "' top: 'y' bottom: '", net.normalise("x"), "' }");
     net.convolve("y", 8, 3, "group: 8");
     return net.text;
   };
   SeededNet custom(net_with("TermSilu"), settings());
   SeededNet built_in(net_with("Swish"), settings());
   const Arrays expected = built_in.run();
-  for (const auto& [name, array] : custom.run()) EXPECT_LT(relative_difference(array, expected.at(name)), 1e-5) << name;
+  for (const auto& [name, array] : custom.run())
+    EXPECT_LT(relative_difference(array, expected.at(name)), 1e-5) << name;
 
   const Plan& plan = custom.model.runner().plan();
   EXPECT_FALSE(plan.has_custom_steps());
@@ -67,12 +71,14 @@ TEST_P(CustomTerms, FuseLikeTheBuiltInLayerAndComputeTheSame) {
 
 TEST_P(CustomTerms, AreAuditedAlthoughTheyAreFused) {
   EXPECT_EQ(check_layer("type: 'TermSilu'", {{3, 8, 2, 2}}, {1, on_gpu()}), "");
-  EXPECT_THAT(check_layer("type: 'TermSlope'", {{3, 8, 2, 2}}, {1, on_gpu()}), testing::StartsWith("warning[wrong-gradient]"));
+  EXPECT_THAT(check_layer("type: 'TermSlope'", {{3, 8, 2, 2}}, {1, on_gpu()}),
+              testing::StartsWith("warning[wrong-gradient]"));
 
   write_job("max_iter: 2", "layer { name: 'custom' type: 'TermSlope' bottom: 'conv' top: 'conv' }");
   testing::internal::CaptureStderr();
   train(settings(true));
-  EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::ContainsRegex("warning.wrong-gradient.*\n  layer    custom "));
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              testing::ContainsRegex("warning.wrong-gradient.*\n  layer    custom "));
 }
 
 TEST_P(CustomTerms, EachMisuseIsNamed) {
@@ -82,7 +88,9 @@ TEST_P(CustomTerms, EachMisuseIsNamed) {
       {"TermSilent", "the layer left top(0) unwritten"},
       {"TermOverwrites", "the layer writes bottom(0), which it may only read"}};
   for (const auto& one : cases) {
-    const Error error = error_from([&] { forward(cat("type: '", one.first, '\''), {{{2}, {1, 2}}}, settings()); });
+    const Error error = error_from([&] {
+      forward(cat("type: '", one.first, '\''), {{{2}, {1, 2}}}, settings());
+    });
     EXPECT_EQ(std::tuple(error.layer, error.message), std::tuple("it", one.second));
   }
 }

@@ -14,7 +14,11 @@ namespace {
 constexpr Type kNarrow = Type::bf16;
 
 Arrays unfused_on_cpu(const std::string& net) {
-  return SeededNet(net, {.device = DeviceChoice::cpu, .precision = Precision::fp32, .deterministic = true, .fuse = false}).run();
+  return SeededNet(net, {.device = DeviceChoice::cpu,
+                         .precision = Precision::fp32,
+                         .deterministic = true,
+                         .fuse = false})
+      .run();
 }
 
 // A gradient that should be 0, such as that of a bias before BatchNorm, is only the noise of its
@@ -22,11 +26,13 @@ Arrays unfused_on_cpu(const std::string& net) {
 double worst_difference(const Arrays& found, const Arrays& expected, std::string* where) {
   const auto size = [](const Array& a, const Array* b) {
     double squares = 0;
-    for (size_t i = 0; i < a.values.size(); ++i) squares += std::pow(a.values[i] - (b != nullptr ? b->values[i] : 0), 2);
+    for (size_t i = 0; i < a.values.size(); ++i)
+      squares += std::pow(a.values[i] - (b != nullptr ? b->values[i] : 0), 2);
     return std::sqrt(squares / static_cast<double>(a.values.size()));
   };
   double largest = 0;
-  for (const auto& [name, array] : expected) largest = std::max(largest, name.ends_with(".diff") ? size(array, nullptr) : 0);
+  for (const auto& [name, array] : expected)
+    largest = std::max(largest, name.ends_with(".diff") ? size(array, nullptr) : 0);
 
   double worst = 0;
   for (const auto& [name, array] : expected) {
@@ -45,14 +51,18 @@ double passes(const Plan& plan, Pass pass, int64_t elements) {
   for (const Step& step : plan.steps) {
     for (const Argument& argument : step.arguments) {
       const Format& format = argument.operand.format;
-      if (step.pass == pass && !step.layers.empty() && format.type == kNarrow && format.shape.count() >= elements) moved += format.shape.count();
+      if (step.pass == pass && !step.layers.empty() && format.type == kNarrow &&
+          format.shape.count() >= elements)
+        moved += format.shape.count();
     }
   }
   return static_cast<double>(moved) / static_cast<double>(elements);
 }
 
 Plan training_plan(NetText text, const std::string& last, PlanRequest request = {}) {
-  text.add("Reduction", {text.add("Pooling", {last}, "pooling_param { pool: AVE global_pooling: true }")}, "loss_weight: 1");
+  text.add("Reduction",
+           {text.add("Pooling", {last}, "pooling_param { pool: AVE global_pooling: true }")},
+           "loss_weight: 1");
   request.type = kNarrow;
   request.backward = true;
   request.update = UpdateRule{};
@@ -63,7 +73,8 @@ int64_t count_verbs(const Plan& plan, Pass pass, Verb verb) {
   int64_t count = 0;
   for (const Step& step : plan.steps) {
     const auto* kernel = std::any_cast<Kernel>(&step.constants);
-    if (kernel != nullptr && step.pass == pass) count += std::ranges::count(kernel->code, verb, &Instruction::verb);
+    if (kernel != nullptr && step.pass == pass)
+      count += std::ranges::count(kernel->code, verb, &Instruction::verb);
   }
   return count;
 }
@@ -77,7 +88,9 @@ TEST_P(Fusion, RandomGraphsComputeWhatTheirLayersDoAlone) {
     const std::string net = random_graph(seed, 4 + seed % 12);
     const Arrays fused = SeededNet(net, settings(true)).run();
     std::string where;
-    EXPECT_LT(worst_difference(fused, unfused_on_cpu(net), &where), 1e-3) << where << " at seed " << seed << " of\n" << net;
+    EXPECT_LT(worst_difference(fused, unfused_on_cpu(net), &where), 1e-3)
+        << where << " at seed " << seed << " of\n"
+        << net;
     ASSERT_EQ(SeededNet(net, settings()).run(), fused) << "in release mode, at seed " << seed;
   }
 }
@@ -93,11 +106,13 @@ TEST_P(Fusion, BatchNormFromMomentsIsAsExactAsFromTheWideTensor) {
 
   for (const Precision precision : {Precision::bf16, Precision::fp16}) {
     std::string where;
-    SeededNet alone(net.text, {.device = GetParam(), .precision = precision, .fuse = false, .tune = false});
+    SeededNet alone(net.text,
+                    {.device = GetParam(), .precision = precision, .fuse = false, .tune = false});
     const double usual = worst_difference(alone.run(), exact, &where);
     SeededNet fused(net.text, {.device = GetParam(), .precision = precision, .tune = false});
     EXPECT_EQ(std::ranges::count(fused.model.runner().plan().steps, "moments", &Step::name), 2);
-    EXPECT_LT(worst_difference(fused.run(), exact, &where), 2 * usual) << where << " in " << name_of(precision);
+    EXPECT_LT(worst_difference(fused.run(), exact, &where), 2 * usual)
+        << where << " in " << name_of(precision);
   }
 }
 
@@ -106,7 +121,8 @@ TEST(FusedPlan, BatchNormAndAnyActivationTakeThreePassesForwardAndFiveBack) {
     NetText net({4, 16, 32, 32});
     const std::string y = net.add(activation, {net.normalise(net.convolve("x", 32, 3))});
     const Plan plan = training_plan(net, net.convolve(y, 8, 3));
-    EXPECT_EQ(passes(plan, Pass::forward, 4 * 32 * 32 * 32), 3 + 2) << activation;  // and the convolutions' own
+    EXPECT_EQ(passes(plan, Pass::forward, 4 * 32 * 32 * 32), 3 + 2)
+        << activation;  // and the convolutions' own
     EXPECT_EQ(passes(plan, Pass::backward, 4 * 32 * 32 * 32), 5 + 3) << activation;
   }
 }
@@ -123,24 +139,30 @@ TEST(FusedPlan, ADepthwiseConvolutionTakesInItsNeighboursAndBothItsGradients) {
   }
   EXPECT_EQ(count_verbs(plan, Pass::forward, Verb::weigh), 1);
   EXPECT_EQ(count_verbs(plan, Pass::backward, Verb::weigh), 1);
-  for (const Buffer& buffer : plan.buffers) EXPECT_FALSE(buffer.last >= 0 && buffer.content.name == a && !buffer.content.is_diff());
+  for (const Buffer& buffer : plan.buffers)
+    EXPECT_FALSE(buffer.last >= 0 && buffer.content.name == a && !buffer.content.is_diff());
 }
 
 TEST(FusedPlan, AGrowingConcatTakesOneBufferAndEachChannelsMomentsOnce) {
   constexpr int kLayers = 5;
   NetText net({4, 16, 16, 16});
   std::string all = net.convolve("x", 16, 3);
-  for (int i = 0; i < kLayers; ++i) all = net.add("Concat", {all, net.convolve(net.add("ReLU", {net.normalise(all)}), 8, 3)});
+  for (int i = 0; i < kLayers; ++i)
+    all = net.add("Concat", {all, net.convolve(net.add("ReLU", {net.normalise(all)}), 8, 3)});
   const Plan plan = training_plan(net, all);
   EXPECT_EQ(count_verbs(plan, Pass::forward, Verb::squares), kLayers);
-  const auto is_joined = [](const Buffer& b) { return b.last >= 0 && !b.content.is_diff() && b.content.name.starts_with("Concat"); };
+  const auto is_joined = [](const Buffer& b) {
+    return b.last >= 0 && !b.content.is_diff() && b.content.name.starts_with("Concat");
+  };
   EXPECT_EQ(std::ranges::count_if(plan.buffers, is_joined), 1);
 }
 
 TEST(FusedPlan, AReluUnderMaxPoolingIsNotKept) {
   NetText net({4, 16, 32, 32});
   const std::string y = net.add("ReLU", {net.convolve("x", 32, 3)});
-  const Plan plan = training_plan(net, net.convolve(net.add("Pooling", {y}, "pooling_param { kernel_size: 2 stride: 2 }"), 8, 3));
+  const Plan plan = training_plan(
+      net,
+      net.convolve(net.add("Pooling", {y}, "pooling_param { kernel_size: 2 stride: 2 }"), 8, 3));
   EXPECT_EQ(passes(plan, Pass::forward, 4 * 32 * 32 * 32), 2);
   EXPECT_EQ(passes(plan, Pass::backward, 4 * 32 * 32 * 32), 2);
 }
@@ -148,7 +170,9 @@ TEST(FusedPlan, AReluUnderMaxPoolingIsNotKept) {
 TEST(FusedPlan, AVeryLongChainIsCutIntoKernelsOfBoundedLength) {
   NetText net({2, 8, 4, 4});
   std::string y = net.add("Bias", {"x"});
-  for (int i = 0; i < 2000; ++i) y = i % 3 == 0 ? net.add("Pooling", {y}, "pooling_param { pool: AVE kernel_size: 3 pad: 1 }") : net.add(i % 3 == 1 ? "Swish" : "Scale", {y});
+  for (int i = 0; i < 2000; ++i)
+    y = i % 3 == 0 ? net.add("Pooling", {y}, "pooling_param { pool: AVE kernel_size: 3 pad: 1 }")
+                   : net.add(i % 3 == 1 ? "Swish" : "Scale", {y});
   for (const Step& step : training_plan(net, y).steps) {
     const auto* kernel = std::any_cast<Kernel>(&step.constants);
     if (kernel != nullptr) {

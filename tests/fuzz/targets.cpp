@@ -70,7 +70,8 @@ void trace(const std::string& path) {
 
 // The text's length chooses among the settings, so that a seed is a plain prototxt.
 void plan(const Net& net, const std::vector<std::string>& keys, size_t choice) {
-  PlanRequest request{.param_keys = keys, .type = choice % 2 == 1 ? Type::bf16 : Type::f32, .fuse = choice % 3 > 0};
+  PlanRequest request{
+      .param_keys = keys, .type = choice % 2 == 1 ? Type::bf16 : Type::f32, .fuse = choice % 3 > 0};
   request.backward = net.phase == Phase::train;
   if (request.backward) request.update = UpdateRule{};
   make_plan(net, request);

@@ -114,16 +114,21 @@ TEST_P(Layers, GiveTheSameBitsInDebugAndRelease) {
   }
 }
 
-// A shuffle of one group changes nothing but the layout.
+// A shuffle of one group changes nothing but the layout, and in a run of 16 bits the type.
+std::string behind_a_shuffle(const LayerCase& c) {
+  std::string net = c.net();
+  if (c.bottoms.empty() || c.bottoms[0].rank() < 3) return net;
+  const std::string port = "bottom: 'x0'";
+  net.replace(net.find(port), port.size(), "bottom: 'moved'");
+  return net.insert(net.find("layer { name: 'it'"),
+                    "layer { name: 'move' type: 'ShuffleChannel' bottom: 'x0' top: 'moved' } ");
+}
+
 TEST_P(Layers, GiveTheSameResultsFromChannelsLast) {
   write_sources();
   for (const LayerCase& c : all_cases()) {
-    if (c.bottoms.empty() || c.bottoms[0].rank() < 3) continue;
-    std::string net = c.net();
-    const std::string port = "bottom: 'x0'";
-    net.replace(net.find(port), port.size(), "bottom: 'moved'");
-    net.insert(net.find("layer { name: 'it'"),
-               "layer { name: 'move' type: 'ShuffleChannel' bottom: 'x0' top: 'moved' } ");
+    const std::string net = behind_a_shuffle(c);
+    if (net == c.net()) continue;
     SeededNet plain(c.net(), settings(true));
     SeededNet moved(net, settings(true));
     moved.inputs = plain.inputs;
@@ -139,7 +144,7 @@ TEST_P(Layers, StayCloseInLowerPrecision) {
   for (const LayerCase& c : all_cases()) {
     const auto run_in = [&](Precision precision) {
       SeededNet seeded(
-          c.net(),
+          behind_a_shuffle(c),
           {.device = GetParam(), .debug = true, .precision = precision, .tune = false, .seed = 0});
       for (auto& input : seeded.inputs) {
         for (float& x : input.second.values) x = Bf16(x);
@@ -148,7 +153,8 @@ TEST_P(Layers, StayCloseInLowerPrecision) {
     };
     const Arrays exact = run_in(Precision::fp32);
     for (const auto& [precision, tolerance] :
-         {std::pair(Precision::tf32, 5e-3), std::pair(Precision::bf16, 3e-2)}) {
+         {std::pair(Precision::tf32, 5e-3), std::pair(Precision::bf16, 3e-2),
+          std::pair(Precision::fp16, 5e-3)}) {
       if (precision == Precision::tf32 && !on_gpu()) continue;  // where it is fp32
       for (const auto& [name, array] : run_in(precision)) {
         EXPECT_LT(relative_difference(array, exact.at(name)), tolerance)
@@ -156,6 +162,17 @@ TEST_P(Layers, StayCloseInLowerPrecision) {
       }
     }
   }
+}
+
+// The scores differ in bf16, and their probabilities would not.
+TEST_P(Layers, DoNotRoundProbabilitiesBeforeRankingThem) {
+  SeededNet seeded(
+      "layer { name: 'in' type: 'Input' top: 'x' input_param { shape { dim: [1, 2, 1, 2] } } } "
+      "layer { name: 'p' type: 'Softmax' bottom: 'x' top: 'p' } "
+      "layer { name: 'y' type: 'ArgMax' bottom: 'p' top: 'y' argmax_param { axis: 1 } }",
+      {.device = GetParam(), .precision = Precision::bf16});
+  seeded.inputs.at("x").values = {0.001F, 0, 0, 0.001F};
+  EXPECT_EQ(seeded.run().at("y").values, (std::vector<float>{0, 1}));
 }
 
 TEST_P(Layers, TakeTheLastIndexAndRefuseAnyOtherNumber) {
@@ -169,7 +186,7 @@ TEST_P(Layers, TakeTheLastIndexAndRefuseAnyOtherNumber) {
       {"HingeLoss", {{1, 3}}},
       {"InfogainLoss", {{1, 4}, {1, 2}}},
       {"MultinomialLogisticLoss", {{1, 3}}},
-      {"SoftmaxWithLoss", {{1, 5}, {1, 3}, {1, 4}, {1, 40}}}};
+      {"SoftmaxWithLoss", {{1, 5}, {1, 3}, {1, 4}, {1, 43}}}};
   std::map<std::string, std::vector<std::pair<int, float>>> declared;
   for (const LayerCase& c : all_cases()) {
     for (const bool debug : {false, true}) {

@@ -279,14 +279,29 @@ TEST_F(ValuesOnGpu, TuningIsKeptOnDiskAndADamagedLineIsTunedAgain) {
   write_job("max_iter: 1");
   const auto lines_after_a_run = [] {
     return std::stoi(shell("MINI_CACHE_DIR=cache mini_time --solver solver.prototxt --device gpu "
-                           "--iterations 1 >/dev/null && cat cache/* | wc -l")
+                           "--iterations 1 >/dev/null && cat cache/*.* | wc -l")
                          .out);
   };
   const int lines = lines_after_a_run();
   EXPECT_GT(lines, 0);
   EXPECT_EQ(lines_after_a_run(), lines);
-  ASSERT_EQ(shell("sed -i '1s/\\t/ /' cache/*").status, 0);
+  ASSERT_EQ(shell("sed -i '1s/\\t/ /' cache/*.*").status, 0);
   EXPECT_EQ(lines_after_a_run(), lines + 1);
+}
+
+// Tuning also times each product with its bias and ReLU in a kernel of their own.
+TEST_F(ValuesOnGpu, TunedProductsAgreeWithTheCpuInEveryPrecision) {
+  const std::string net =
+      net_around(
+          "type: 'InnerProduct' inner_product_param { num_output: 64 weight_filler { type: "
+          "'xavier' } bias_filler { type: 'gaussian' } }",
+          {{32, 48}}) +
+      "layer { name: 'z' type: 'Power' bottom: 'y0' top: 'z' }";
+  const Array exact = SeededNet(net, {.device = DeviceChoice::cpu}).run().at("z");
+  for (const Precision precision : {Precision::tf32, Precision::bf16, Precision::fp16}) {
+    SeededNet tuned(net, {.device = DeviceChoice::gpu, .precision = precision, .tune = true});
+    EXPECT_LT(relative_difference(tuned.run().at("z"), exact), 1e-2) << name_of(precision);
+  }
 }
 
 TEST_P(Values, EachLossIsItsFormula) {

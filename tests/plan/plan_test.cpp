@@ -33,10 +33,13 @@ std::vector<std::string> titles(const Plan& plan) {
 }
 
 TEST(Plan, FusesValidatesConvertsAndGates) {
-  EXPECT_EQ(titles(plan_from(net_from(tower(1, 0)), kTraining)),
-            (std::vector<std::string>{
-                "in forward", "conv1 forward (convert)", "conv1+relu1 forward", "loss forward (validate)", "loss forward (convert)", "loss forward", "loss forward (validate)", "loss forward (set_loss)", "loss backward fill", "loss backward", "relu1 backward (convert)", "conv1+relu1 backward", "conv1 backward totals", "conv1 backward weights", "set_rate", "end_pass", "check_update", "gate",
-                "update"}));
+  EXPECT_EQ(
+      titles(plan_from(net_from(tower(1, 0)), kTraining)),
+      (std::vector<std::string>{
+          "in forward", "conv1 forward (convert)", "conv1+relu1 forward", "loss forward (validate)",
+          "loss forward", "loss forward (validate)", "loss forward (set_loss)",
+          "loss backward fill", "loss backward", "conv1+relu1 backward", "conv1 backward totals",
+          "conv1 backward weights", "set_rate", "end_pass", "check_update", "gate", "update"}));
 }
 
 TEST(Plan, DoesNotFuseAwayAValueThatIsAskedFor) {
@@ -107,7 +110,7 @@ TEST(Plan, OutOfMemoryListsTheLargestBuffersAndABatchThatFits) {
       "           256.0 MiB for c0 [1024, 16, 64, 64]\n"
       "           256.0 MiB for c1 [1024, 16, 64, 64]\n"
       "           256.0 MiB for c2 [1024, 16, 64, 64]\n"
-      "           256.0 MiB for c2 [1024, 16, 4096]\n"
+      "           256.0 MiB for the gradient of c2 [1024, 16, 4096]\n"
       "  help     set batch_size to 128 and multiply iter_size by 8, for the same batch of 1024\n");
   EXPECT_EQ(text_for(128), "");
 }

@@ -296,7 +296,8 @@ TEST_P(SeveralRanks, LowerTheLossScaleTogether) {
   const Array exact = weights_in("run_iter_4.caffemodel");
   for (const char* mode : {"release", "debug"}) {
     std::string command = on_ranks(2);
-    const Outcome half = shell(cat(command.replace(command.find("fp32"), 4, "fp16"), " --mode ", mode));
+    const Outcome half =
+        shell(cat(command.replace(command.find("fp32"), 4, "fp16"), " --mode ", mode));
     ASSERT_EQ(half.status, 0) << half.err;
     EXPECT_LT(relative_difference(weights_in("run_iter_4.caffemodel"), exact), 5e-3) << mode;
   }

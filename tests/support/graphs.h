@@ -15,7 +15,8 @@ class NetText {
 
   std::string add(const std::string& type, const std::vector<std::string>& bottoms,
                   const std::string& options = "");
-  std::string convolve(const std::string& bottom, int64_t outputs, int kernel, const std::string& more = "");
+  std::string convolve(const std::string& bottom, int64_t outputs, int kernel,
+                       const std::string& more = "");
   std::string normalise(const std::string& bottom);  // BatchNorm and Scale
 
   std::string text;

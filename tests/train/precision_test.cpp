@@ -18,7 +18,8 @@ using testing::HasSubstr;
 TEST(Fp16, EveryValueReturnsAndEveryMidpointGoesToTheEvenNeighbour) {
   for (uint16_t bits = 0; bits < 0x7c00; ++bits) {
     const float value = bits_as<Fp16>(bits);
-    const float next = bits == 0x7bff ? 65536.0F : float{bits_as<Fp16>(static_cast<uint16_t>(bits + 1))};
+    const float next =
+        bits == 0x7bff ? 65536.0F : float{bits_as<Fp16>(static_cast<uint16_t>(bits + 1))};
     ASSERT_EQ(Fp16(-value).bits, bits | 0x8000);
     ASSERT_EQ(Fp16((value + next) / 2).bits, bits + bits % 2);
     ASSERT_EQ(Fp16(std::nextafter((value + next) / 2, 0.0F)).bits, bits);
@@ -48,7 +49,9 @@ class HalfPrecision : public OnEachDevice {
 };
 
 INSTANTIATE_TEST_SUITE_P(, HalfPrecision, testing::Values(DeviceChoice::cpu, DeviceChoice::gpu),
-                         [](const auto& test) { return test.param == DeviceChoice::cpu ? "Cpu" : "Gpu"; });
+                         [](const auto& test) {
+                           return test.param == DeviceChoice::cpu ? "Cpu" : "Gpu";
+                         });
 
 TEST_P(HalfPrecision, AnOverflowLowersTheScaleAndLosesNoIteration) {
   for (const char* more : {"", "iter_size: 2 clip_gradients: 1e4"}) {
@@ -82,20 +85,25 @@ TEST_P(HalfPrecision, GradientsThatFp16WouldLoseStillTrainAndTheScaleGrows) {
 
 // The root of a ReLU's zero has an infinite slope at any scale.
 TEST_P(HalfPrecision, AGradientThatIsReallyNotFiniteIsAFaultOfItsLayer) {
-  write_job("max_iter: 3",
-            "layer { name: 'bias' type: 'Bias' bottom: 'conv' top: 'conv' }"
-            "layer { name: 'root' type: 'Power' bottom: 'conv' top: 'conv' power_param { power: 0.5 } }");
+  write_job(
+      "max_iter: 3",
+      "layer { name: 'bias' type: 'Bias' bottom: 'conv' top: 'conv' }"
+      "layer { name: 'root' type: 'Power' bottom: 'conv' top: 'conv' power_param { power: 0.5 } }");
   for (const bool debug : {false, true}) {
     const Error error = error_from([&] { train(half(debug)); });
-    EXPECT_EQ(std::tuple(error.code, error.layer, error.pass, error.iteration), std::tuple(Code::non_finite, "root", "backward", 0));
+    EXPECT_EQ(std::tuple(error.code, error.layer, error.pass, error.iteration),
+              std::tuple(Code::non_finite, "root", "backward", 0));
   }
 }
 
 TEST_P(HalfPrecision, AValueBeyondItsRangeIsNamedWithTheWayOut) {
-  write_job("max_iter: 3", "layer { name: 'loud' type: 'Power' bottom: 'conv' top: 'conv' power_param { shift: 1e5 } }");
+  write_job(
+      "max_iter: 3",
+      "layer { name: 'loud' type: 'Power' bottom: 'conv' top: 'conv' power_param { shift: 1e5 } }");
   const Error error = error_from([&] { train(half()); });
   EXPECT_EQ(std::tuple(error.layer, error.message), std::tuple("loud", "conv holds inf"));
-  EXPECT_THAT(error.help, testing::EndsWith("\nfp16 holds nothing above 65504; --precision bf16 does"));
+  EXPECT_THAT(error.help,
+              testing::EndsWith("\nfp16 holds nothing above 65504; --precision bf16 does"));
 }
 
 MINI_ON_EACH_DEVICE(MemoryLimit);
@@ -104,12 +112,15 @@ std::string deep_net(int64_t side) {
   NetText net({8, 16, side, side});
   std::string y = net.convolve("x", 16, 3, "weight_filler { type: 'msra' }");
   for (int i = 0; i < 10; ++i) {
-    const std::string a = net.add("ReLU", {net.normalise(net.convolve(y, 16, 3, "weight_filler { type: 'msra' }"))});
-    const std::string z = net.normalise(net.convolve(net.add("Dropout", {a}), 16, 1, "weight_filler { type: 'msra' }"));
+    const std::string a =
+        net.add("ReLU", {net.normalise(net.convolve(y, 16, 3, "weight_filler { type: 'msra' }"))});
+    const std::string z = net.normalise(
+        net.convolve(net.add("Dropout", {a}), 16, 1, "weight_filler { type: 'msra' }"));
     y = net.add("ReLU", {net.add("Eltwise", {y, z})});
   }
   net.add("Reduction", {y}, "loss_weight: 1e-5");
-  return "layer { name: 'x' type: 'DummyData' top: 'x' dummy_data_param { data_filler { type: 'gaussian' } " +
+  return "layer { name: 'x' type: 'DummyData' top: 'x' dummy_data_param { data_filler { type: "
+         "'gaussian' } " +
          net.text.substr(net.text.find("shape {"));
 }
 
@@ -119,16 +130,19 @@ TEST_P(MemoryLimit, BackwardComputesValuesAgainToFitAndEndsWithTheSameBits) {
   write_solver("max_iter: 2");
   const auto run_within = [&](double share) {
     const double whole = on_gpu() ? 1.4 : 1.4 / 64;
-    return shell(cat("mini_train --solver solver.prototxt --memory-limit ", share * whole, flags()));
+    return shell(
+        cat("mini_train --solver solver.prototxt --memory-limit ", share * whole, flags()));
   };
 
   EXPECT_THAT(run_within(2).err, testing::Not(HasSubstr("again")));
   const Array roomy = weights_in("run_iter_2.caffemodel");
   const Outcome tight = run_within(0.7);
   ASSERT_EQ(tight.status, 0) << tight.err;
-  EXPECT_THAT(tight.err, testing::ContainsRegex("; to fit, backward runs [0-9]+ steps of forward again\n"));
+  EXPECT_THAT(tight.err,
+              testing::ContainsRegex("; to fit, backward runs [0-9]+ steps of forward again\n"));
   EXPECT_EQ(weights_in("run_iter_2.caffemodel"), roomy);
-  EXPECT_THAT(run_within(0.05).error(), testing::StartsWith("error[out-of-memory]: the train net needs "));
+  EXPECT_THAT(run_within(0.05).error(),
+              testing::StartsWith("error[out-of-memory]: the train net needs "));
 }
 
 }  // namespace

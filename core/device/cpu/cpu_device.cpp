@@ -115,10 +115,12 @@ class CpuDevice : public Device {
 
   // Each thread owns some rows of the result, and adds to them in the order of the indices.
   void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows,
-                   Run& /*run*/) override {
+                   Run& run) override {
+    Tensor wide = rows;
+    Widened(run).input(wide);
     const View<const float, 2> checked = out;
     const auto* ids = indices.data<float>();
-    const auto* from = rows.data<float>();
+    const auto* from = wide.data<float>();
     auto* to = out.data<float>();
     const int64_t width = checked.dim(1);
     const int64_t count = indices.count();
