@@ -65,24 +65,24 @@ struct AnyLrn {
 };
 
 // The tuned form, for the settings that nearly every net has: five channels and beta 0.75. A thread
-// takes eight channels of a pixel and four more on each side, and nothing is kept for backward.
-constexpr int kPack = 8;
+// takes a pack of channels of a pixel and four more on each side, and nothing is kept for backward.
 constexpr int kHalo = 4;
 
+template <int N>
 struct Neighbourhood {
-  float at[kPack + 2 * kHalo];
+  float at[N + 2 * kHalo];
 
   template <class T>
   MINI_KERNEL Neighbourhood(const View32<const T, 2>& from, int row, int c) {
     const Pack<kHalo> before = from.template load_if<kHalo>(c > 0, row, c - kHalo);
-    const Pack<kPack> own = from.template load<kPack>(row, c);
-    const Pack<kHalo> after = from.template load_if<kHalo>(c + kPack < from.dim(1), row, c + kPack);
+    const Pack<N> own = from.template load<N>(row, c);
+    const Pack<kHalo> after = from.template load_if<kHalo>(c + N < from.dim(1), row, c + N);
     MINI_LANES
     for (int k = 0; k < kHalo; ++k) at[k] = before[k];
     MINI_LANES
-    for (int k = 0; k < kPack; ++k) at[kHalo + k] = own[k];
+    for (int k = 0; k < N; ++k) at[kHalo + k] = own[k];
     MINI_LANES
-    for (int k = 0; k < kHalo; ++k) at[kHalo + kPack + k] = after[k];
+    for (int k = 0; k < kHalo; ++k) at[kHalo + N + k] = after[k];
   }
 
   MINI_KERNEL float squares(int i) const {
@@ -110,50 +110,59 @@ struct Powers {
   }
 };
 
-template <class T>
+template <class T, int N>
 struct TunedForward {
   View32<const T, 2> x;
   View32<T, 2> y;
   Norm norm;
 
   MINI_KERNEL void operator()(int row, int pack) const {
-    const Neighbourhood in(x, row, pack * kPack);
-    Pack<kPack> out;
+    const Neighbourhood<N> in(x, row, pack * N);
+    Pack<N> out;
     MINI_LANES
-    for (int k = 0; k < kPack; ++k)
+    for (int k = 0; k < N; ++k)
       out[k] =
           in.at[kHalo + k] * Powers(norm.k + norm.weight * in.squares(kHalo + k)).three_quarters;
-    y.store(out, row, pack * kPack);
+    y.store(out, row, pack * N);
   }
 };
 
-template <class T>
+template <class T, int N>
 struct TunedBackward {
   View32<const T, 2> x, dy;
   View32<T, 2> dx;
   Norm norm;
 
   MINI_KERNEL void operator()(int row, int pack) const {
-    const Neighbourhood in(x, row, pack * kPack);
-    const Neighbourhood g(dy, row, pack * kPack);
-    float direct[kPack + 4];
-    float pull[kPack + 4];
+    const Neighbourhood<N> in(x, row, pack * N);
+    const Neighbourhood<N> g(dy, row, pack * N);
+    float direct[N + 4];
+    float pull[N + 4];
     MINI_LANES
-    for (int i = 0; i < kPack + 4; ++i) {
+    for (int i = 0; i < N + 4; ++i) {
       const Powers powers(norm.k + norm.weight * in.squares(i + 2));
       direct[i] = g.at[i + 2] * powers.three_quarters;
       pull[i] = direct[i] * in.at[i + 2] * powers.inverse;
     }
-    Pack<kPack> out;
+    Pack<N> out;
     MINI_LANES
-    for (int k = 0; k < kPack; ++k) {
+    for (int k = 0; k < N; ++k) {
       out[k] =
           direct[k + 2] - 1.5F * norm.weight * in.at[kHalo + k] *
                               (pull[k] + pull[k + 1] + pull[k + 2] + pull[k + 3] + pull[k + 4]);
     }
-    dx.store(out, row, pack * kPack);
+    dx.store(out, row, pack * N);
   }
 };
+
+// A CPU needs long packs to fill its vectors between the two halos.
+template <class Body>
+void with_tuned_packs(const Run& r, const Body& body) {
+  const Tensor x = r.bottom(0);
+  if (!r.on_gpu() && x.type() == Type::f32 && x.dim(1) % 32 == 0)
+    return body.template operator()<float, 32>();
+  with_type(x.type(), [&]<class T>() { body.template operator()<T, 8>(); });
+}
 
 class Lrn : public Layer {
   void setup(Setup& s) override {
@@ -169,7 +178,7 @@ class Lrn : public Layer {
              o.real("beta"), across ? reach : 0, across ? 0 : reach};
     const Port x = s.bottom(0).rank(4).any_type().channels_last();
     s.top(0, x.shape()).any_type().channels_last();
-    tuned_ = across && size == 5 && norm_.beta == 0.75F && norm_.k > 0 && x.dim(1) % kPack == 0 &&
+    tuned_ = across && size == 5 && norm_.beta == 0.75F && norm_.k > 0 && x.dim(1) % 8 == 0 &&
              x.count() <= INT32_MAX;
     s.backward_reads({x});
   }
@@ -177,8 +186,8 @@ class Lrn : public Layer {
   void forward(Run& r) const override {
     if (!tuned_) return launch(r, Gives::top, r.top(0));
     const Tensor x = rows(r.bottom(0));
-    with_type(x.type(), [&]<class T>() {
-      r.for_each({x.dim(0), x.dim(1) / kPack}, TunedForward<T>{x, rows(r.top(0)), norm_});
+    with_tuned_packs(r, [&]<class T, int N>() {
+      r.for_each({x.dim(0), x.dim(1) / N}, TunedForward<T, N>{x, rows(r.top(0)), norm_});
     });
   }
 
@@ -189,9 +198,9 @@ class Lrn : public Layer {
       return launch(r, Gives::gradient, r.bottom_diff(0), pulls);
     }
     const Tensor x = rows(r.bottom(0));
-    with_type(x.type(), [&]<class T>() {
-      r.for_each({x.dim(0), x.dim(1) / kPack},
-                 TunedBackward<T>{x, rows(r.top_diff(0)), rows(r.bottom_diff(0)), norm_});
+    with_tuned_packs(r, [&]<class T, int N>() {
+      r.for_each({x.dim(0), x.dim(1) / N},
+                 TunedBackward<T, N>{x, rows(r.top_diff(0)), rows(r.bottom_diff(0)), norm_});
     });
   }
 
@@ -237,6 +246,7 @@ MINI_REGISTER_LAYER("LRN", Lrn)
         "neighbouring channels, or over a square of pixels. Within a channel, k is 1 whatever "
         "the option says, as in Caffe.")
     .example("", {{2, 24, 2, 2}})
+    .example("", {{1, 64, 2, 1}})
     .example("lrn_param { local_size: 3 beta: 0.5 k: 2 }", {{2, 5, 2, 2}})
     .example("lrn_param { local_size: 7 }", {{1, 16, 1, 2}})
     .example("lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }", {{1, 8, 3, 2}})

@@ -46,22 +46,32 @@ void fold_by_runs(const FoldRuns<float>& f, const Tensor& in, const Tensor& out)
   const int64_t depth = out.dim(3);
   const float* images = in.data<float>();
   auto* all = out.data<float>();
-#pragma omp parallel for if (lines * width > cpu::kSerialWork)
-  for (int64_t line = 0; line < lines; ++line) {
-    float* blocks = all + line * width * depth;
-    std::fill_n(blocks, width * depth, 0.0F);
-    for (int64_t row = 0; row < f.block_rows; ++row) {
-      const int64_t v = line % height * f.row_step - f.row_pad + row;
-      if (v < 0 || v >= f.height) continue;
-      const float* from = images + (line / height * f.height + v) * f.width;
-      // A run is a few floats, so the long loop goes across the blocks.
-      for (int64_t along = 0; along < f.block_run; ++along) {
-        const int64_t h = along - f.run_pad;
-        const int64_t end =
-            std::min(width, ceil_div(std::max<int64_t>(f.width - h, 0), f.run_step));
-        for (int64_t x = ceil_div(std::max<int64_t>(-h, 0), f.run_step); x < end; ++x)
-          blocks[x * depth + row * f.block_run + along] = from[x * f.run_step + h];
+  const int64_t padded = (width - 1) * f.run_step + round_up(f.block_run, kRunPack);
+#pragma omp parallel if (lines * width > cpu::kSerialWork)
+  {
+    // Runs are copied in whole packs, and the next run overwrites what is too much.
+    std::vector<float> rows(f.block_rows * padded);
+    std::vector<float> blocks(width * depth + kRunPack);
+#pragma omp for
+    for (int64_t line = 0; line < lines; ++line) {
+      const int64_t kept = std::clamp<int64_t>(padded - f.run_pad, 0, f.width);
+      for (int64_t row = 0; kept > 0 && row < f.block_rows; ++row) {
+        const int64_t v = line % height * f.row_step - f.row_pad + row;
+        float* to = rows.data() + row * padded + f.run_pad;
+        v < 0 || v >= f.height
+            ? std::fill_n(to, kept, 0.0F)
+            : std::copy_n(images + (line / height * f.height + v) * f.width, kept, to);
       }
+      for (int64_t x = 0; x < width; ++x) {
+        float* to = blocks.data() + x * depth;
+        for (int64_t row = 0; row < f.block_rows; ++row, to += f.block_run) {
+          for (int64_t k = 0; k < f.block_run; k += kRunPack)
+            store_pack(to + k,
+                       load_pack<kRunPack>(rows.data() + row * padded + x * f.run_step + k));
+        }
+        store_pack(to, Pack<kRunPack>{});
+      }
+      std::copy_n(blocks.begin(), width * depth, all + line * width * depth);
     }
   }
 }

@@ -4,12 +4,23 @@
 #include <cmath>
 #include <span>
 
-#include "core/tensor/pack.h"
-
 namespace mini::cpu {
 namespace {
 
-using Lanes = Pack<kLanes>;
+using Lanes = float __attribute__((vector_size(kLanes * sizeof(float)), aligned(alignof(float))));
+
+const Lanes& lanes_at(const float* place) { return *reinterpret_cast<const Lanes*>(place); }
+Lanes& lanes_at(float* place) { return *reinterpret_cast<Lanes*>(place); }
+
+// Calls body<N>(c) for N vectors at a time, whose arithmetic can then overlap.
+template <class Body>
+MINI_KERNEL void in_blocks(int64_t channels, const Body& body) {
+  int64_t c = 0;
+  for (; c + 4 * kLanes <= channels; c += 4 * kLanes) body.template operator()<4>(c);
+  if (c + 3 * kLanes == channels) body.template operator()<3>(c);
+  if (c + 2 * kLanes == channels) body.template operator()<2>(c);
+  if (c + kLanes == channels) body.template operator()<1>(c);
+}
 
 std::vector<std::vector<std::pair<int, int>>> taps_along(const Sliding::Axis& a, bool transposed) {
   std::vector<std::vector<std::pair<int, int>>> all(a.to);
@@ -42,6 +53,7 @@ int64_t Band::height(const Sliding& window, int64_t width) {
 }
 
 void Band::stage(const Strip& pixels) {
+  compared_row_ = -1;
   first_row_ = window_.v.from;
   int64_t end_row = 0;
   for (const auto& taps :
@@ -105,60 +117,70 @@ void Band::for_pixels(const Strip& strip, const Visit& visit) {
 }
 
 // The last lanes of a pixel may spill into the next, which is written after it.
-void Band::compute(const Instruction& i, const Strip& strip, float* out) {
+template <Verb kVerb>
+void Band::sweep(const Strip& strip, float* out) {
   const float* tile = tiles_[0].data();
-  const float* second = i.verb == Verb::weigh ? weights_.data() : tiles_[1].data();
+  const float* second = kVerb == Verb::weigh ? weights_.data() : tiles_[1].data();
+  float* winners = winners_.values.data();
   const int64_t pitch = pitch_;
-  const auto sweep = [&](float start, const auto& step) {
-    for_pixels(strip, [&](int64_t row, std::span<const Tap> taps) {
-      for (int64_t c = 0; c < pitch; c += kLanes) {
-        Lanes result = Lanes::all(start);
-        Lanes best = Lanes::all(-INFINITY);
-        for (const Tap tap : taps) {
-          MINI_LANES
-          for (int k = 0; k < kLanes; ++k)
-            step(result[k], best[k], tile[tap.offset + c + k], tap, c + k);
+  const int64_t width = strip.width;
+  const auto middle = static_cast<float>(window_.middle_tap());
+  for_pixels(strip, [&](int64_t row, std::span<const Tap> taps) {
+    in_blocks(pitch, [&]<int N>(int64_t first) {
+      Lanes result[N];
+      Lanes winner[N];
+      for (int j = 0; j < N; ++j) {
+        result[j] = Lanes{} + (kVerb == Verb::largest ? -INFINITY : 0);
+        winner[j] = Lanes{} + middle;
+      }
+      for (const Tap tap : taps) {
+        const Lanes number = Lanes{} + static_cast<float>(tap.number);
+        for (int64_t j = 0, c = first; j < N; ++j, c += kLanes) {
+          const Lanes x = lanes_at(tile + tap.offset + c);
+          if constexpr (kVerb == Verb::pool) result[j] += x;
+          if constexpr (kVerb == Verb::weigh)
+            result[j] += x * lanes_at(second + tap.number * pitch + c);
+          if constexpr (kVerb == Verb::route)
+            result[j] += lanes_at(second + tap.offset + c) == number ? x : Lanes{};
+          if constexpr (kVerb == Verb::largest) {
+            winner[j] = x > result[j] ? number : winner[j];
+            result[j] = (x > result[j]) | (x != x) ? x : result[j];
+          }
         }
-        store_pack(out + row * strip.width + c, result);
+      }
+      for (int64_t j = 0, at = row * width + first; j < N; ++j, at += kLanes) {
+        lanes_at(out + at) = result[j];
+        if constexpr (kVerb == Verb::largest) lanes_at(winners + at) = winner[j];
       }
     });
-  };
-
-  switch (i.verb) {
-    case Verb::pool: return sweep(0, [](float& sum, float&, float x, Tap, int64_t) { sum += x; });
-    case Verb::weigh:
-      return sweep(0, [=](float& sum, float&, float x, Tap tap, int64_t c) {
-        sum += x * second[tap.number * pitch + c];
-      });
-    case Verb::route:
-      return sweep(0, [=](float& sum, float&, float x, Tap tap, int64_t c) {
-        sum += second[tap.offset + c] == static_cast<float>(tap.number) ? x : 0;
-      });
-    case Verb::largest:
-      return sweep(-INFINITY, [](float& most, float&, float x, Tap, int64_t) {
-        const float held = most;
-        most = (x > held) | (x != x) ? x : held;
-      });
-    default:
-      return sweep(static_cast<float>(window_.middle_tap()),
-                   [](float& winner, float& most, float x, Tap tap, int64_t) {
-                     const float held = most;
-                     const float held_tap = winner;
-                     winner = x > held ? static_cast<float>(tap.number) : held_tap;
-                     most = x > held ? x : held;
-                   });
-  }
+  });
 }
 
+void Band::compute(const Instruction& i, const Strip& strip, float* out) {
+  if (i.verb == Verb::pool) return sweep<Verb::pool>(strip, out);
+  if (i.verb == Verb::weigh) return sweep<Verb::weigh>(strip, out);
+  if (i.verb == Verb::route) return sweep<Verb::route>(strip, out);
+
+  if (std::exchange(compared_row_, strip.row) != strip.row)
+    sweep<Verb::largest>(strip, largest_.values.data());
+  std::copy_n((i.verb == Verb::largest ? largest_ : winners_).values.data(), strip.count(), out);
+}
+
+// Lanes beyond the strip's width add up to sums that nobody reads.
 void Band::add_taps(const Strip& strip, const float* factors, float* sums) {
   const float* tile = tiles_[0].data();
-  const int64_t width = strip.width;
+  const int64_t pitch = pitch_;
+  std::copy_n(factors, strip.count(), factors_.values.data());
   for_pixels(strip, [&](int64_t row, std::span<const Tap> taps) {
-    for (const Tap tap : taps) {
-      float* to = sums + tap.number * pitch_;
-      MINI_LANES
-      for (int64_t c = 0; c < width; ++c) to[c] += tile[tap.offset + c] * factors[row * width + c];
-    }
+    in_blocks(pitch, [&]<int N>(int64_t first) {
+      Lanes factor[N];
+      for (int j = 0; j < N; ++j)
+        factor[j] = lanes_at(factors_.values.data() + row * strip.width + first + j * kLanes);
+      for (const Tap tap : taps) {
+        for (int64_t j = 0, c = first; j < N; ++j, c += kLanes)
+          lanes_at(sums + tap.number * pitch + c) += lanes_at(tile + tap.offset + c) * factor[j];
+      }
+    });
   });
 }
 

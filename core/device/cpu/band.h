@@ -31,6 +31,9 @@ class Band {
   template <class Visit>
   void for_pixels(const Strip& strip, const Visit& visit);
 
+  template <Verb kVerb>
+  void sweep(const Strip& strip, float* out);
+
   const Kernel& kernel_;
   const StepContext& context_;
   const Sliding window_;
@@ -43,6 +46,10 @@ class Band {
   std::array<std::vector<float>, 2> tiles_;
   std::vector<float> weights_;  // by tap
   std::vector<Tap> taps_;
+
+  Register largest_{}, winners_{};  // come from one sweep
+  int64_t compared_row_ = -1;       // where their strip starts
+  Register factors_{};
 };
 
 }  // namespace mini::cpu

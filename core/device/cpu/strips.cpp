@@ -18,13 +18,12 @@ MINI_KERNEL float reciprocal(float x) { return 1 / x; }
 // the power is applied in two halves so that it overflows and underflows as it should.
 MINI_KERNEL float exponential(float x) {
   constexpr float kRounder = 0x1.8p23F;
-  const float held = x < -105 ? -105 : x > 89 ? 89 : x;
+  const float held = minimum(maximum(x, -105), 89);
   const float shifted = held * 1.44269504F + kRounder;
   const float n = shifted - kRounder;
   const float r = held - n * 0.693359375F + n * 2.12194440e-4F;
-  float series = 1.0F / 5040;
-  for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F})
-    series = series * r + term;
+  const float high = 1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720 + r * (1.0F / 5040)));
+  const float series = 1 + r * (1 + r * (0.5F + r * (1.0F / 6 + r * high)));
   const auto power = static_cast<int32_t>(bits_as<uint32_t>(shifted) - bits_as<uint32_t>(kRounder));
   const auto two_to = [](int32_t k) {
     return bits_as<float>((static_cast<uint32_t>(k) + 127) << 23);
@@ -95,7 +94,7 @@ Strips::Strips(const std::vector<Instruction>& code, const StepContext& context,
   std::vector<int64_t> spare;
   for (int n = 0; n < std::ssize(code); ++n) {
     const bool reuses = code[n].by_row && !spare.empty();
-    registers_.push_back(reuses ? spare.back() : std::exchange(size, size + kStrip + 2 * kLanes));
+    registers_.push_back(reuses ? spare.back() : size++);
     if (reuses) spare.pop_back();
     for (const int operand : code[n].in) {
       if (code[operand].by_row &&
@@ -108,15 +107,14 @@ Strips::Strips(const std::vector<Instruction>& code, const StepContext& context,
 
 // What is the same in every row is evaluated for a whole strip, and only when it changes.
 void Strips::run(const Strip& strip, const Other& other) {
-  Strip whole = strip;
-  whole.rows = kStrip / strip.width;
   for (int n = 0; n < std::ssize(code_); ++n) {
     const Instruction& i = code_[n];
     if (i.by_row) {
       evaluate(n, strip, other);
     } else if (strip.width != last_.width || (i.by_group && strip.group != last_.group) ||
                (i.by_channel && strip.channel != last_.channel)) {
-      evaluate(n, whole, other);
+      evaluate(n, {strip.group, strip.channel, strip.width, strip.row, kStrip / strip.width},
+               other);
     }
   }
   last_ = strip;
@@ -124,7 +122,7 @@ void Strips::run(const Strip& strip, const Other& other) {
 
 void Strips::evaluate(int number, const Strip& strip, const Other& other) {
   const Instruction& i = code_[number];
-  float* out = memory_.data() + registers_[number];
+  float* out = memory_[registers_[number]].values.data();
   std::array<const float*, 3> in = {out, out, out};
   for (size_t k = 0; k < i.in.size(); ++k) in[k] = values_[i.in[k]];
   values_[number] = out;

@@ -2,6 +2,7 @@
 // compiler vectorises, over values that stay in the first cache.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <vector>
 
@@ -11,7 +12,12 @@
 namespace mini::cpu {
 
 inline constexpr int kStrip = 512;
-inline constexpr int kLanes = 8;  // a register has room for as many more
+inline constexpr int kLanes = 8;
+
+// Holds a strip. Whole vectors may be read and written at its last element.
+struct alignas(64) Register {
+  std::array<float, kStrip + kLanes> values;
+};
 
 // Some channels of some rows.
 struct Strip {
@@ -43,8 +49,8 @@ class Strips {
 
   const std::vector<Instruction>& code_;
   const StepContext& context_;
-  std::vector<float> memory_;
-  std::vector<int64_t> registers_;  // by instruction, as offsets into memory_
+  std::vector<Register> memory_;
+  std::vector<int64_t> registers_;  // by instruction, as places in memory_
   std::vector<const float*> values_;
   Strip last_;
 };
