@@ -7,15 +7,17 @@
 namespace mini {
 namespace {
 
-template <class Value>
-const Value& found_or(const std::map<int, Value>& map, int key, const Value& otherwise) {
+template <class Item>
+const std::vector<Item>& list_at(const std::map<int, std::vector<Item>>& map, int key) {
+  static const std::vector<Item> kNone;
   const auto found = map.find(key);
-  return found == map.end() ? otherwise : found->second;
+  return found == map.end() ? kNone : found->second;
 }
 
-const std::vector<Place> kNoPlaces;
-const std::vector<int> kNoDrafts;
-constexpr int kNever = -1;
+int draft_at(const std::map<int, int>& map, int key) {
+  const auto found = map.find(key);
+  return found == map.end() ? -1 : found->second;
+}
 
 bool writes(Verb verb) { return verb == Verb::output || verb == Verb::row_sum || is_partial(verb); }
 
@@ -64,13 +66,13 @@ void Drafts::touch(int buffer, int draft, bool writes) {
   if (writes) written_at_[buffer] = std::max(written_at(buffer), draft);
 }
 
-int Drafts::written_at(int buffer) const { return found_or(written_at_, buffer, kNever); }
-int Drafts::touched_at(int buffer) const { return found_or(touched_at_, buffer, kNever); }
-const std::vector<int>& Drafts::holders(int n) const { return found_or(holders_, n, kNoDrafts); }
+int Drafts::written_at(int buffer) const { return draft_at(written_at_, buffer); }
+int Drafts::touched_at(int buffer) const { return draft_at(touched_at_, buffer); }
+const std::vector<int>& Drafts::holders(int n) const { return list_at(holders_, n); }
 
 std::optional<Place> Drafts::place_of(int n, int before) const {
   std::optional<Place> best;
-  for (const Place& place : found_or(places_, n, kNoPlaces)) {
+  for (const Place& place : list_at(places_, n)) {
     if (place.ready < before && (!best || size_of(type_of(place)) >= size_of(type_of(*best))))
       best = place;
   }
@@ -78,14 +80,14 @@ std::optional<Place> Drafts::place_of(int n, int before) const {
 }
 
 std::optional<Place> Drafts::whole_place_of(int n, Type type) const {
-  for (const Place& place : found_or(places_, n, kNoPlaces)) {
+  for (const Place& place : list_at(places_, n)) {
     if (type_of(place) == type && !place.bits && place.pitch == expr(n).dims[2]) return place;
   }
   return std::nullopt;
 }
 
 bool Drafts::lies_in(int n, int buffer) const {
-  return std::ranges::count(found_or(places_, n, kNoPlaces), buffer, &Place::buffer) > 0;
+  return std::ranges::count(list_at(places_, n), buffer, &Place::buffer) > 0;
 }
 
 Type Drafts::usual_type(int n) const {

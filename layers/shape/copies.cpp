@@ -137,14 +137,14 @@ struct Repeat {
   template <int N>
   MINI_KERNEL void at(int64_t first) const {
     Pack<N> pack;
-    float value = 0;
     if (axis.inner % N == 0) {
       axis.walk<1>(
-          first, [&](int64_t i) { pack = x.load<N>(i); }, [](int /*k*/, int64_t /*tile*/) {});
+          first, [&](int64_t i) { return x.load<N>(i); },
+          [&](int /*k*/, int /*tile*/, const Pack<N>& values) { pack = values; });
     } else {
       axis.walk<N>(
-          first, [&](int64_t i) { value = x(i); },
-          [&](int k, int64_t /*tile*/) { pack[k] = value; });
+          first, [&](int64_t i) { return x(i); },
+          [&](int k, int /*tile*/, float value) { pack[k] = value; });
     }
     y.store(pack, first);
   }

@@ -32,7 +32,9 @@ MINI_KERNEL float exponential(float x) {
 }
 
 void apply(Verb verb, const std::array<const float*, 3>& in, float* out, int64_t count) {
-  const auto [first, second, third] = in;
+  const float* first = in[0];
+  const float* second = in[1];
+  const float* third = in[2];
   switch (verb) {
 #define MINI_LOOP(name, text)                                 \
   case Verb::name:                                            \
