@@ -54,36 +54,11 @@ struct Grid {
   }
 };
 
-// From Hopper on, a kernel gets ready while the one before it still runs, and waits for it here.
-__device__ inline void take_turn() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
-template <auto Function, class... Arguments>
-void launch(dim3 grid, Run& run, const Arguments&... arguments) {
-  static const bool takes_turn = [] {  // code for an older card may be running on a newer one
-    cudaFuncAttributes compiled{};
-    check(cudaFuncGetAttributes(&compiled, Function));
-    return compiled.ptxVersion >= 90;
-  }();
-  cudaLaunchAttribute early{};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{
-      grid, kBlock, 0, static_cast<cudaStream_t>(run.stream()), &early, takes_turn ? 1U : 0U};
-  cudaLaunchKernelEx(&config, Function, arguments...);
-  check(cudaGetLastError());
-}
-
 // A miss is noted in a register and reported when the thread ends. Reporting on the spot costs
 // memory-bound kernels 5 to 15%.
 template <class Kernel, int Rank>
 __global__ void __launch_bounds__(kBlock)
     for_each_kernel(Kernel kernel, Grid<Rank> grid, uint64_t* miss_slot) {
-  take_turn();
   const int64_t i = int64_t{blockIdx.x} * kBlock + threadIdx.x;
   if (i >= grid.total) return;
   uint64_t miss = kNoFault;
@@ -97,7 +72,9 @@ __global__ void __launch_bounds__(kBlock)
 template <int Rank, class Kernel>
 void for_each(const Shape& shape, const Kernel& kernel, Run& run) {
   const auto blocks = static_cast<unsigned>(ceil_div(shape.count(), kBlock));
-  launch<for_each_kernel<Kernel, Rank>>(blocks, run, kernel, Grid<Rank>(shape), run.miss_slot());
+  for_each_kernel<<<blocks, kBlock, 0, static_cast<cudaStream_t>(run.stream())>>>(
+      kernel, Grid<Rank>(shape), run.miss_slot());
+  check(cudaGetLastError());
 }
 
 // A block takes `across` outputs with `along` threads for each, and `splits` blocks share the
@@ -149,7 +126,6 @@ __global__ void __launch_bounds__(kBlock, 2)
                          (tree.outputs_adjacent ? t % tree.across : t / tree.along);
   const bool active = output < tree.outputs && lane < tree.along;
 
-  take_turn();
   Total total{};
   if (active) {
     const int64_t stride = int64_t{tree.splits} * tree.along;
@@ -182,19 +158,19 @@ __global__ void __launch_bounds__(kBlock, 2)
 template <class Kernel>
 void reduce(int64_t outputs, int64_t terms, const Kernel& kernel, Adjacent adjacent, Run& run) {
   using Total = detail::TotalOf<Kernel>;
+  const auto stream = static_cast<cudaStream_t>(run.stream());
   // About one wave of an H100's 132 multiprocessors, which hold fewer blocks with large totals.
   const Tree tree(outputs, terms, adjacent, kWarp, sizeof(Total) > 32 ? 264 : 1056);
   Total* partials = nullptr;
   if (tree.splits > 1)
     partials =
         static_cast<Total*>(run.temporary({tree.splits, outputs, sizeof(Total)}, Type::u8).raw());
-  launch<reduce_kernel<false, Kernel, Total>>(tree.grid(), run, kernel, tree, partials,
-                                              run.miss_slot());
+  reduce_kernel<false><<<tree.grid(), kBlock, 0, stream>>>(kernel, tree, partials, run.miss_slot());
   if (tree.splits > 1) {
     const Tree top(outputs, tree.splits, Adjacent::outputs, 2, 1);
-    launch<reduce_kernel<true, Kernel, Total>>(top.grid(), run, kernel, top, partials,
-                                               run.miss_slot());
+    reduce_kernel<true><<<top.grid(), kBlock, 0, stream>>>(kernel, top, partials, run.miss_slot());
   }
+  check(cudaGetLastError());
 }
 
 // Each file that registers a layer has its own, so that launching it tries that file's binary.
