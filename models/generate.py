@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the nets in benchmarks/ and residual*/, which are too long to write by hand."""
+"""Writes the nets in benchmarks/, residual*/ and unet/, which are too long to write by hand."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -297,6 +297,31 @@ def residual_se(net: Net, x: str) -> str:
     return net.swish(net.normed("head", x, 512, 1))
 
 
+def unet(net: Net, x: str, widths: tuple[int, ...]) -> str:
+    """Interp takes its size from the skip, so the net fits images of any height and width."""
+
+    def pair(name: str, x: str, outputs: int) -> str:
+        for part in "ab":
+            x = net.relu(net.normed(f"{name}/{part}", x, outputs, 3))
+        return x
+
+    skips = []
+    for level, width in enumerate(widths, 1):
+        x = pair(f"down{level}", net.pool(f"pool{level}", x, HALVE) if skips else x, width)
+        skips.append(x)
+    for level in range(len(widths) - 1, 0, -1):
+        skip = skips[level - 1]
+        grown = net.add(f"up{level}/grow", "Interp", [x, skip])
+        x = pair(
+            f"up{level}", net.add(f"up{level}/join", "Concat", [skip, grown]), widths[level - 1]
+        )
+    return net.conv("score", x, 11, 1)
+
+
+def large_unet(net: Net, x: str) -> str:
+    return unet(net, x, (32, 64, 128, 256))
+
+
 BENCHMARKS: dict[str, tuple[Builder, list[int]]] = {
     "lenet": (lenet, [64, 1, 28, 28]),
     "alexnet": (alexnet, [256, 3, 227, 227]),
@@ -306,6 +331,7 @@ BENCHMARKS: dict[str, tuple[Builder, list[int]]] = {
     "efficientnet_b0": (efficientnet_b0, [256, 3, 224, 224]),
     "mobilenet_v2": (mobilenet_v2, [256, 3, 224, 224]),
     "densenet121": (densenet121, [128, 3, 224, 224]),
+    "unet": (large_unet, [16, 3, 512, 512]),
 }
 
 RESIDUALS: dict[str, tuple[Builder, str]] = {
@@ -338,9 +364,26 @@ random_seed: 1
 """
 
 
+UNET_SOLVER = """type: "AdamW"
+base_lr: 0.005
+lr_policy: "cosine"
+warmup_epochs: 0.5
+weight_decay: 0.01
+max_epochs: 8
+display: 100
+test_epochs: 2
+test_whole_set: true
+test_initialization: false
+keep_best: "mean_iou"
+snapshot_prefix: "snapshots/unet"
+random_seed: 1
+"""
+
+
 def write_benchmark(name: str, build: Builder, shape: list[int]) -> None:
     net = Net(name)
-    shapes = f"shape {{ dim: {shape} }} shape {{ dim: {shape[0]} }}"
+    labels = [shape[0], *shape[2:]] if build is large_unet else shape[0]
+    shapes = f"shape {{ dim: {shape} }} shape {{ dim: {labels} }}"
     fillers = 'data_filler { type: "gaussian" } data_filler { value: 1 }'
     net.add("data", "DummyData", [], f'top: "label" dummy_data_param {{ {shapes} {fillers} }}')
     net.add("loss", "SoftmaxWithLoss", [build(net, "data"), "label"])
@@ -364,7 +407,22 @@ def write_residual(name: str, build: Builder, title: str) -> None:
     net.write(HERE / name, solver)
 
 
+def write_unet() -> None:
+    net = Net("UNet")
+    for phase, part, more in (("train", "train", " shuffle: true"), ("test", "val", "")):
+        source = f'source: "data/scenes/{part}_lmdb" label_source: "data/scenes/{part}_labels_lmdb"'
+        transform = "transform_param { mean_value: 50 std_value: 70 }"
+        blocks = f"{transform} data_param {{ {source} batch_size: 16{more} }}"
+        rule = f"include {{ phase: {phase.upper()} }}"
+        net.add(phase, "Data", [], f'top: "label" {rule} {blocks}', top="data")
+    score = unet(net, "data", (8, 16, 32, 64))
+    net.add("loss", "SoftmaxWithLoss", [score, "label"])
+    net.add("dice", "DiceLoss", [score, "label"])
+    net.write(HERE / "unet", UNET_SOLVER)
+
+
 if __name__ == "__main__":
+    write_unet()
     for benchmark, (builder, dims) in BENCHMARKS.items():
         write_benchmark(benchmark, builder, dims)
     for example, (builder, net_name) in RESIDUALS.items():

@@ -17,7 +17,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 NETS = ["lenet", "alexnet", "googlenet", "vgg16", "resnet50"]
-NETS += ["efficientnet_b0", "mobilenet_v2", "densenet121"]
+NETS += ["efficientnet_b0", "mobilenet_v2", "densenet121", "unet"]
 
 # Each of these processes takes a whole step on the card, in up to 20 GiB.
 COMPILING_AT_ONCE = 4

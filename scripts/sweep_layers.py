@@ -37,7 +37,7 @@ SCORES = (65536, 1000)
 LEFT_OUT = {
     "bound by arithmetic": ["Deconvolution", "InnerProduct", "LSTM", "RNN"],
     "run no code": ["Flatten", "Parameter", "Reshape", "Silence", "Split"],
-    "bring data": ["Data", "DummyData", "HDF5Data", "ImageData", "Input"],
+    "bring data": ["Data", "DummyData", "HDF5Data", "ImageData", "Input", "Mix"],
     "another name for Convolution": ["DepthwiseConvolution"],
 }
 
@@ -171,7 +171,11 @@ def score_cases(shape: Shape) -> list[Case]:
     return [
         Case("Accuracy", "", (x, labels), None),
         Case("ArgMax", "argmax_param { axis: 1 }", (x,), None),
-        Case("EuclideanLoss", "", (x, targets), "bottoms"),
+        Case("DiceLoss", "", (x, labels), "bottoms"),
+        *(
+            Case(f"{kind}Loss", "", (x, targets), "bottoms")
+            for kind in ("Euclidean", "L1", "SmoothL1")
+        ),
         Case("InfogainLoss", "", (x, labels, matrix), "bottoms"),
         Case("SigmoidCrossEntropyLoss", "", (x, targets), "bottoms"),
         Case("Softmax", "", (x,), "tops"),

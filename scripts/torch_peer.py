@@ -63,7 +63,7 @@ def module_for(layer: Fields, x: Tensor) -> nn.Module:
             return nn.Dropout(float(layer["dropout_ratio"][0]))
         case "LRN":
             return nn.LocalResponseNorm(number("local_size"), float(layer["alpha"][0]))
-        case "Scale" | "Eltwise" | "Concat":  # BatchNorm2d scales; join() does the rest
+        case "Scale" | "Eltwise" | "Concat" | "Interp":  # BatchNorm2d scales; join() does the rest
             return nn.Identity()
     raise ValueError(f"no PyTorch form for {layer['type'][0]}")
 
@@ -71,6 +71,9 @@ def module_for(layer: Fields, x: Tensor) -> nn.Module:
 def join(kind: str, bottoms: list[Tensor]) -> Tensor:
     if kind == "Concat":
         return torch.cat(bottoms, 1)
+    if kind == "Interp":
+        size = bottoms[1].shape[2:]
+        return nn.functional.interpolate(bottoms[0], size, mode="bilinear", align_corners=True)
     if kind == "Scale" and len(bottoms) == 2:  # a gate for each channel of each image
         return bottoms[0] * bottoms[1][:, :, None, None]
     return bottoms[0] + bottoms[1] if kind == "Eltwise" else bottoms[0]
@@ -87,20 +90,24 @@ class Peer(nn.Module):  # type: ignore[misc]
             self.parts.append(module_for(layer, x))
             blobs[top] = self.parts[-1](x).detach()
 
-    def forward(self, images: Tensor, labels: Tensor) -> Tensor:
+    def scores(self, images: Tensor) -> Tensor:
         blobs = {"data": images}
         for i, part in enumerate(self.parts):
             kind, bottoms, top = self.wiring[i]
             blobs[top] = part(join(kind, [blobs[name] for name in bottoms]))
-        return nn.functional.cross_entropy(blobs[top].flatten(1), labels)
+        return blobs[top]
+
+    def forward(self, images: Tensor, labels: Tensor) -> Tensor:
+        scores = self.scores(images)
+        return nn.functional.cross_entropy(scores if labels.ndim > 1 else scores.flatten(1), labels)
 
 
 def capture_step(
-    net: nn.Module, shape: list[int], bf16: bool
+    net: nn.Module, shape: list[int], of_labels: int | list[int], bf16: bool
 ) -> tuple[torch.cuda.CUDAGraph, object]:
     """The graph of one step, and what must live as long as it does."""
     images = torch.randn(shape, device="cuda").contiguous(memory_format=torch.channels_last)
-    labels = torch.ones(shape[0], dtype=torch.long, device="cuda")
+    labels = torch.ones(of_labels, dtype=torch.long, device="cuda")
     sgd = torch.optim.SGD(net.parameters(), 1e-4, momentum=0.9, weight_decay=5e-4, fused=True)
     compiled = torch.compile(net)
 
@@ -128,9 +135,9 @@ def main(prototxt: str, precision: str, repeats: int) -> None:
     torch.backends.cudnn.benchmark = repeats > 0
     torch.set_float32_matmul_precision("high")
     data, *layers, _loss = read_layers(Path(prototxt))
-    shape = json.loads(data["dim"][0])
+    shape, of_labels = map(json.loads, data["dim"])
     net = Peer(layers, torch.randn(2, *shape[1:])).to("cuda", memory_format=torch.channels_last)
-    graph, _alive = capture_step(net, shape, precision == "bf16")
+    graph, _alive = capture_step(net, shape, of_labels, precision == "bf16")
     times = []
     for _ in range(6):
         start = time.perf_counter()

@@ -53,11 +53,12 @@ int run(const Words& words) {
                   "The blobs to compute. Default: each loss's prediction, and the net's outputs");
   line.flag("--raw-inputs", request.raw_inputs,
             "Let the net subtract the mean and scale, as its data layer did");
-  line.group("Which layers take part");
+  line.group("The net");
   line.comma_list("--stage", request.state.stages, "A,B",
                   "Stages for the layers' include and exclude rules");
   line.integer("--level", level, INT32_MIN, "The level for those rules");
   line.texts("--plugin", plugins, "LIB.so", "Load custom layers");
+  line.texts("--set", request.overrides, "LAYER.BLOCK.FIELD=VALUE", "Change a field of a layer");
   if (!line.parse(words)) return 0;
 
   request.input_shapes = read_shapes(shapes);

@@ -1,16 +1,13 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <filesystem>
-#include <numeric>
 
 #include "core/base/files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/base/users_files.h"
 #include "core/formats/npy.h"
-#include "tools/common/classify.h"
 #include "tools/common/net_flags.h"
+#include "tools/predict/answers.h"
 
 namespace mini {
 namespace {
@@ -61,42 +58,32 @@ void write_arrays(const std::string& folder, const Arrays& arrays) {
   }
 }
 
-struct Images : ImageRequest {
+struct Images : PredictionRequest {
   std::optional<int64_t> top;
 
   void add_to(CommandLine& line) {
-    line.texts("images", files, "FILE", "Images to classify, in place of --input and --out");
+    line.texts("images", paths, "PATH", "Image files, and folders, lists and datasets of them");
     line.group("For images");
-    line.integer("--top", top, 1, "Classes to print for each. Default: 5");
+    line.integer("--top", top, 1, "Classes to give for each. Default: 5, and 1 with --out");
+    line.integer("--batch-size", batch_size, 1,
+                 "Images to run at once. Default: as the net has it");
     line.text("--classes", class_file, "FILE",
               "A name on each line. Default: those in the weights");
+    line.flag("--rgb", rgb, "For a deploy net: give it RGB, and not BGR");
     line.text("--mean", mean, "FILE|B,G,R", "For a deploy net: subtract this mean");
     line.real("--scale", scale, -1e9, 1e9, "For a deploy net: then multiply by this");
+    line.text("--std", deviation, "B,G,R", "For a deploy net: and divide by these");
   }
 
-  bool has_options() const { return top || scale || !(class_file + mean).empty(); }
-
-  void print_answers() const {
-    const auto [names, rows, regression] = classify(*this);
-    for (size_t i = 0; i < files.size(); ++i) {
-      const std::vector<float>& row = rows[i];
-      std::vector<int> order(names.size());
-      std::iota(order.begin(), order.end(), 0);
-      if (!regression || top) {
-        std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return row[a] > row[b]; });
-        order.resize(std::min(top.value_or(5), std::ssize(order)));
-      }
-      fmt::print("{}\n", files[i]);
-      for (const int c : order) fmt::print("  {:.4f}  {}\n", row[c], names[c]);
-    }
-  }
+  bool has_options() const { return top || batch_size || !class_file.empty() || tells_recipe(); }
 };
 
 int run(const Words& words) {
   CommandLine line(
       "mini_run",
-      "Classifies images, or runs one pass of a net and writes its outputs as DIR/BLOB.npy.",
+      "Gives a net's answers to images, or runs one pass and writes its outputs as DIR/BLOB.npy.",
       "  mini_run --model train_val.prototxt --weights net.caffemodel cat.jpg dog.png\n"
+      "  mini_run --model train_val.prototxt --weights net.caffemodel photos --out results\n"
       "  mini_run --model deploy.prototxt --weights net.caffemodel --input data=x.npy "
       "--out results\n"
       "  mini_run --model train_val.prototxt --phase TRAIN --backward --blobs conv1 "
@@ -127,23 +114,25 @@ int run(const Words& words) {
   flags.add_to(line, "TEST");
   flags.add_trace_to(line);
   if (!line.parse(words)) return 0;
-  if (!images.files.empty()) {
-    if (backward || !(folder + saved_weights).empty() ||
+  if (!images.paths.empty()) {
+    if (backward || !saved_weights.empty() ||
         input_flags.size() + gradient_flags.size() + blobs.size() > 0 || flags.trace())
-      usage_error(cat(images.files[0], " is taken for an image, and other flags ask for arrays"),
-                  "give either image files, or --out");
-    images.model = prototxt;
-    images.weights = weights;
-    images.state = flags.state();
+      usage_error(cat(images.paths[0], " is taken for an image, and other flags ask for arrays"),
+                  "give either images, or --input, --blobs and the like");
     images.settings = flags.settings();
     images.settings.tune = false;
-    images.print_answers();
+    images.net = flags.net(prototxt);
+    images.weights = weights;
+    images.state = flags.state();
+    Predictor predictor(images);
+    folder.empty() ? print_answers(predictor, images.top)
+                   : write_answers(predictor, images.top, folder);
     return 0;
   }
   if (folder.empty())
     usage_error("there is nothing to do", "give image files to classify, or --out DIR for arrays");
   if (images.has_options())
-    usage_error("--top, --classes, --mean and --scale are for images",
+    usage_error("--top, --batch-size, --classes, --rgb, --mean, --scale and --std are for images",
                 "remove them, or give image files");
   if (!backward && !gradient_flags.empty())
     usage_error("--top-diff is given without --backward", "add --backward");

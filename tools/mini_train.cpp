@@ -29,6 +29,7 @@ struct Wishes {
   Words weights;
   std::string snapshot;
   bool reinit_changed = false;
+  Words frozen;
   std::string on_interrupt = "stop";
   std::string on_hangup = "snapshot";
   std::string on_fault = "stop";
@@ -45,6 +46,9 @@ struct Wishes {
                     "Start from these .caffemodel files, matched by layer name");
     line.flag("--reinit-changed", reinit_changed,
               "Leave a layer at its fillers if its shape is not that in --weights");
+    line.texts(
+        "--freeze", frozen, "PATTERN",
+        "Keep the weights and statistics of these layers as they are; * stands for any text");
     line.text("--snapshot", snapshot, "FILE|auto",
               "Resume from this .solverstate, or from the newest whole one if there is any");
     line.group("During the run");
@@ -96,6 +100,7 @@ void train_on(Ranks& ranks, const Wishes& wishes, const Words& words) {
     request =
         wishes.flags.setup(wishes.solver, wishes.weights, wishes.snapshot, ranks.local_rank());
     request.reinit_changed = wishes.reinit_changed;
+    request.frozen = wishes.frozen;
   });
   const TrainingOptions options{
       .poll = take_request,

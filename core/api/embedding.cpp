@@ -178,10 +178,13 @@ Arrays Trainer::test(std::vector<Arrays> batches, int number) {
   const Net& net = setup.nets[number + 1];
   give(solver.test_runner(number), net, std::move(batches), setup.test_sizes[number].batches,
        "test_iter", "test");
-  const std::vector<Array> means = solver.test(number, [] { return true; }).value();
+  const TestResult result = solver.test(number, [] { return true; }).value();
   throw_denied_warnings();
   Arrays named;
-  for (size_t i = 0; i < means.size(); ++i) named[net.values[net.outputs[i]].name] = means[i];
+  for (size_t i = 0; i < result.means.size(); ++i)
+    named[net.values[net.outputs[i]].name] = result.means[i];
+  for (const Metric& metric : result.scorecard.metrics())
+    named[metric.name] = {{}, {static_cast<float>(metric.value)}};
   return named;
 }
 

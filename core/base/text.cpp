@@ -1,5 +1,7 @@
 #include "core/base/text.h"
 
+#include <fnmatch.h>
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -51,6 +53,10 @@ std::string abridged(std::vector<std::string> names) {
   const size_t more = names.size() - kMostNamed;
   names.resize(kMostNamed);
   return cat(join(names), " and ", more, " more");
+}
+
+bool matches_pattern(const std::string& name, const std::string& pattern) {
+  return name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
 std::string lower_case(std::string_view text) {

@@ -26,6 +26,9 @@ std::string counted(int64_t count, std::string_view noun);   // "1 top", "2 tops
 std::string byte_size(double bytes);                         // "1.5 MiB"
 std::string exact(float value);  // the shortest text that reads back as this value
 
+// As a shell does it, but * also matches a slash. A name always matches itself.
+bool matches_pattern(const std::string& name, const std::string& pattern);
+
 // The candidate that `word` is most likely a slip for, or "" if none is close.
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates);
 

@@ -43,6 +43,10 @@ struct Document {
   // that has been added to a list of its root.
   std::shared_ptr<const Document> original;
   std::map<std::pair<const protobuf::FieldDescriptor*, int>, int> added_at;
+
+  // The fields that --set has changed, and the flag that did it.
+  std::map<std::pair<const protobuf::Message*, const protobuf::FieldDescriptor*>, std::string>
+      set_by;
 };
 
 struct Options::Block {
@@ -54,5 +58,7 @@ struct Options::Block {
 };
 
 std::vector<std::string> field_names(const protobuf::Descriptor& type);
+
+bool parses_quietly(const std::string& text, protobuf::Message& message);
 
 }  // namespace mini

@@ -145,6 +145,10 @@ Options::Block& Options::own_block() {
     document->root->CopyFrom(*block_->message);
     if (block_->lines != nullptr) document->original = shared->original ? shared->original : shared;
     if (is_root) document->added_at = shared->added_at;
+    for (const auto& [field, flag] : shared->set_by) {
+      if (field.first == block_->message)
+        document->set_by[{document->root.get(), field.second}] = flag;
+    }
     block_ = std::make_shared<Block>(
         Block{document, document->root.get(), block_->lines, block_->line, block_->layer});
   }

@@ -40,6 +40,7 @@ struct LayerSpec {
   std::vector<int64_t> propagate_down;
   std::vector<ParamSpec> params;
   Phase phase = Phase::test;
+  bool frozen = false;  // neither its weights nor its statistics may change
   bool legacy = false;  // from `layers { ... }`
   Options options;
   std::set<std::string> silenced_tops;  // that nothing but Silence reads

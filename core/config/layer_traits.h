@@ -13,6 +13,10 @@ struct LayerTraits {
 
   // Bottom 0 has a score for each class along an axis, and bottom 1 the labels.
   bool scores_classes = false;
+  bool takes_soft_labels = false;  // under loss_param.soft_labels
+
+  // Each element of bottom 0 is the logit of its own target, in bottom 1.
+  bool scores_odds = false;
 
   // In place of a loss, a deploy net has the layer that the loss applies to its scores, if there is
   // one. The function gives that layer its options.
@@ -24,6 +28,7 @@ struct LayerTraits {
 
   bool gives_probabilities = false;  // of the classes that its bottom scores
   bool picks_classes = false;        // the best of those that its bottom scores
+  bool blends_samples = false;       // of bottom 0, and their labels in bottom 1 with them
   bool discards = false;             // nothing comes of what it reads
 
   // Of layers with no bottoms. `dataset_block` has the options that name a dataset as `source`.

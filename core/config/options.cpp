@@ -68,6 +68,9 @@ const int* line_of_added(const Block& block, const Descriptor& field, int i) {
 }
 
 Location location(const Block& block, const Descriptor& field, int i) {
+  const auto& set_by = block.document->set_by;
+  if (const auto flag = set_by.find({block.message, &field}); flag != set_by.end())
+    return {flag->second};
   if (const int* line = line_of_added(block, field, i)) return {block.document->file, *line};
   const int line = block.lines != nullptr ? block.lines->GetLocation(&field, i).line : -1;
   return {block.document->file, line >= 0 ? line + 1 : block.line};

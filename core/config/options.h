@@ -98,6 +98,8 @@ class Options {
   const Block& block() const { return *block_; }  // opaque outside core/config
 
  private:
+  friend class Overrides;
+
   Block& own_block();
 
   std::shared_ptr<const Block> block_;

@@ -311,6 +311,15 @@ Options parse_prototxt(Prototxt kind, const std::string& text, const std::string
   return root;
 }
 
+bool parses_quietly(const std::string& text, protobuf::Message& message) {
+  Complaints complaints;
+  protobuf::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&complaints);
+  parser.SetRecursionLimit(kDeepestNesting);
+  parser.AllowPartialMessage(true);
+  return parser.ParseFromString(text, &message);
+}
+
 void set_layer_type_check(LayerTypeCheck check) { layer_type_check() = std::move(check); }
 
 Options read_prototxt(Prototxt kind, const std::string& path) {

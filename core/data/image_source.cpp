@@ -75,13 +75,21 @@ void ImageSource::take_sizes_from_first_record() {
                  .expected_shape = pixels_.shape.dims(),
                  .actual_shape = whole_.dims()});
   }
+  const Augmentation& augmentation = sampling_.transform.augmentation;
+  if (first.channels != 3 && augmentation.saturation + augmentation.hue > 0) {
+    throw Error({.code = Code::config_invalid,
+                 .message = cat("color_jitter has a saturation or a hue, and the images have ",
+                                counted(first.channels, "channel")),
+                 .help = "keep brightness and contrast alone"});
+  }
   label_of(first.label);
   if (!label_records_) return;
   const Image label = label_records_->read(0);
   masks_ = label.height * label.width > 1 && label.shape().slice(1) == whole_.slice(1);
   labels_ = {masks_ ? pixels_.shape.with(0, label.channels) : label.shape(), label.floats};
   if (masks_ || label.height * label.width == 1) return;
-  if (crop.size == 0 && crop.pad == 0 && !sampling_.transform.mirror) return;
+  if (crop.size == 0 && crop.pad == 0 && !sampling_.transform.mirror && !augmentation.moves())
+    return;
   throw Error({.code = Code::shape_mismatch,
                .message = cat("the image has the shape ", whole_, " and its labels ", label.shape(),
                               ", so they cannot be cropped or mirrored together"),
@@ -93,6 +101,12 @@ void ImageSource::prepare_mean() {
   Array mean = sampling_.transform.mean_for(whole_);
   const int64_t pad = sampling_.transform.crop.pad;
   padding_ = mean.shape.count(1) == 1 ? mean.values : std::vector<float>(whole_[0]);
+  if (reverses()) std::ranges::reverse(padding_);
+  gains_ = sampling_.transform.gains_for(whole_[0]);
+  if (sampling_.unscaled) {
+    mean = Array::zeros({whole_[0], 1, 1});
+    gains_.assign(whole_[0], 1);
+  }
   if (pad > 0 && mean.shape.count(1) > 1) {
     Array padded = Array::zeros({whole_[0], whole_[1] + 2 * pad, whole_[2] + 2 * pad});
     const Image image{.channels = whole_[0],
@@ -135,6 +149,11 @@ std::optional<std::vector<std::string>> ImageSource::follow_crops(ImageSource& i
   if (!is_map && !same_size) return options;
   own.mirror = other.mirror = own.mirror || other.mirror;
   if (own.mirror) options.emplace_back("mirror");
+  for (const auto field : {&Augmentation::degrees, &Augmentation::scale})
+    own.augmentation.*field = other.augmentation.*field =
+                                  std::max(own.augmentation.*field, other.augmentation.*field);
+  if (own.augmentation.moves()) options.emplace_back("random_rotation or random_scale");
+  is_mask_ = whole_[0] == 1;
   const auto moves = [](const Crop& crop) {
     return crop.random && (crop.size > 0 || crop.pad > 0);
   };
@@ -151,6 +170,7 @@ ImageRecipe ImageSource::recipe(const std::string& blob) const {
   if (!recipe.transform.mean_file.empty())
     recipe.transform.mean_image = std::make_shared<Array>(recipe.transform.mean_for(whole_));
   recipe.decoding.grey = whole_[0] == 1;
+  recipe.decoding.rgb = is_rgb();
 
   constexpr int64_t kSample = 16;
   const int64_t shorter = std::min(whole_[1], whole_[2]);
@@ -185,29 +205,69 @@ ImageRecipe ImageSource::recipe(const std::string& blob) const {
   return recipe;
 }
 
-Array ImageSource::values(int64_t position, bool scaled) const {
+std::vector<ImageHeader> ImageSource::row_at(int64_t position) const {
   std::vector<ImageHeader> row(row_bytes() / kHeaderBytes);
   read(position, reinterpret_cast<std::byte*>(row.data()));
+  return row;
+}
+
+Variation ImageSource::variation_in(const std::vector<ImageHeader>& row) const {
+  return is_varied() ? reinterpret_cast<const Variation*>(row.data() + row.size())[-1]
+                     : Variation{};
+}
+
+Array ImageSource::values(int64_t position) const {
+  std::vector<ImageHeader> row = row_at(position);
   const ImageHeader& header = row[0];
-  const Shape& shape = pixels_.shape;
+  const Variation variation = variation_in(row);
+  const int64_t channels = pixels_.shape[0];
+  const int64_t height = pixels_.shape[1];
+  const int64_t width = pixels_.shape[2];
   const Shape& means = mean_->shape;
-  const int64_t area = shape.count(1);
-  Array array = Array::zeros(shape);
+  const auto unmirrored = [&](int64_t x) { return header.mirrored != 0 ? width - 1 - x : x; };
+  Array array = Array::zeros(pixels_.shape);
   with_elements(pixels_, reinterpret_cast<std::byte*>(row.data() + 1), [&](const auto* pixels) {
-    for (int64_t i = 0, count = shape.count(); i < count; ++i) {
-      const int64_t c = i / area;
-      const int64_t y = i % area / shape[2];
-      const int64_t x = header.mirrored != 0 ? shape[2] - 1 - i % shape[2] : i % shape[2];
-      const int64_t pixel = y * shape[2] + x;
-      const float value = pixels[header.interleaved != 0 ? pixel * shape[0] + c : c * area + pixel];
-      const float mean =
-          mean_->values[means[1] * means[2] == 1
-                            ? c
-                            : (c * means[1] + header.top + y) * means[2] + header.left + x];
-      array.values[i] = scaled ? (value - mean) * sampling_.transform.scale : value;
+    const auto read = [&](int64_t c, int64_t y, int64_t x) -> float {
+      const int64_t pixel = y * width + unmirrored(x);
+      return pixels[header.interleaved != 0 ? pixel * channels + c : c * height * width + pixel];
+    };
+    for (int64_t i = 0; i < height * width; ++i) {
+      const int64_t y = i / width;
+      const int64_t x = i % width;
+      const auto give = [&](int64_t stored, float value) {
+        const int64_t c = reverses() ? channels - 1 - stored : stored;
+        const int64_t at = means[1] * means[2] == 1 ? c
+                                                    : (c * means[1] + header.top + y) * means[2] +
+                                                          header.left + unmirrored(x);
+        array.values[c * height * width + i] = (value - mean_->values[at]) * gains_[c];
+      };
+      if (variation.erases(y, x)) continue;
+      if (is_varied())
+        variation.pixel(variation.source(y, x, height, width), blends(), channels, read, give);
+      for (int64_t c = 0; !is_varied() && c < channels; ++c) give(c, read(c, y, x));
     }
   });
   return array;
+}
+
+Array ImageSource::mask(int64_t position) const {
+  std::vector<ImageHeader> row = row_at(position);
+  const Variation variation = variation_in(row);
+  const Shape& shape = labels_->shape;
+  const int64_t area = shape.count(1);
+  Array mask = Array::zeros(shape);
+  with_elements(
+      *labels_, reinterpret_cast<std::byte*>(row.data() + 1) + pixels_.bytes(),
+      [&](const auto* from) {
+        std::copy_n(from, mask.values.size(), mask.values.data());
+        for (int64_t i = 0; moves_labels() && i < std::ssize(mask.values); ++i) {
+          const Variation::Place at =
+              variation.source(i % area / shape[2], i % shape[2], shape[1], shape[2]);
+          mask.values[i] =
+              from[i - i % area + Variation::nearest(at.y) * shape[2] + Variation::nearest(at.x)];
+        }
+      });
+  return mask;
 }
 
 Array ImageSource::top(int64_t position, int index) const {
@@ -222,15 +282,7 @@ Array ImageSource::top(int64_t position, int index) const {
   const std::shared_ptr<ImageSource> sized =
       varies() ? with_shapes(read_shaped(position).shapes) : nullptr;
   const ImageSource& source = sized ? *sized : *this;
-  if (index == 0) return source.values(position, true);
-  std::vector<ImageHeader> row(source.row_bytes() / kHeaderBytes);
-  auto* bytes = reinterpret_cast<std::byte*>(row.data());
-  source.read(position, bytes);
-  Array mask = Array::zeros(source.labels_->shape);
-  with_elements(
-      *source.labels_, bytes + kHeaderBytes + source.pixels_.bytes(),
-      [&](const auto* from) { std::copy_n(from, mask.values.size(), mask.values.data()); });
-  return mask;
+  return index == 0 ? source.values(position) : source.mask(position);
 }
 
 uint64_t ImageSource::fingerprint(int64_t position) const {
@@ -241,7 +293,8 @@ uint64_t ImageSource::fingerprint(int64_t position) const {
 }
 
 int64_t ImageSource::row_bytes() const {
-  return kHeaderBytes + pixels_.bytes() + (labels_ ? labels_->bytes() : 0);
+  return kHeaderBytes + pixels_.bytes() + (labels_ ? labels_->bytes() : 0) +
+         (is_varied() ? int64_t{sizeof(Variation)} : 0);
 }
 
 std::string ImageSource::record_at(int64_t position) const {
@@ -304,9 +357,16 @@ void ImageSource::write_row(const Image& image, int64_t position, std::byte* row
                         .left = in_mean(window.left, 2),
                         .mirrored = static_cast<uint8_t>(mirrored),
                         .interleaved = static_cast<uint8_t>(image.interleaved)};
+  std::byte* const end = row + row_bytes();
   row += kHeaderBytes;
   with_elements(pixels_, row,
                 [&](auto* out) { copy_pixels(image, window, pixels_.shape, padding_, out); });
+  if (is_varied()) {
+    const Shape& shape = pixels_.shape;
+    const Image cropped{shape[0], shape[1], shape[2], image.interleaved, pixels_.floats, {}, row};
+    new (end - sizeof(Variation)) Variation(transform().augmentation.draw(
+        draws.fork("variation"), cropped, images_->provenance.decoding.rgb));
+  }
   if (!labels_) return;
   row += pixels_.bytes();
   // This read ends the life of the image's pixels.

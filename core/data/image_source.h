@@ -1,5 +1,6 @@
 // Images with labels, as rows for the device. The host only picks the crop, since it must copy the
-// bytes to pinned memory anyway. Mirror, mean, scale, layout and type are the device's work.
+// bytes to pinned memory anyway. Mirror, variation, mean, scale, layout and type are the device's
+// work.
 #pragma once
 
 #include <memory>
@@ -40,7 +41,8 @@ std::unique_ptr<ImageReader> read_listed_images(const ImageList& list);
 // A size that was chosen for them stays.
 std::unique_ptr<ImageReader> as_trained(std::unique_ptr<ImageReader> images, Decoding trained);
 
-// Each row starts with this. Its pixels follow, and then the values from a label_source.
+// Each row starts with this. Its pixels follow, then the values from a label_source, and last a
+// Variation if the images are augmented.
 struct alignas(16) ImageHeader {
   float label;
   int32_t top;  // of the row's part of the mean
@@ -55,6 +57,7 @@ struct Sampling {
   RecordOrder order;
   Random random;
   bool needs_label = false;  // the one that each record holds
+  bool unscaled = false;     // the net itself subtracts the mean and multiplies
 };
 
 class ImageSource : public Source {
@@ -83,15 +86,23 @@ class ImageSource : public Source {
 
   ImageRecipe recipe(const std::string& blob) const;
 
-  // A row's pixels as the layer's kernel gives them to the net, or else before its arithmetic.
-  Array values(int64_t position, bool scaled) const;
+  Array values(int64_t position) const;  // as the layer's kernel gives them to the net
 
   const Part& pixels() const { return pixels_; }
   const std::optional<Part>& labels() const { return labels_; }
+
+  // What the kernel does. The mean and the gains are in the net's order of channels.
+  bool reverses() const {
+    return pixels_.shape[0] == 3 && transform().rgb && !images_->provenance.decoding.rgb;
+  }
   const Array& mean() const { return *mean_; }  // [C, 1, 1], or an image
+  const std::vector<float>& gains() const { return gains_; }
+  bool is_varied() const { return transform().augmentation.any(); }
+  bool blends() const { return !is_mask_; }  // neighbouring pixels, when it turns an image
+  bool moves_labels() const { return masks_ && transform().augmentation.moves(); }
 
   const Transform& transform() const { return sampling_.transform; }
-  bool is_rgb() const { return images_->provenance.decoding.rgb; }
+  bool is_rgb() const { return images_->provenance.decoding.rgb || reverses(); }
 
   Array top(int64_t position, int index) const override;
   uint64_t fingerprint(int64_t position) const override;
@@ -115,6 +126,9 @@ class ImageSource : public Source {
   void prepare_mean();
   void require_fit(const Image& image) const;
   Image read_labels(int64_t record, const Shape& image) const;
+  std::vector<ImageHeader> row_at(int64_t position) const;
+  Variation variation_in(const std::vector<ImageHeader>& row) const;
+  Array mask(int64_t position) const;
   void write_row(const Image& image, int64_t position, std::byte* row) const;
 
   std::shared_ptr<const ImageReader> images_;
@@ -123,9 +137,11 @@ class ImageSource : public Source {
   Shape whole_;
   Part pixels_;
   std::optional<Part> labels_;
-  bool masks_ = false;  // the labels are cropped and mirrored with their images
+  bool masks_ = false;    // the labels are cropped and mirrored with their images
+  bool is_mask_ = false;  // for the images of another layer
   bool decodes_ = false;
   std::shared_ptr<const Array> mean_;
+  std::vector<float> gains_;
   std::vector<float> padding_;
   std::vector<float> renumbered_;
 };

@@ -1,5 +1,6 @@
 #include "core/data/recipe.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "core/base/text.h"
@@ -11,9 +12,9 @@ namespace {
 
 class OneImage : public ImageReader {
  public:
-  OneImage(std::string file, Image image, bool floats)
+  OneImage(std::string file, Image image, const ImageRecipe& recipe)
       : file_(std::move(file)), image_(std::move(image)) {
-    provenance.floats = floats;
+    provenance = {.decoding = recipe.decoding, .floats = recipe.floats};
   }
 
   std::string name() const override { return "the command line"; }
@@ -39,6 +40,7 @@ ImageRecipe ImageRecipe::overlaid_with(const LayerSpec& layer) const {
   if (Transform::is_given(layer)) {
     recipe.transform = Transform::from(layer).for_testing();
     recipe.net_scales = false;
+    recipe.decoding.rgb = recipe.transform.rgb || (decoding.rgb && !transform.rgb);
     std::error_code ignored;
     Transform& given = recipe.transform;
     if (!given.mean_file.empty()) {
@@ -76,18 +78,21 @@ std::optional<Shape> ImageRecipe::shape() const {
   return std::nullopt;
 }
 
-// The image goes the way of a record: through the converter's steps, and then the data layer's.
-Array ImageRecipe::prepare(const std::string& file) const {
-  Image image = decoding.resized(decoding.read(file));
+Image ImageRecipe::as_record(Image image) const {
+  image = decoding.resized(std::move(image));
   if (!transform.crop.resized &&
       std::min(image.height, image.width) + 2 * transform.crop.pad < transform.crop.size)
     image = Decoding{.short_side = transform.crop.size}.resized(std::move(image));
   if (decoding.jpeg_quality > 0 && !image.floats)
     image = decode_image(encode_jpeg(image, decoding.jpeg_quality), Colour::as_stored);
-  if (decoding.rgb) image = with_channels_reversed(image);
-  const ImageSource source(std::make_shared<OneImage>(file, std::move(image), floats), nullptr,
-                           {transform});
-  Array values = source.values(0, !net_scales);
+  return decoding.rgb ? with_channels_reversed(image) : std::move(image);
+}
+
+// The image goes the way of a record: through the converter's steps, and then the data layer's.
+Array ImageRecipe::prepare(const std::string& file) const {
+  const ImageSource source(std::make_shared<OneImage>(file, as_record(decoding.read(file)), *this),
+                           nullptr, {.transform = transform, .unscaled = net_scales});
+  Array values = source.values(0);
   values.shape = Shape{1} + values.shape;
   return values;
 }
@@ -108,13 +113,15 @@ std::string ImageRecipe::steps() const {
     all.push_back(cat("scale the shorter side to ", decoding.short_side, ", bilinearly"));
   const Crop& crop = transform.crop;
   const bool subtracts = !net_scales && transform.has_mean();
-  const std::string mean = transform.mean_file.empty()
-                               ? [&] {
-                                   std::vector<std::string> values;
-                                   for (const float value : transform.mean_values) values.push_back(exact(value));
-                                   return cat('(', join(values), ')');
-                                 }()
-                               : "the mean image in " + std::filesystem::path(transform.mean_file).filename().string();
+  const auto listed = [](const std::vector<float>& numbers) {
+    std::vector<std::string> values(numbers.size());
+    std::ranges::transform(numbers, values.begin(), exact);
+    return cat('(', join(values), ')');
+  };
+  const std::string mean =
+      transform.mean_file.empty()
+          ? listed(transform.mean_values)
+          : "the mean image in " + std::filesystem::path(transform.mean_file).filename().string();
   if (subtracts && !crop.resized) all.push_back("subtract " + mean);
   if (crop.pad > 0)
     all.push_back(cat("pad each side by ", crop.pad, " with ",
@@ -128,6 +135,8 @@ std::string ImageRecipe::steps() const {
     all.push_back(cat("crop the central ", crop.size, " x ", crop.size));
   }
   if (!net_scales && transform.scale != 1) all.push_back("multiply by " + exact(transform.scale));
+  if (!net_scales && !transform.deviations.empty())
+    all.push_back("divide by " + listed(transform.deviations));
   return join(all, "; ");
 }
 

@@ -26,6 +26,7 @@ struct ImageRecipe {
   ImageRecipe fitted_to(const Shape& input) const;
 
   std::optional<Shape> shape() const;            // unless it follows the image's
+  Image as_record(Image image) const;            // of an image from a file
   Array prepare(const std::string& file) const;  // [1, C, H, W]
   std::string steps() const;                     // the same in words
 };

@@ -14,7 +14,7 @@ namespace {
 using Json = nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool, int64_t,
                                   uint64_t, float>;
 
-constexpr int kRecipeVersion = 1;
+constexpr int kRecipeVersion = 2;
 constexpr int kProvenanceVersion = 1;
 constexpr const char* kProvenanceFile = "/provenance.json";
 
@@ -80,6 +80,8 @@ Json json_of(const ImageRecipe& input) {
                {"crop_share", t.crop.resized ? t.crop.resized->test_side : 0.0F},
                {"net_scales", input.net_scales},
                {"scale", t.scale},
+               {"deviation", t.deviations},
+               {"reorders", t.rgb},
                {"mean", t.mean_image ? t.mean_image->values : t.mean_values}});
   if (t.mean_image)
     json.update({{"mean_shape", t.mean_image->shape.dims()},
@@ -103,6 +105,8 @@ ImageRecipe input_in(const Json& json) {
                     .net_scales = json.at("net_scales")};
   Transform& t = input.transform;
   t.scale = json.at("scale");
+  t.deviations = json.value("deviation", std::vector<float>());  // these two from version 2 on
+  t.rgb = json.value("reorders", false);
   t.crop = {.size = bounded(json, "crop_size"), .pad = bounded(json, "pad", 4096)};
   if (const float share = json.at("crop_share"); share > 0 && share <= 1 && t.crop.size > 0)
     t.crop.resized = Crop::Resized{.test_side = share};

@@ -55,6 +55,7 @@ bool Transform::is_given(const LayerSpec& layer) {
 Transform Transform::for_testing() const {
   Transform test = *this;
   test.crop.random = test.mirror = false;
+  test.augmentation = {};
   return test;
 }
 
@@ -75,7 +76,16 @@ Transform Transform::from(const LayerSpec& layer) {
               .crop = read_crop(o, holder("crop_size").integer("crop_size"), layer.phase),
               .mirror = holder("mirror").flag("mirror"),
               .mean_values = o.reals("mean_value"),
-              .mean_line = o.where("mean_value")};
+              .mean_line = o.where("mean_value"),
+              .deviations = o.reals("std_value"),
+              .rgb = o.flag("rgb"),
+              .augmentation = Augmentation::from(o)};
+  if (layer.phase == Phase::test) t.augmentation = {};
+  for (const float deviation : t.deviations) {
+    if (!(deviation > 0 && is_finite(t.scale / deviation) && is_finite(deviation)))
+      o.refuse("std_value", cat("a std_value is ", deviation),
+               "set it above 0, in the units of the pixels");
+  }
   if (o.flag("force_color") && o.flag("force_gray"))
     o.refuse("force_gray", "force_color and force_gray are both set", "keep one");
   if (o.flag("force_color")) t.colour = Colour::colour;
@@ -83,6 +93,8 @@ Transform Transform::from(const LayerSpec& layer) {
   if (const Options& with_mean = holder("mean_file"); with_mean.has("mean_file")) {
     if (!t.mean_values.empty())
       o.refuse("mean_value", "mean_file and mean_value are both set", "keep one");
+    if (t.rgb)
+      o.refuse("rgb", "rgb and mean_file are both set", "give a mean_value for each of R, G and B");
     t.mean_file = with_mean.path("mean_file");
     t.mean_line = with_mean.where("mean_file");
   }
@@ -93,6 +105,19 @@ std::shared_ptr<const Array> Transform::read_mean_image() const {
   auto mean = std::make_shared<Array>(read_blob_file(mean_file, "mean file"));
   if (mean->shape.rank() == 4 && mean->shape[0] == 1) mean->shape = mean->shape.slice(1);
   return mean;
+}
+
+std::vector<float> Transform::gains_for(int64_t channels) const {
+  if (deviations.size() > 1 && std::ssize(deviations) != channels) {
+    throw Error({.code = Code::shape_mismatch,
+                 .message = cat("std_value is given ", deviations.size(),
+                                " times, and the images have ", counted(channels, "channel")),
+                 .help = "give it once, or once for each channel"});
+  }
+  std::vector<float> gains(channels, scale);
+  for (int64_t c = 0; !deviations.empty() && c < channels; ++c)
+    gains[c] /= deviations[c % deviations.size()];
+  return gains;
 }
 
 Array Transform::mean_for(const Shape& image) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/config/layer_spec.h"
+#include "core/data/augmentation.h"
 #include "core/data/crop.h"
 #include "core/tensor/array.h"
 
@@ -16,6 +17,9 @@ struct Transform {
   std::shared_ptr<const Array> mean_image;  // that file's, if it need not be read
   std::vector<float> mean_values;
   Location mean_line;
+  std::vector<float> deviations;
+  bool rgb = false;  // colour images that are stored as BGR are reordered
+  Augmentation augmentation;
 
   // The block of a layer that reads images, which may hold scale, crop_size, mirror and mean_file
   // too. Null for any other layer.
@@ -30,6 +34,7 @@ struct Transform {
 
   // For uncropped images of this shape: [C, H, W] from a file, else [C, 1, 1].
   Array mean_for(const Shape& image) const;
+  std::vector<float> gains_for(int64_t channels) const;  // the scale over each deviation
 };
 
 }  // namespace mini

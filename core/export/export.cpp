@@ -5,6 +5,7 @@
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/base/users_files.h"
+#include "core/config/overrides.h"
 #include "core/config/prototxt.h"
 #include "core/export/passes.h"
 
@@ -28,8 +29,9 @@ ExportSummary export_net(const ExportRequest& request) {
   const std::vector<std::string> files = files_to_write(request);
   for (const std::string& file : files) require_writable_place(file);
 
-  DeployNet net =
-      DeployNet::from(read_prototxt(Prototxt::net, request.model), request.state, request.weights);
+  DeployNet net = DeployNet::from(
+      Overrides::applied(request.overrides, read_prototxt(Prototxt::net, request.model)),
+      request.state, request.weights);
   keep_predictions(net, request.outputs);
   replace_data_layers(net, request.input_shapes, request.raw_inputs);
   for (const std::string& file : request.weights) note_input(file);  // even if no layer needs it

@@ -16,6 +16,7 @@ struct ExportRequest {
   std::map<std::string, Shape> input_shapes;  // in place of those that the net or its data give
   std::vector<std::string> outputs;           // in place of the net's predictions
   bool raw_inputs = false;                    // the net subtracts the mean and scales by itself
+  std::vector<std::string> overrides;         // as --set takes them
 };
 
 struct ExportSummary {

@@ -162,7 +162,11 @@ class Inputs {
       bias.options.set("bias_param.num_axes", mean.shape.rank());
       bias.weights = {std::move(mean)};
     }
-    if (images.scale != 1) add("_scale", "Power").options.set("power_param.scale", images.scale);
+    if (!images.deviations.empty()) {
+      add("_scale", "Scale").weights = {{{shape[1]}, images.gains_for(shape[1])}};
+    } else if (images.scale != 1) {
+      add("_scale", "Power").options.set("power_param.scale", images.scale);
+    }
   }
 
   DeployNet& net_;

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "core/base/text.h"
-#include "core/export/onnx_graph.h"
+#include "core/export/onnx_layers.h"
 #include "core/export/passes.h"
 
 namespace mini {
@@ -93,47 +93,15 @@ std::vector<Axis> axes_of(const Shape& shape, const Shape& other, int64_t batch)
   return axes;
 }
 
-// Returns the tensor of each of the net's values.
-std::vector<Name> add_layers(Graph& graph, const DeployNet& deploy, const Net& net,
-                             const Net& other) {
-  std::vector<Name> tensors(net.values.size());
-  for (const int id : net.inputs()) tensors[id] = net.values[id].name;
-  const std::vector<int> numbers = layer_numbers(net);
-  std::vector<Report> problems;
-  for (size_t i = 0; i < net.nodes.size(); ++i) {
-    const Node& node = net.nodes[i];
-    if (node.is_input) continue;
-    std::vector<Name> bottoms;
-    for (const PortSpec& bottom : node.bottoms) bottoms.push_back(tensors[bottom.id]);
-    OnnxWriter writer(graph, node, other.nodes[i], deploy.layers[numbers[i]].weights, bottoms);
-    graph.enter(node.spec.name);
-    try {
-      node.layer->to_onnx(writer);
-      const std::vector<Name>& tops = writer.tops();
-      if (problems.empty() &&
-          (tops.size() != node.tops.size() || std::ranges::count(tops, "") > 0)) {
-        throw Error({.code = Code::layer_invalid,
-                     .message = "to_onnx() does not give each top a tensor",
-                     .help = "call OnnxWriter::top() for each"});
-      }
-      for (size_t k = 0; k < std::min(tops.size(), node.tops.size()); ++k)
-        tensors[node.tops[k].id] = tops[k];
-    } catch (Error& error) {
-      node.spec.blame(error);
-      problems.push_back(error);
-    }
-  }
-  throw_if_any(problems);
-  return tensors;
-}
-
 }  // namespace
 }  // namespace onnx
 
 void write_onnx(DeployNet& net, const std::string& path) {
   const Net built = net.build();
   const onnx::Batch batch = onnx::batch_of(built);
-  const Net other = onnx::at_other_batch(net, built, batch);
+  Net other = onnx::at_other_batch(net, built, batch);
+  std::optional<Net> larger = onnx::with_free_sides(net, built, other);
+  if (larger) other = std::move(*larger);
   onnx::warn_of_carried_state(net, built);
   const auto axes_of = [&](int id) {
     return onnx::axes_of(built.values[id].shape, other.values[id].shape, batch.size);
@@ -143,7 +111,9 @@ void write_onnx(DeployNet& net, const std::string& path) {
   onnx::Graph graph(blobs);
   for (const int id : built.inputs()) {
     inputs.insert(built.values[id].name);
-    graph.input(built.values[id].name, axes_of(id));
+    std::vector<onnx::Axis> axes = axes_of(id);
+    if (larger) axes = {axes[0], axes[1], "height", "width"};
+    graph.input(built.values[id].name, axes);
   }
   const std::vector<onnx::Name> tensors = onnx::add_layers(graph, net, built, other);
 

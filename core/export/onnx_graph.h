@@ -21,14 +21,18 @@ using Axis = std::variant<int64_t, std::string>;
 
 class ModelProto;
 
-class Graph : public OnnxWriter::Graph {
+class LayerGraph : public OnnxWriter::Graph {
+ public:
+  virtual void enter(const std::string& layer) = 0;  // what is added from now on is this layer's
+};
+
+class Graph : public LayerGraph {
  public:
   // No tensor gets one of the `reserved` names but through input() and rename().
   explicit Graph(std::set<Name> reserved);
   ~Graph() override;
 
-  // What is added from now on is named after this layer.
-  void enter(const std::string& layer) { scope_ = layer; }
+  void enter(const std::string& layer) override { scope_ = layer; }
 
   std::vector<Name> node(const std::string& type, const std::vector<Name>& inputs,
                          const OnnxWriter::Attributes& attributes, int outputs) override;

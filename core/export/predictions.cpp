@@ -59,15 +59,22 @@ class Predictions {
   void activate(size_t i, const LayerTraits& traits) {
     const DeployLayer& loss = net_.layers[i];
     const std::string& scores = loss.source.bottoms[0];
-    const auto activates = [](const DeployLayer& layer) {
-      return !layer.source.traits().deploys_as.empty();
-    };
-    const bool alone = std::ranges::count_if(net_.layers, activates) == 1;
+    std::set<std::pair<std::string, std::string>> activations;
+    for (const DeployLayer& layer : net_.layers) {
+      const std::string type = layer.source.traits().deploys_as;
+      if (!type.empty() && !layer.bottoms.empty()) activations.emplace(layer.bottoms[0], type);
+    }
+    const bool alone = activations.size() == 1;
     const bool named = loss.source.tops.size() > 1;  // SoftmaxWithLoss's second top
     const std::string top =
         named ? loss.source.tops[1] : new_name(alone ? "prob" : scores + "_prob");
     DeployLayer layer = loss.derive({top, traits.deploys_as, {scores}, {top}});
     if (traits.deploy_options != nullptr) traits.deploy_options(loss.options, layer.options);
+    const auto is_same = [&](const DeployLayer& last) {  // two losses on the same scores
+      return last.source.traits().is_loss && last.type == layer.type &&
+             last.bottoms == layer.bottoms && last.options.str() == layer.options.str();
+    };
+    if (!named && !result_.layers.empty() && is_same(result_.layers.back())) return;
     result_.layers.push_back(std::move(layer));
     gone_.erase(top);
     offer(top);

@@ -28,7 +28,9 @@ Decoded decode_pnm(std::string_view file);
 
 std::string encode_png(const Image& image);                // from interleaved BGR
 std::string encode_jpeg(const Image& image, int quality);  // likewise, or from grey
-bool is_our_png(const std::string& path);                  // encode_png() made it
+std::string encode_mask(
+    const Image& classes);  // from one channel of bytes, with colour_of_class() as its palette
+bool is_our_png(const std::string& path);  // encode_png() or encode_mask() made it
 
 struct Mask {
   int64_t height = 0;

@@ -32,7 +32,7 @@ class RowParser {
         row == layout_.header)
       return;
     where_.line = line.number;
-    require_fit(line.text, row);
+    if (layout_.labels != Labels::none) require_fit(line.text, row);
     row.resize(layout_.width);
     for (const size_t column : layout_.label_columns) add_label(row[column], column);
     table_.rows.push_back({std::move(row[layout_.path_column]), line.number});

@@ -118,6 +118,21 @@ class PngDecoder {
   png_infop info_ = png_create_info_struct(png_);
 };
 
+std::string encode(const Image& image, png_uint_32 format,
+                   const std::vector<uint8_t>& palette = {}) {
+  png_image png{.version = PNG_IMAGE_VERSION,
+                .width = static_cast<png_uint_32>(image.width),
+                .height = static_cast<png_uint_32>(image.height),
+                .format = format,
+                .colormap_entries = static_cast<png_uint_32>(palette.size() / 3)};
+  size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
+  std::string file(size, '\0');
+  MINI_CHECK(
+      png_image_write_to_memory(&png, file.data(), &size, 0, image.pixels, 0, palette.data()) != 0);
+  file.resize(size);
+  return file.insert(kAfterHeader, kOurChunk);
+}
+
 }  // namespace
 
 Decoded decode_png(std::string_view file) { return PngDecoder(file).decode(); }
@@ -132,15 +147,17 @@ Mask decode_mask(std::string_view file) {
 
 std::string encode_png(const Image& image) {
   MINI_CHECK(image.interleaved && image.channels == 3);
-  png_image png{.version = PNG_IMAGE_VERSION,
-                .width = static_cast<png_uint_32>(image.width),
-                .height = static_cast<png_uint_32>(image.height),
-                .format = PNG_FORMAT_BGR};
-  size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
-  std::string file(size, '\0');
-  MINI_CHECK(png_image_write_to_memory(&png, file.data(), &size, 0, image.pixels, 0, nullptr) != 0);
-  file.resize(size);
-  return file.insert(kAfterHeader, kOurChunk);
+  return encode(image, PNG_FORMAT_BGR);
+}
+
+std::string encode_mask(const Image& classes) {
+  MINI_CHECK(classes.channels == 1 && !classes.floats);
+  std::vector<uint8_t> palette;
+  for (int label = 0; label <= UINT8_MAX; ++label) {
+    const auto [blue, green, red] = colour_of_class(static_cast<float>(label));
+    palette.insert(palette.end(), {red, green, blue});
+  }
+  return encode(classes, PNG_FORMAT_RGB_COLORMAP, palette);
 }
 
 bool is_our_png(const std::string& path) {

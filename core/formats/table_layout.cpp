@@ -33,8 +33,11 @@ bool ends_in_a_number(const Fields& row) { return row.size() > 1 && number_in(ro
 // extension tells.
 Fields split_at_spaces(std::string line, Labels labels) {
   size_t gap = line.find_last_of(" \t");
+  if (labels == Labels::none && (gap == kNowhere || has_image_extension(unquoted(line))))
+    return {unquoted(line)};
   if (gap == kNowhere) return {line};
-  if (labels == Labels::vector || (labels == Labels::word && !number_in(line.substr(gap + 1)))) {
+  if (labels == Labels::vector || labels == Labels::none ||
+      (labels == Labels::word && !number_in(line.substr(gap + 1)))) {
     size_t at = gap;
     const auto ends_path = [&] {
       return has_extension(std::string_view(line).substr(0, line[at - 1] == '"' ? at - 1 : at));
@@ -69,6 +72,7 @@ TableLayout::TableLayout(const std::vector<ListLine>& start, Labels kind,
     : labels(kind) {
   choose_separator(start);
   find_first_row(start);
+  if (labels == Labels::none && split(start[first_row].text).size() < 2) separator = ' ';
   const Fields row = split(start[first_row].text);
   width = row.size();
   find_header(start, file);
@@ -77,7 +81,7 @@ TableLayout::TableLayout(const std::vector<ListLine>& start, Labels kind,
     if (path == row.end()) path = std::find_if(row.begin(), row.end(), has_extension);
     path_column = path == row.end() ? 0 : path - row.begin();
   }
-  choose_columns(row, wanted, {file, start[first_row].number});
+  if (labels != Labels::none) choose_columns(row, wanted, {file, start[first_row].number});
 }
 
 Fields TableLayout::split(const std::string& line) const {

@@ -10,6 +10,7 @@ enum class Labels : uint8_t {
   number,  // one on each line, as in Caffe's lists
   word,    // one, which may be the name of a class
   vector,  // any count of numbers
+  none,    // whatever stands beside the path is passed over
 };
 
 struct TableLayout {

@@ -4,18 +4,13 @@
 
 namespace mini::health {
 
-void Answers::add(BatchRunner& runner, const Node& judge) {
-  constexpr int64_t kMostScores = 1 << 26;
+void Answers::add(BatchRunner& runner, const Scorecard& scorecard) {
   constexpr size_t kMostMistakes = 12;
-  if (scores_ > kMostScores) return;
-  const Array scores = runner.value(judge.bottoms[0].id);
-  scores_ += scores.shape.count();
-  const std::vector<Confusion::Mistake> rows =
-      confusion.add(runner.net().nodes[judge.number], scores, runner.value(judge.bottoms[1].id));
+  const std::vector<Confusion::Mistake>& rows = scorecard.latest();
+  const int labels = scorecard.judge()->bottoms[1].id;
   records += std::ssize(rows);
-  const Node* data = runner.net().source_of(judge.bottoms[1].id);
-  if (data == nullptr || scores.shape[0] != runner.net().values[judge.bottoms[1].id].shape[0])
-    return;
+  const Node* data = runner.net().source_of(labels);
+  if (data == nullptr || std::ssize(rows) != runner.net().values[labels].shape[0]) return;
   const int64_t first = runner.plan().turn.of(runner.batch() - 1) * data->batch_size;
   for (int64_t row = 0; row < std::ssize(rows); ++row) {
     const auto is_known = [&](const Mistake& one) {

@@ -1,8 +1,7 @@
 // What the first test net answered: its confusion matrix and its worst mistakes.
 #pragma once
 
-#include "core/engine/batch_runner.h"
-#include "core/model/confusion.h"
+#include "core/model/scorecard.h"
 
 namespace mini::health {
 
@@ -12,16 +11,12 @@ class Answers {
     int64_t position = 0;  // in the dataset
   };
 
-  // After each batch of a plan that keeps the judge's bottoms. The counting is bounded.
-  void add(BatchRunner& runner, const Node& judge);
+  void add(BatchRunner& runner, const Scorecard& scorecard);  // after each batch
 
   int64_t iteration = 0;
   int64_t records = 0;
   Confusion confusion;
   std::vector<Mistake> worst;  // first
-
- private:
-  int64_t scores_ = 0;
 };
 
 }  // namespace mini::health

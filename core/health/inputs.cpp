@@ -59,7 +59,10 @@ std::string options_of(const Column& column) {
              !transform->mean_file.empty() ? "mean_file: " + transform->mean_file
              : transform->has_mean()
                  ? fmt::format("mean_value: {}", fmt::join(transform->mean_values, ", "))
-                 : "no mean_value or mean_file");
+                 : "no mean_value or mean_file",
+             transform->deviations.empty()
+                 ? ""
+                 : fmt::format(", with std_value: {}", fmt::join(transform->deviations, ", ")));
 }
 
 std::optional<Report> check_range(const Column& column, const Values& values) {

@@ -58,8 +58,9 @@ void check_gradients(const Job& job, Reports& warnings) {
     const bool random = kind != Filler::Kind::constant && kind != Filler::Kind::bilinear;
     if (!param.learns()) {
       if (random || all_frozen)
-        by_cause[{"lr_mult is 0",
-                  "remove the lr_mult, or load trained weights under this layer's name"}]
+        by_cause[{param.frozen ? "--freeze names it" : "lr_mult is 0",
+                  cat(param.frozen ? "leave it out of --freeze" : "remove the lr_mult",
+                      ", or load trained weights under this layer's name")}]
             .push_back(&node);
     } else if (!weighted[id] && by_any_loss[id]) {
       by_cause[{"the only loss above has loss_weight: 0", "set that loss_weight above 0"}]

@@ -22,35 +22,29 @@ const Node* find_judge(const Net& net) {
     const auto found = std::find_if(net.nodes.rbegin(), net.nodes.rend(), [&](const Node& node) {
       const LayerTraits traits = node.spec.traits();
       return traits.scores_classes && traits.is_loss == loss && node.bottoms.size() > 1 &&
-             !node.bottoms[1].contracts.empty();
+             !node.bottoms[1].contracts.empty() && node.bottoms[1].contracts[0].domain.whole &&
+             node.bottoms[0].seen.rank() > 1 &&
+             node.bottoms[0].seen.count() == node.bottoms[0].seen[1] * node.bottoms[1].seen.count();
     });
     if (found != net.nodes.rend()) return &*found;
   }
   return nullptr;
 }
 
-// As in Accuracy, a tie goes to the higher class.
-std::vector<Confusion::Mistake> Confusion::add(const Node& judge, const Array& scores,
-                                               const Array& labels) {
-  const int64_t classes = judge.bottoms[0].seen[1];
-  const int64_t inner = judge.bottoms[0].seen.count(2);
-  const Domain& domain = judge.bottoms[1].contracts.at(0).domain;
-  std::vector<Mistake> mistakes(scores.shape.rank() > 1 ? scores.shape[0] : 1);
-  for (int64_t position = 0; position < std::ssize(labels.values); ++position) {
-    const float label = labels.values[position];
-    if (domain.ignores && label == domain.ignored) continue;
-    const float* first = &scores.values[position / inner * classes * inner + position % inner];
-    int64_t answer = 0;
-    for (int64_t c = 1; c < classes; ++c) {
-      if (first[c * inner] >= first[answer * inner]) answer = c;
-    }
-    const auto right = static_cast<int64_t>(label);
-    ++counts_[{right, answer}];
-    Mistake& row = mistakes[position * std::ssize(mistakes) / std::ssize(labels.values)];
+std::vector<Confusion::Mistake> Confusion::add(const Array& verdicts, int64_t records) {
+  std::vector<Mistake> mistakes(records);
+  const int64_t positions = verdicts.shape[0];
+  auto cell = counts_.end();  // neighbouring pixels mostly share theirs
+  for (int64_t position = 0; position < positions; ++position) {
+    const float* verdict = &verdicts.values[3 * position];
+    const std::pair pair(static_cast<int64_t>(verdict[0]), static_cast<int64_t>(verdict[1]));
+    if (pair.first < 0) continue;
+    if (cell == counts_.end() || cell->first != pair) cell = counts_.try_emplace(pair).first;
+    ++cell->second;
+    Mistake& row = mistakes[position * records / positions];
     ++row.positions;
-    if (answer == right) continue;
-    row = {row.margin + first[answer * inner] - first[right * inner], row.wrong + 1, row.positions,
-           right, answer};
+    if (pair.first != pair.second)
+      row = {row.margin + verdict[2], row.wrong + 1, row.positions, pair.first, pair.second};
   }
   for (Mistake& row : mistakes)
     row.margin /= static_cast<float>(std::max<int64_t>(row.positions, 1));

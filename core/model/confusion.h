@@ -21,8 +21,8 @@ class Confusion {
   };
   using Counts = std::map<std::pair<int64_t, int64_t>, int64_t>;  // by label and answer
 
-  // Counts the top class of each labelled position of the judge's two bottoms.
-  std::vector<Mistake> add(const Node& judge, const Array& scores, const Array& labels);
+  // Takes a batch's Plan::verdicts.
+  std::vector<Mistake> add(const Array& verdicts, int64_t records);
   const Counts& counts() const { return counts_; }
   int64_t count(int64_t label, int64_t answer) const;
 

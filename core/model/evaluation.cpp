@@ -1,5 +1,7 @@
 #include "core/model/evaluation.h"
 
+#include <numeric>
+
 #include "core/base/text.h"
 
 namespace mini {
@@ -24,15 +26,39 @@ std::vector<std::string> TestSize::shortfalls(const Net& net) const {
   return lines;
 }
 
+TestResult::TestResult(const Net& of_net) : net(&of_net), scorecard(of_net) {
+  for (const int id : net->outputs) means.push_back(Array::zeros(net->values[id].shape));
+}
+
+std::vector<Metric> TestResult::numbers() const {
+  std::vector<Metric> all;
+  for (size_t k = 0; k < means.size(); ++k) {
+    const Value& output = net->values[net->outputs[k]];
+    if (means[k].values.size() == 1)
+      all.push_back({output.name, means[k].values[0], output.loss_weight > 0});
+  }
+  for (Metric& metric : scorecard.metrics()) all.push_back(std::move(metric));
+  return all;
+}
+
+double TestResult::total_loss() const {
+  double loss = 0;
+  for (size_t k = 0; k < means.size(); ++k) {
+    loss += net->values[net->outputs[k]].loss_weight *
+            std::accumulate(means[k].values.begin(), means[k].values.end(), 0.0);
+  }
+  return loss;
+}
+
 // An output can have other shapes in other batches, so each element has a weight of its own.
-std::optional<std::vector<Array>> mean_outputs(BatchRunner& runner, const Net& net, int64_t first,
-                                               const TestSize& size,
-                                               const std::function<bool()>& after_batch) {
+std::optional<TestResult> run_test(BatchRunner& runner, const Net& net, int64_t first,
+                                   const TestSize& size,
+                                   const std::function<bool(const Scorecard&)>& after_batch) {
   Ranks& ranks = runner.executor().device_state().ranks();
-  std::vector<Array> means;
+  TestResult result(net);
+  std::vector<Array>& means = result.means;
   size_t elements = 0;
-  for (const int id : net.outputs)
-    elements += means.emplace_back(Array::zeros(net.values[id].shape)).values.size();
+  for (const Array& mean : means) elements += mean.values.size();
   std::vector<double> totals(2 * elements + 1);  // pairs of a sum and its weight, then who gave up
 
   ranks.together([&] {
@@ -49,7 +75,8 @@ std::optional<std::vector<Array>> mean_outputs(BatchRunner& runner, const Net& n
           total[2 * i + 1] += rows;
         }
       }
-      if (!after_batch()) totals.back() = 1;
+      result.scorecard.add(runner);
+      if (!after_batch(result.scorecard)) totals.back() = 1;
     }
   });
   ranks.sum(totals);
@@ -62,7 +89,8 @@ std::optional<std::vector<Array>> mean_outputs(BatchRunner& runner, const Net& n
       total += 2;
     }
   }
-  return means;
+  result.scorecard.finish(ranks);
+  return result;
 }
 
 }  // namespace mini

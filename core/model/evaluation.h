@@ -1,7 +1,7 @@
 // Running a net over many batches, and averaging what comes out.
 #pragma once
 
-#include "core/engine/batch_runner.h"
+#include "core/model/scorecard.h"
 
 namespace mini {
 
@@ -17,10 +17,23 @@ struct TestSize {
   std::vector<std::string> shortfalls(const Net& net) const;
 };
 
-// The mean of each output over the job's batches from `first` on, weighted by their records. Every
-// rank must call it, and runs its share. If `after_batch` says false on any, there is no result.
-std::optional<std::vector<Array>> mean_outputs(BatchRunner& runner, const Net& net, int64_t first,
-                                               const TestSize& size,
-                                               const std::function<bool()>& after_batch);
+struct TestResult {
+  explicit TestResult(const Net& of_net);  // of no batches
+
+  // The outputs that are one number, and then the metrics.
+  std::vector<Metric> numbers() const;
+  double total_loss() const;
+
+  const Net* net;
+  std::vector<Array> means;  // of each output, with the batches weighted by their records
+  Scorecard scorecard;
+};
+
+// Runs the job's batches from `first` on, in a plan that a Scorecard of the net has asked for.
+// Every rank must call it, and runs its share. If `after_batch` says false on any, there is no
+// result.
+std::optional<TestResult> run_test(BatchRunner& runner, const Net& net, int64_t first,
+                                   const TestSize& size,
+                                   const std::function<bool(const Scorecard&)>& after_batch);
 
 }  // namespace mini

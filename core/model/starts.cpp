@@ -58,7 +58,8 @@ class Starter {
                       "\" }, or load the weights with --weights"),
           .because = net_.params[nodes.back()->params[0].id].learns()
                          ? "zeros stop the gradient on its way back to the layer"
-                         : "the layer has lr_mult: 0"});
+                     : nodes.back()->spec.frozen ? "--freeze names the layer"
+                                                 : "the layer has lr_mult: 0"});
       nodes.back()->spec.blame(warning);
     }
     return warnings;

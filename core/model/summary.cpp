@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/plan/memory_report.h"
@@ -19,10 +21,18 @@ std::string grouped(int64_t number) {
 
 std::string headline(const Net& net, const Plan& plan) {
   int64_t weights = 0;
-  for (const Param& param : net.params) weights += param.format.shape.count();
+  int64_t trained = 0;
+  for (const Param& param : net.params) {
+    weights += param.format.shape.count();
+    trained += param.learns() ? param.format.shape.count() : 0;
+  }
+  const bool holds_some =
+      net.phase == Phase::train &&
+      std::ranges::any_of(net.params, [](const Param& p) { return p.has_gradient && !p.learns(); });
   return cat(net.name, net.name.empty() ? "" : ", ", name_of(net.phase),
-             " net: ", counted(std::ssize(net.nodes), "layer"), ", ", grouped(weights),
-             " weights, ", byte_size(static_cast<double>(memory_needed({{&net, &plan}}))),
+             " net: ", counted(std::ssize(net.nodes), "layer"), ", ", grouped(weights), " weights",
+             holds_some ? cat(" of which ", grouped(trained), " are trained") : "", ", ",
+             byte_size(static_cast<double>(memory_needed({{&net, &plan}}))),
              plan.recomputed == 0 ? ""
                                   : cat("; to fit, backward runs ",
                                         counted(plan.recomputed, "step"), " of forward again"));

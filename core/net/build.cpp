@@ -93,8 +93,20 @@ class NetBuilder {
       node.given_shapes.push_back(
           given == request_.input_shapes.end() ? std::nullopt : std::optional(given->second));
     }
-    if (model_ != nullptr) node.source = model_->nodes[net.nodes.size()].source;
+    if (model_ != nullptr) {
+      node.source = model_->nodes[node.number].source;
+      node.label_counts = model_->nodes[node.number].label_counts;
+    } else if (const auto given = request_.sources.find(spec.name);
+               given != request_.sources.end()) {
+      node.source = given->second;
+    }
+    node.net = &net;
     node.set_up();
+    node.net = nullptr;
+    if (spec.frozen && std::ranges::any_of(node.params, &PortSpec::updated)) {
+      spec.options.refuse("", "the layer changes its weights in forward, and so cannot be frozen",
+                          "leave it out of --freeze");
+    }
     for (int k = 0; k < std::ssize(node.params); ++k) {
       node.params[k].id = add_param(node, k, twin < 0 ? -1 : net.nodes[twin].params[k].id);
     }
@@ -146,6 +158,7 @@ class NetBuilder {
     if (id < 0 && shared_.contains(spec.shared_name)) id = shared_[spec.shared_name];
     if (id >= 0) {
       share(net.params[id], spec, port.shape);
+      net.params[id].frozen |= node.spec.frozen;
       return id;
     }
     const Layout layout =
@@ -156,7 +169,8 @@ class NetBuilder {
                           port.filler,
                           spec.lr_mult,
                           spec.decay_mult,
-                          port.gradient});
+                          port.gradient,
+                          node.spec.frozen});
     id = static_cast<int>(net.params.size()) - 1;
     if (!spec.shared_name.empty()) shared_[spec.shared_name] = id;
     return id;
@@ -239,7 +253,12 @@ Net reshaped(const Net& model, const Shapes& shapes, const std::vector<LayerSpec
 Net Net::build(const Options& prototxt, const NetRequest& request) {
   NetBuilder builder(request);
   std::vector<LayerSpec> specs = select_layers(prototxt, request.state);
-  for (LayerSpec& spec : specs) spec.trained = request.trained;
+  for (LayerSpec& spec : specs) {
+    spec.trained = request.trained;
+    spec.frozen = std::ranges::any_of(request.frozen, [&](const std::string& pattern) {
+      return matches_pattern(spec.name, pattern);
+    });
+  }
   if (specs.empty()) {
     prototxt.refuse("", cat("the net has no layer in the ", name_of(request.state.phase), " phase"),
                     "check its include rules, and --phase, --stage and --level");

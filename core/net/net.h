@@ -28,8 +28,9 @@ struct Param {
   std::optional<float> decay_mult;
 
   bool has_gradient = true;
+  bool frozen = false;
 
-  bool learns() const { return has_gradient && lr_mult.value_or(1) != 0; }
+  bool learns() const { return has_gradient && !frozen && lr_mult.value_or(1) != 0; }
 };
 
 struct NetRequest {
@@ -37,6 +38,9 @@ struct NetRequest {
   uint64_t seed = 0;
   std::map<std::string, Shape> input_shapes;  // in place of those that Input layers give
   std::shared_ptr<const Recipe> trained;      // see LayerSpec
+  std::vector<std::string> frozen;            // patterns of the layers that are to stay as they are
+  std::map<std::string, std::shared_ptr<const Source>>
+      sources;  // that these data layers read instead
 };
 
 using Shapes = std::map<int, Shape>;  // by value

@@ -11,6 +11,7 @@
 namespace mini {
 
 class Source;
+struct Net;
 
 using AxisOrigins = std::vector<std::shared_ptr<const Origin>>;
 
@@ -82,6 +83,9 @@ struct Node {
   int64_t batch_size = 0;
   bool is_input = false;
   std::vector<std::optional<Shape>> given_shapes;
+
+  const Net* net = nullptr;          // during set-up: the layers before this one
+  std::vector<double> label_counts;  // by class, if a loss has asked its dataset
 
   std::vector<Report> warnings;
   int number = 0;  // in its net

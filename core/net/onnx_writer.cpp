@@ -1,5 +1,6 @@
 #include "core/net/onnx_writer.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "core/net/node.h"
@@ -90,6 +91,8 @@ Name OnnxWriter::shaped_as_top(const Name& x, int i) const {
   for (int a = 0; a < out(i).rank(); ++a) {
     if (is_free(i, a)) dims[a] = -1;
   }
+  if (std::ranges::count(dims, -1) > 1)
+    refuse("the top has several free axes", "fix the input's size");
   return reshape(x, dims);
 }
 

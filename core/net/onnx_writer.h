@@ -46,7 +46,8 @@ class OnnxWriter {
     virtual Name constant(const Shape& shape, const Integers& values) = 0;
   };
 
-  // `other` is the same layer at another batch size: the axes that differ are free.
+  // `other` is the same layer at another batch size, and perhaps at another size of the images: the
+  // axes that differ are free.
   OnnxWriter(Graph& of_graph, const Node& node, const Node& other,
              const std::vector<Array>& weights, Names bottoms);
 
@@ -59,7 +60,7 @@ class OnnxWriter {
   Options options(std::string_view block) const;
   const Shape& in(int bottom = 0) const;
   const Shape& out(int top = 0) const;
-  bool is_free(int top, int axis) const;  // its size follows the batch's
+  bool is_free(int top, int axis) const;  // its size follows the input's
 
   // The axis of bottom 0 that an option names, counted from 0.
   int axis(const Options& block, std::string_view field = "axis") const;

@@ -35,7 +35,6 @@ void refuse_if_unsupported(const std::string& type) {
       {"DetectionEvaluate", {"SSD", kDecodeOutside}},
       {"AnnotatedData", {"SSD", kTrainDetector}},
       {"MultiBoxLoss", {"SSD", kTrainDetector}},
-      {"SmoothL1Loss", {"SSD", kTrainDetector}},
       {"BN",
        {"PSPNet and SegNet",
         "use BatchNorm, then Scale with bias_term: true; trained weights need converting "
@@ -84,7 +83,7 @@ std::string advice_for_foreign_type(const std::string& type) {
        "SoftmaxWithLoss, on raw scores"},
       {"bceloss bcewithlogitsloss binarycrossentropy", "SigmoidCrossEntropyLoss, on raw scores"},
       {"mse mseloss meansquarederror l2loss", "EuclideanLoss"},
-      {"gelu selu celu gru hardswish hardsigmoid logsoftmax groupnorm l1loss", ""}};
+      {"gelu selu celu gru hardswish hardsigmoid logsoftmax groupnorm", ""}};
   std::string name = lower_case(type);
   std::erase(name, '_');
   if (name.starts_with("nn.")) name.erase(0, 3);

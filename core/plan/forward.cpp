@@ -31,10 +31,19 @@ class Forward {
     } else if (!node.tops.empty()) {
       add_step(node, type);
     }
+    if (node.number == b_.request.judge) add_verdicts(node);
     for (const PortSpec& top : node.tops) finish(top.id);
   }
 
  private:
+  void add_verdicts(const Node& node) {
+    const Operand scores = b_.bound[b_.node].at({Role::bottom, 0});
+    const Operand labels = b_.bound[b_.node].at({Role::bottom, 1});
+    b_.plan.verdicts =
+        b_.keep(b_.buffer({.name = "the answers"}, {{labels.format.shape.count(), 3}}));
+    b_.op("judge", {scores, labels}, {b_.plan.verdicts}, node.bottoms[1].contracts[0].domain);
+  }
+
   void validate(const Operand& operand, const Contract& contract) {
     b_.op("validate", {operand}, {}, contract.domain).contract = contract;
   }

@@ -97,10 +97,13 @@ struct PlanRequest {
   std::optional<int64_t> memory;  // that it should fit into, by computing values again
   bool backward = false;
   std::optional<UpdateRule> update;
+  std::vector<std::string>
+      average_keys;              // if it averages weights; a parameter that stays has its own
   bool commits_state = false;    // after each pass, for a plan with no update
   std::vector<int> kept_values;  // besides the outputs
   std::vector<int> kept_diffs;   // kept values whose gradient the host reads too
   std::vector<int> given_diffs;  // values whose gradient the caller supplies
+  int judge = -1;                // the node whose scores and labels give Plan::verdicts
   bool keep_diffs = false;       // of inputs and parameters
 };
 
@@ -122,6 +125,8 @@ struct Plan {
   std::map<int, Operand> inputs, given_diffs, values, value_diffs, param_diffs;
   std::map<int, Operand> batches;  // by node
   Operand losses;                  // of the latest passes, as a ring
+  Operand verdicts;  // for each position: its label or -1, the best class, and by how much that
+                     // leads the label
   Operand clock;
   Operand loss_scale;  // by which the gradients are too large, if it trains in fp16
 

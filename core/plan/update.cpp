@@ -22,6 +22,21 @@ std::vector<Operand> learnt_state(PlanBuilder& b, const std::map<int, Operand>& 
   return state;
 }
 
+void add_average(PlanBuilder& b) {
+  std::vector<Operand> weights;
+  std::vector<Operand> averages;
+  for (int id = 0; id < std::ssize(b.request.average_keys); ++id) {
+    const std::string& key = b.request.average_keys[id];
+    if (key == b.request.param_keys[id]) continue;
+    weights.push_back(b.weights(id));
+    averages.push_back(
+        b.lasting(key, {.name = b.param(id).name + ".average"}, b.net.params[id].format));
+  }
+  weights.push_back(b.plan.clock);
+  if (!averages.empty())
+    b.op("average_weights", weights, averages, b.request.update->ema_decay, Access::update);
+}
+
 }  // namespace
 
 std::string history_key(const std::string& param_key, int list) {
@@ -70,6 +85,7 @@ void add_update(PlanBuilder& b, const std::map<int, Operand>& gradients) {
   b.op("gate", {}, {clock}, {}, Access::update).barrier = true;
   b.copy_state("commit_state", 0);
   if (!all.empty()) b.op("update", all, rest, constants, Access::update);
+  add_average(b);
 }
 
 }  // namespace mini

@@ -18,7 +18,9 @@ struct Clock {
   float rate = 0;
   float correction = 1;  // Adam's
 
-  float loss_scale = 1;  // which the host sets
+  // These two the host sets.
+  float loss_scale = 1;
+  int32_t drops = 0;  // of the rate, on plateaus
 
   float last_rate = 0;  // of the last one that committed
 };
@@ -28,7 +30,7 @@ struct Clock {
 inline constexpr float kCalm = 1e9F;
 
 struct RateSchedule {
-  enum class Policy : uint8_t { fixed, step, exp, inv, poly, sigmoid, multistep, cosine };
+  enum class Policy : uint8_t { fixed, step, exp, inv, poly, sigmoid, multistep, cosine, plateau };
 
   Policy policy = Policy::fixed;
   float base = 0;
@@ -37,7 +39,7 @@ struct RateSchedule {
   int64_t stepsize = 1;
   int64_t max_iter = 1;
   int64_t warmup = 0;  // iterations over which the rate climbs to the policy's
-  float floor = 0;     // where a cosine ends
+  float floor = 0;     // where a cosine ends, and plateaus lead no lower
 
   // Caffe's current_step. `changes` are UpdateRule::stepvalues.
   MINI_KERNEL int64_t steps_at(int64_t iteration, const int64_t* changes, int64_t count) const {
@@ -58,6 +60,8 @@ struct RateSchedule {
     switch (policy) {
       case Policy::step:
       case Policy::multistep: return base * powf(gamma, static_cast<float>(rate_step));
+      case Policy::plateau:
+        return greater(base * powf(gamma, static_cast<float>(rate_step)), floor);
       case Policy::exp: return base * powf(gamma, i);
       case Policy::inv: return base * powf(1 + gamma * i, -power);
       case Policy::poly:
@@ -98,6 +102,7 @@ struct UpdateRule {
   float clip = -1;
   int64_t iter_size = 1;
   int64_t average_loss = 1;
+  float ema_decay = 0;  // of the moving average of the weights, if there is one
 };
 
 // The arguments of the update, and of its check: the gradients, the weights, each list of

@@ -12,7 +12,8 @@ constexpr char kDigest = '#';  // starts a value that is not for people to read
 }  // namespace
 
 Course course_of(const TrainingSetup& setup, const DeviceState& device_state) {
-  const auto& [optimizer, schedule, stepvalues, clip, iter_size, average_loss] = setup.spec.rule;
+  const auto& [optimizer, schedule, stepvalues, clip, iter_size, average_loss, ema_decay] =
+      setup.spec.rule;
   const bool ends = schedule.policy == RateSchedule::Policy::poly ||
                     schedule.policy == RateSchedule::Policy::cosine;
   Course course = {
@@ -34,7 +35,14 @@ Course course_of(const TrainingSetup& setup, const DeviceState& device_state) {
       {"delta", exact(optimizer.delta)},
       {"weight_decay", exact(optimizer.weight_decay)},
       {"regularization_type", optimizer.l1 ? "L1" : "L2"},
-      {"clip_gradients", exact(clip)}};
+      {"clip_gradients", exact(clip)},
+      {"ema_decay", exact(ema_decay)},
+      {"plateau_patience", cat(setup.spec.plateau_patience)}};
+  std::vector<std::string> frozen;
+  for (const auto& [name, node] : weighted_layers(setup.nets[0])) {
+    if (node->spec.frozen) frozen.push_back(name.first);
+  }
+  course["--freeze"] = frozen.empty() ? "none" : join(frozen);
   for (const Node& node : setup.nets[0].nodes) {
     std::string& digest = course["layer " + node.spec.name];
     digest = cat(kDigest, checksum_of(digest + node.spec.options.wire_format()));

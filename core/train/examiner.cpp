@@ -40,13 +40,14 @@ void Examiner::begin_test(int64_t iteration) {
   so_far_.iteration = iteration;
 }
 
-void Examiner::see_batch(BatchRunner& test) {
-  if (judge_ != nullptr) so_far_.add(test, *judge_);
+void Examiner::see_batch(BatchRunner& test, const Scorecard& scorecard) {
+  if (judge_ != nullptr) so_far_.add(test, scorecard);
 }
 
-void Examiner::end_test(double training_loss) {
+void Examiner::end_test(const Scorecard& scorecard, double training_loss) {
   if (judge_ == nullptr) return;
   answers_ = std::move(so_far_);
+  answers_.confusion = scorecard.confusion();
   if (const auto warning = history_.check_answers(answers_.confusion, *judge_, training_loss)) {
     log_warning(*warning);
   }

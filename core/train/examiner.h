@@ -20,8 +20,8 @@ class Examiner {
 
   // For the first test net.
   void begin_test(int64_t iteration);
-  void see_batch(BatchRunner& test);
-  void end_test(double training_loss);
+  void see_batch(BatchRunner& test, const Scorecard& scorecard);
+  void end_test(const Scorecard& scorecard, double training_loss);
 
   const health::History& history() const { return history_; }
   const Node* judge() const { return judge_; }

@@ -40,6 +40,8 @@ RunFacts facts_of(Solver& solver) {
                             {"net", setup.spec.train->prototxt.where().file}},
                  .settings = course_of(setup, solver.device_state())};
   facts.settings["max_iter"] = cat(setup.spec.max_iter);
+  if (!setup.overrides.empty())
+    facts.origin["set on the command line"] = join(setup.overrides, " ");
   facts.settings["type"] = setup.spec.type;
   if (!setup.inputs.empty()) facts.origin["started from"] = join(setup.inputs);
   for (const Net& net : setup.nets) {

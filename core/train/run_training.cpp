@@ -102,6 +102,7 @@ class Training {
       if (due(iteration, spec_.test_interval) && (iteration > 0 || spec_.test_initialization) &&
           !test())
         continue;
+      if (is_out_of_patience()) return true;
       solver_.step();
       has_loss_ = true;
       if (due(iteration, spec_.display)) {
@@ -118,6 +119,12 @@ class Training {
     stopped_ = options_.stop_at.has_value();
     if (stopped_) solver_.snapshot(true);
     return true;
+  }
+
+  bool is_out_of_patience() const {
+    const Patience& patience = solver_.patience();
+    return spec_.stop_patience > 0 && patience.stale_tests >= spec_.stop_patience &&
+           patience.tested_at == solver_.iteration();
   }
 
   // A signal to the job reaches its ranks one by one, and should give one snapshot.
@@ -157,9 +164,9 @@ class Training {
     for (int i = 0; i < std::ssize(spec_.tests); ++i) {
       log_.testing(solver_.iteration(), i);
       try {
-        const std::optional<std::vector<Array>> means = solver_.test(i, go_on);
-        if (!means) return false;
-        log_.tested(solver_.iteration(), i, *means);
+        const std::optional<TestResult> result = solver_.test(i, go_on);
+        if (!result) return false;
+        log_.tested(solver_.iteration(), i, *result);
       } catch (const Error& fault) {
         // With a variance of 0, each BatchNorm multiplies by 316, and sixteen of them overflow.
         if (fault.code != Code::non_finite || solver_.iteration() > 0 ||
@@ -178,8 +185,14 @@ class Training {
     if (spec_.snapshot_after_train) solver_.snapshot();
     if (skips_ > 0)
       log_warning({Code::data_skipped, cat("Skipped ", counted(skips_, "iteration"))});
-    if (due(solver_.iteration(), spec_.display)) log_last_loss();
-    stopped_ = due(solver_.iteration(), spec_.test_interval) && !test();
+    if (is_out_of_patience()) {
+      log_info(cat("No better ", solver_.patience().measure, " than ", solver_.patience().best,
+                   " for ", counted(solver_.patience().stale_tests, "test"),
+                   ": ending at iteration ", solver_.iteration()));
+    } else {
+      if (due(solver_.iteration(), spec_.display)) log_last_loss();
+      stopped_ = due(solver_.iteration(), spec_.test_interval) && !test();
+    }
     if (stopped_) solver_.snapshot();
     ranks_.together(throw_denied_warnings);
   }
@@ -222,6 +235,7 @@ class Training {
         cat("; to find the cause, run\nmini_train --solver ", solver_.setup().prototxt.where().file,
             last.empty() ? "" : " --snapshot " + last, " --seed ", *solver_.setup().progress.seed,
             ranks_.size() > 1 ? cat(" --ranks ", ranks_.size()) : "", " --mode debug");
+    if (!solver_.setup().overrides.empty()) report.state += "\nwith this run's --set flags";
   }
 
   Solver& solver_;

@@ -8,6 +8,7 @@
 #include "core/base/warnings.h"
 #include "core/engine/trace.h"
 #include "core/model/summary.h"
+#include "core/train/averages.h"
 #include "core/train/course.h"
 #include "core/train/fingerprint.h"
 
@@ -72,8 +73,11 @@ void Solver::set_up() {
   take_course();
   reserve_memory(*device_state_, all);
   setup_->parameters.initialise(*device_state_);
+  start_averages(*setup_, *device_state_);
   if (!progress_.first_weight) progress_.first_weight = largest_weight();
-  device_state_->put(clock_address(), Clock{.iteration = iteration_});
+  device_state_->put(
+      clock_address(),
+      Clock{.iteration = iteration_, .drops = static_cast<int32_t>(progress_.patience.drops)});
   train().seek(first_smoothed_ = iteration_ * setup_->spec.rule.iter_size);
   const LossScale scale =
       std::exchange(progress_.loss_scale, {}).value_or(LossScale{.since = iteration_});
@@ -221,55 +225,71 @@ void Solver::probe() {
   });
 }
 
-std::optional<std::vector<Array>> Solver::test(int number, const std::function<bool()>& go_on) {
+std::optional<TestResult> Solver::test(int number, const std::function<bool()>& go_on) {
   if (trace_ != nullptr) trace_->set_iteration(iteration_);
   if (std::exchange(tested_at_, iteration_) != iteration_) before_tests_ = progress_;
   BatchRunner& runner = test_runner(number);
   const TestSize& size = setup_->test_sizes[number];
   int64_t& position = progress_.test_batches[number];
   if (size.records) position = 0;
-  std::optional<std::vector<Array>> means;
+  std::optional<TestResult> result;
   Examiner* examiner = number == 0 && examiner_ ? &*examiner_ : nullptr;
   const bool has_losses = train().batch() > first_smoothed_;
   const float training_loss =
       examiner != nullptr && has_losses ? mean_loss(kRecentBatches) : INFINITY;
   if (examiner != nullptr) examiner->begin_test(iteration_);
   try {
-    means = mean_outputs(runner, setup_->nets[number + 1], position, size, [&] {
-      if (examiner != nullptr) examiner->see_batch(runner);
-      return go_on();
-    });
+    result =
+        run_test(runner, setup_->nets[number + 1], position, size, [&](const Scorecard& so_far) {
+          if (examiner != nullptr) examiner->see_batch(runner, so_far);
+          return go_on();
+        });
   } catch (Error& error) {
     error.iteration = iteration_;
     if (!is_fatal(error)) runner.seek(0);
     throw;
   }
-  if (!means) return means;
-  if (examiner != nullptr) examiner->end_test(training_loss);
+  if (!result) return result;
+  if (examiner != nullptr) examiner->end_test(result->scorecard, training_loss);
   position += size.batches;
   remember_carried_state(runner, progress_);
-  if (number > 0 || !setup_->best_output) return means;
-  claim_files();
-  ranks_.together([&] {
-    if (ranks_.leads()) keep_if_best(*means);
-  });
-  return means;
+  if (number == 0) take_stock(*result);
+  return result;
 }
 
-void Solver::keep_if_best(const std::vector<Array>& means) {
-  const Net& net = setup_->nets[1];
-  const Value& output = net.values[net.outputs[*setup_->best_output]];
-  const BestScore now{output.name, means[*setup_->best_output].values[0], iteration_,
-                      progress_.run};
+void Solver::take_stock(const TestResult& result) {
+  const SolverSpec& spec = setup_->spec;
+  Metric measure{"test loss", result.total_loss(), true};
+  for (const Metric& number : result.numbers()) {
+    if (number.name == setup_->keep_best) measure = number;
+  }
+  Patience& patience = progress_.patience;
+  if (spec.stop_patience + spec.plateau_patience > 0 &&
+      patience.see(measure, iteration_, spec.plateau_patience)) {
+    Clock now = clock();
+    now.drops = static_cast<int32_t>(patience.drops);
+    device_state_->put(clock_address(), now);
+    log_info(cat("No better ", measure.name, " for ", counted(spec.plateau_patience, "test"),
+                 ": the rate is now ", spec.rule.schedule.of_policy(iteration_, patience.drops)));
+  }
+  if (!setup_->keep_best) return;
+  claim_files();
+  ranks_.together([&] {
+    if (ranks_.leads()) keep_if_best(measure);
+  });
+}
+
+void Solver::keep_if_best(const Metric& measure) {
+  const BestScore now{measure.name, static_cast<float>(measure.value), iteration_, progress_.run};
   const bool comparable = best_ && best_->output == now.output;
   if (comparable &&
-      (output.loss_weight > 0 ? now.value >= best_->value : now.value <= best_->value))
+      (measure.lower_is_better ? now.value >= best_->value : now.value <= best_->value))
     return;
   best_ = now;
   const std::string path = files_->names().best_weights();
   log_info(cat("The best ", now.output, " so far: saving ", path));
   files_->save_best(
-      weights_file_bytes(path, setup_->keyed[0], *device_state_, {setup_->recipe, best_}));
+      weights_file_bytes(path, setup_->averaged(0), *device_state_, {setup_->recipe, best_}));
 }
 
 void Solver::remember_carried_state(const BatchRunner& runner, Progress& progress) {
@@ -313,7 +333,8 @@ void Solver::snapshot(bool after_fault) {
     progress.healthy =
         progress_.healthy && largest_weight() <= kMostWeightGrowth * limit(progress_.first_weight);
     remember_carried_state(train(), progress);
-    std::string weights = weights_file_bytes(names.weights(iteration), setup_->keyed[0],
+    remember_trained_weights(*setup_, *device_state_, progress);
+    std::string weights = weights_file_bytes(names.weights(iteration), setup_->averaged(0),
                                              *device_state_, {setup_->recipe});
     progress.weights_checksum = checksum_of(weights);
     std::string state = state_file_bytes(names.state(iteration), names.weights(iteration), progress,

@@ -28,8 +28,9 @@ class Solver {
   // The iteration's batches without its update, for their loss.
   void probe();
 
-  // The means of a test net's outputs, unless `go_on` says false between two batches.
-  std::optional<std::vector<Array>> test(int number, const std::function<bool()>& go_on);
+  // Gives nothing if `go_on` says false between two batches.
+  std::optional<TestResult> test(int number, const std::function<bool()>& go_on);
+  const Patience& patience() const { return progress_.patience; }
 
   // Takes the prefix for this run, and sets aside what others left there. Saving does that too.
   void claim_files();
@@ -72,7 +73,8 @@ class Solver {
   float mean_loss(int64_t batches);
   void* clock_address();
   void remember_carried_state(const BatchRunner& runner, Progress& progress);
-  void keep_if_best(const std::vector<Array>& means);
+  void take_stock(const TestResult& result);
+  void keep_if_best(const Metric& measure);
 
   Ranks& ranks_;
   std::optional<TrainingSetup> setup_;

@@ -71,8 +71,9 @@ void read_optimizer(const Options& o, SolverSpec& spec) {
 void read_schedule(const Options& o, SolverSpec& spec) {
   using Policy = RateSchedule::Policy;
   RateSchedule& s = spec.rule.schedule;
-  s.policy = static_cast<Policy>(choice(
-      o, "lr_policy", {"fixed", "step", "exp", "inv", "poly", "sigmoid", "multistep", "cosine"}));
+  s.policy = static_cast<Policy>(
+      choice(o, "lr_policy",
+             {"fixed", "step", "exp", "inv", "poly", "sigmoid", "multistep", "cosine", "plateau"}));
   s.base = o.real("base_lr");
   s.max_iter = std::max<int64_t>(spec.max_iter, 1);
   if (!o.has("base_lr") || s.base < 0 || !is_finite(s.base)) {
@@ -80,7 +81,8 @@ void read_schedule(const Options& o, SolverSpec& spec) {
              "set it to a rate such as 0.01");
   }
   s.warmup = count_of(o, "warmup_iter");
-  if (s.policy == Policy::cosine) s.floor = o.real("min_lr");
+  if (s.policy == Policy::plateau) spec.plateau_patience = o.extent("plateau_patience");
+  if (s.policy == Policy::cosine || s.policy == Policy::plateau) s.floor = o.real("min_lr");
   if (!(s.floor >= 0 && s.floor <= s.base))
     o.refuse("min_lr", cat("min_lr is ", s.floor), "set it between 0 and base_lr");
   const std::string policy = cat("lr_policy \"", o.text("lr_policy"), '"');
@@ -219,6 +221,8 @@ void read_run(const Options& o, SolverSpec& spec) {
   }
   spec.max_iter = count_of(o, "max_iter");
   spec.display = count_of(o, "display");
+  spec.stop_patience = count_of(o, "stop_patience");
+  spec.rule.ema_decay = fraction(o, "ema_decay");
   spec.rule.clip = o.real("clip_gradients");
   spec.rule.iter_size = o.extent("iter_size");
   spec.rule.average_loss =

@@ -36,6 +36,8 @@ struct SolverSpec {
   int64_t test_interval = 0;
   bool test_initialization = true;
   bool test_compute_loss = false;
+  int64_t stop_patience = 0;  // these two count tests, and 0 is never
+  int64_t plateau_patience = 0;
   int64_t snapshot_interval = 0;
   bool snapshot_after_train = true;
   std::string snapshot_prefix;

@@ -33,6 +33,15 @@ Progress progress_in(const pb::SolverState& stored) {
   if (ours.loss_scale() >= 1 && ours.loss_scale() <= LossScale::kMost)
     progress.loss_scale = {ours.loss_scale(),
                            std::clamp<int64_t>(ours.loss_scale_since(), 0, INT32_MAX)};
+  if (const pb::ResumePoint::Patience& p = ours.patience(); ours.has_patience()) {
+    const auto count = [](int64_t stored) { return std::clamp<int64_t>(stored, 0, INT32_MAX / 2); };
+    progress.patience = {p.measure(),
+                         p.best(),
+                         p.tested_at(),
+                         count(p.stale_tests()),
+                         count(p.stale_at_this_rate()),
+                         count(p.drops())};
+  }
   return progress;
 }
 
@@ -185,6 +194,15 @@ std::string state_file_bytes(const std::string& path, const std::string& weights
     ours.set_loss_scale_since(progress.loss_scale->since);
   }
   if (progress.first_weight) ours.set_first_weight(*progress.first_weight);
+  if (const Patience& p = progress.patience; !p.measure.empty()) {
+    pb::ResumePoint::Patience& stored = *ours.mutable_patience();
+    stored.set_measure(p.measure);
+    stored.set_best(p.best);
+    stored.set_tested_at(p.tested_at);
+    stored.set_stale_tests(p.stale_tests);
+    stored.set_stale_at_this_rate(p.stale_at_this_rate);
+    stored.set_drops(p.drops);
+  }
   ours.set_healthy(progress.healthy);
   std::string bytes = serialized(path, state);
   bytes += seal_for(bytes);

@@ -4,6 +4,7 @@
 #include "core/formats/blob_file.h"
 #include "core/model/weights_file.h"
 #include "core/train/loss_scale.h"
+#include "core/train/patience.h"
 
 namespace mini {
 
@@ -28,6 +29,7 @@ struct Progress {
   bool healthy = true;
 
   std::optional<LossScale> loss_scale;
+  Patience patience;
 };
 
 struct StateFile {

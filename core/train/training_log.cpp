@@ -1,7 +1,5 @@
 #include "core/train/training_log.h"
 
-#include <numeric>
-
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/model/summary.h"
@@ -20,6 +18,9 @@ std::vector<std::string> scores_of(const TrainingSetup& setup) {
     for (const int id : net.outputs) {
       if (net.values[id].loss_weight == 0) names.push_back(net.values[id].name);
     }
+  }
+  for (size_t i = 1; i < setup.nets.size(); ++i) {
+    for (const Metric& metric : Scorecard(setup.nets[i]).metrics()) names.push_back(metric.name);
   }
   return names;
 }
@@ -79,33 +80,33 @@ void TrainingLog::testing(int64_t iteration, int test) {
   progress_line_ ? show_status(line) : log_info(line);
 }
 
-void TrainingLog::tested(int64_t iteration, int test, const std::vector<Array>& means) {
+void TrainingLog::tested(int64_t iteration, int test, const TestResult& result) {
   pace_.pause(seconds() - test_began_);
-  const Net& net = setup_.nets[test + 1];
-  double loss = 0;
-  std::vector<std::string> scalars;
-  for (size_t k = 0; k < means.size(); ++k) {
-    const Value& output = net.values[net.outputs[k]];
-    loss +=
-        output.loss_weight * std::accumulate(means[k].values.begin(), means[k].values.end(), 0.0);
-    if (means[k].values.size() == 1) scalars.push_back(cat(output.name, ' ', means[k].values[0]));
-  }
   const std::string phase = test == 0 ? "test" : cat("test", test);
-  keep(iteration, phase, net, loss, means);
-  if (progress_line_)
-    return log_info(cat("Iteration ", iteration, ", ", phase, ": ", join(scalars)));
-  if (setup_.spec.test_compute_loss) log_info(cat("Test loss: ", loss));
-  log_outputs("Test", output_lines(net, means));
+  keep(iteration, phase, *result.net, result.total_loss(), result.means,
+       result.scorecard.metrics());
+  if (progress_line_) {
+    std::vector<std::string> numbers;
+    for (const Metric& number : result.numbers())
+      numbers.push_back(cat(number.name, ' ', number.value));
+    return log_info(cat("Iteration ", iteration, ", ", phase, ": ", join(numbers)));
+  }
+  if (setup_.spec.test_compute_loss) log_info(cat("Test loss: ", result.total_loss()));
+  log_outputs("Test", output_lines(*result.net, result.means));
+  for (const Metric& metric : result.scorecard.metrics())
+    log_info(cat("    Test metric: ", metric.name, " = ", metric.value));
 }
 
 void TrainingLog::keep(int64_t iteration, const std::string& phase, const Net& net, double loss,
-                       const std::vector<Array>& outputs) {
+                       const std::vector<Array>& outputs, const std::vector<Metric>& metrics) {
   if (!metrics_) return;
   metrics_->add(iteration, phase, kTotalLoss, static_cast<float>(loss));
   for (size_t k = 0; k < outputs.size(); ++k) {
     if (outputs[k].values.size() == 1)
       metrics_->add(iteration, phase, net.values[net.outputs[k]].name, outputs[k].values[0]);
   }
+  for (const Metric& metric : metrics)
+    metrics_->add(iteration, phase, metric.name, static_cast<float>(metric.value));
   metrics_->flush();
 }
 

@@ -21,13 +21,13 @@ class TrainingLog {
 
   void trained(int64_t iteration, float loss, float rate, const std::vector<Array>& outputs);
   void testing(int64_t iteration, int test);
-  void tested(int64_t iteration, int test, const std::vector<Array>& means);
+  void tested(int64_t iteration, int test, const TestResult& result);
   const Curves* curves() const { return metrics_ ? &metrics_->curves() : nullptr; }
 
  private:
   double seconds() const;
   void keep(int64_t iteration, const std::string& phase, const Net& net, double loss,
-            const std::vector<Array>& outputs);
+            const std::vector<Array>& outputs, const std::vector<Metric>& metrics = {});
 
   const TrainingSetup& setup_;
   bool progress_line_;

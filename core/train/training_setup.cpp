@@ -5,12 +5,13 @@
 #include "core/base/files.h"
 #include "core/base/limits.h"
 #include "core/base/text.h"
+#include "core/config/overrides.h"
 #include "core/config/prototxt.h"
 #include "core/data/image_source.h"
 #include "core/model/class_names.h"
-#include "core/model/confusion.h"
 #include "core/model/named_arrays.h"
 #include "core/model/starts.h"
+#include "core/train/epochs.h"
 #include "core/train/snapshots.h"
 
 namespace mini {
@@ -32,10 +33,7 @@ TrainingSetup::TrainingSetup(const TrainingRequest& request) : turn_(request.tur
                  .message = "both --snapshot and --weights are given",
                  .help = "use --snapshot to resume, or --weights to fine-tune"});
   }
-  prototxt = read_prototxt(Prototxt::solver, request.solver);
-  spec = SolverSpec::read(prototxt, problems, request.net);
-  if (!request.with_tests) spec.tests.clear();
-  if (request.adjust) request.adjust(spec);
+  read_solver(request, problems);
   settings = spec.completed(request.settings, turn_);
 
   if (request.trains && turn_.rank == 0 && !spec.snapshot_prefix.empty())
@@ -61,7 +59,11 @@ TrainingSetup::TrainingSetup(const TrainingRequest& request) : turn_(request.tur
     NetState& train = spec.train->state;
     if (settings.level) train.level = settings.level;
     train.stages.insert(train.stages.end(), settings.stages.begin(), settings.stages.end());
-    attempt([&] { add_net(*spec.train); });
+    attempt([&] {
+      add_net(*spec.train, request.frozen);
+      note_frozen(request.frozen);
+      count_epochs(request, problems);
+    });
   }
   for (const SolverSpec::NetSource& test : spec.tests) attempt([&] { add_net(test); });
 
@@ -95,7 +97,7 @@ TrainingSetup::TrainingSetup(const TrainingRequest& request) : turn_(request.tur
     attempt([&] { make_recipe(); });
     if (request.trains && problems.empty()) attempt([&] { require_room(); });
     attempt([&] { size_tests(); });
-    if (request.with_tests) attempt([&] { find_best_output(); });
+    if (request.with_tests) attempt([&] { find_measure(); });
     prototxt.hint("keep_best");
   }
   throw_if_any(problems);
@@ -117,6 +119,62 @@ TrainingSetup::TrainingSetup(const TrainingRequest& request) : turn_(request.tur
         {Code::no_effect, cat(option.where.str(), ": ", option.field, " has no effect")});
 }
 
+// Until the train net is there, an epoch counts as one iteration.
+void TrainingSetup::read_solver(const TrainingRequest& request, std::vector<Report>& problems) {
+  Overrides changes(overrides = request.overrides);
+  as_written_ = changes.on_solver(read_prototxt(Prototxt::solver, request.solver));
+  prototxt = in_iterations(as_written_, 1);
+  spec = SolverSpec::read(prototxt, problems, request.net);
+  if (spec.train) {
+    spec.train->prototxt = changes.on_net(spec.train->prototxt);
+    for (SolverSpec::NetSource& test : spec.tests) test.prototxt = changes.on_net(test.prototxt);
+    changes.require_all_used();
+  }
+  if (!overrides.empty()) notes.push_back("Set on the command line: " + join(overrides, " "));
+  if (!request.with_tests) spec.tests.clear();
+  if (request.adjust) request.adjust(spec);
+}
+
+void TrainingSetup::count_epochs(const TrainingRequest& request, std::vector<Report>& problems) {
+  const std::string field = field_in_epochs(as_written_);
+  if (field.empty() || !problems.empty()) return;
+  const auto data =
+      std::ranges::find_if(nets[0].nodes, [](const Node& node) { return node.source != nullptr; });
+  if (data == nets[0].nodes.end())
+    as_written_.refuse(field, "the train net reads no dataset, and so has no epochs",
+                       "give the length in iterations");
+  const int64_t epoch =
+      ceil_div(data->source->size(), data->batch_size * spec.rule.iter_size * turn_.ranks);
+  notes.push_back(cat("An epoch of ", counted(data->source->size(), "record"), " has ",
+                      counted(epoch, "iteration")));
+
+  prototxt = in_iterations(as_written_, epoch);
+  SolverSpec exact = SolverSpec::read(prototxt, problems, request.net);
+  exact.train = spec.train;
+  exact.tests = spec.tests;
+  spec = std::move(exact);
+  if (request.adjust) request.adjust(spec);
+}
+
+void TrainingSetup::note_frozen(const std::vector<std::string>& patterns) {
+  std::vector<std::string> names;
+  std::vector<std::string> frozen;
+  for (const auto& [name, node] : weighted_layers(nets[0])) {
+    names.push_back(name.first);
+    if (node->spec.frozen) frozen.push_back(name.first);
+  }
+  for (const std::string& pattern : patterns) {
+    if (std::ranges::any_of(
+            names, [&](const std::string& name) { return matches_pattern(name, pattern); }))
+      continue;
+    throw Error({.code = Code::usage,
+                 .message = cat("--freeze ", pattern, " matches no layer that has weights"),
+                 .help = suggest(pattern, names,
+                                 "* stands for any text; the layers are " + abridged(names))});
+  }
+  if (!frozen.empty()) notes.push_back("Frozen: " + abridged(frozen));
+}
+
 // Weights that are cut off from every loss would not learn from any other start either.
 void TrainingSetup::examine(std::set<std::string> trained, const std::vector<Report>& zeros) {
   job = {keyed,         test_sizes,  prototxt,          spec.rule, progress.iteration,
@@ -131,8 +189,10 @@ void TrainingSetup::examine(std::set<std::string> trained, const std::vector<Rep
   warnings.insert(warnings.end(), found.begin(), found.end());
 }
 
-void TrainingSetup::add_net(const SolverSpec::NetSource& source) {
-  const Net& net = nets.emplace_back(Net::build(source.prototxt, {source.state, *progress.seed}));
+void TrainingSetup::add_net(const SolverSpec::NetSource& source,
+                            const std::vector<std::string>& frozen) {
+  const Net& net = nets.emplace_back(Net::build(
+      source.prototxt, {.state = source.state, .seed = *progress.seed, .frozen = frozen}));
   keyed.push_back({&net, parameters.add(net)});
   for (const Report& warning : net.warnings) {
     if (std::ranges::count(warnings, warning.message, &Report::message) == 0)
@@ -172,7 +232,8 @@ void TrainingSetup::require_room() const {
       histories += port.carried ? 4 * port.shape.count() : 0;
   }
   for (const Param& param : nets[0].params)
-    histories += spec.rule.optimizer.histories() * param.format.bytes();
+    histories += (spec.rule.optimizer.histories() + (spec.rule.ema_decay > 0 ? 1 : 0)) *
+                 param.format.bytes();
   const int64_t largest = std::max(weights, histories);
   if (largest + framing > kLargestFile) {
     throw Error({.code = Code::size_overflow,
@@ -232,19 +293,29 @@ void TrainingSetup::size_tests() {
   }
 }
 
-void TrainingSetup::find_best_output() {
-  if (!prototxt.has("keep_best")) return;
-  if (spec.tests.empty())
-    prototxt.refuse("keep_best", "keep_best has no test to go by",
-                    "set test_interval, and test_whole_set or test_iter");
-  const std::string wanted = prototxt.text("keep_best");
-  const Net& net = nets[1];
-  std::vector<std::string> names;
-  for (int k = 0; k < std::ssize(net.outputs); ++k) {
-    const Value& output = net.values[net.outputs[k]];
-    if (output.shape.count() == 1 && names.emplace_back(output.name) == wanted) best_output = k;
+void TrainingSetup::find_measure() {
+  for (const auto& [field, given] : {std::pair("keep_best", prototxt.has("keep_best")),
+                                     std::pair("stop_patience", spec.stop_patience > 0),
+                                     std::pair("lr_policy", spec.plateau_patience > 0)}) {
+    if (given && spec.tests.empty())
+      prototxt.refuse(field, cat(field, " has no test to go by"),
+                      "set test_interval, and test_whole_set or test_iter");
   }
-  if (best_output) return;
+  if (!prototxt.has("keep_best")) {
+    const bool waits = spec.stop_patience + spec.plateau_patience > 0;
+    if (!waits ||
+        std::ranges::any_of(nets[1].values, [](const Value& v) { return v.loss_weight != 0; }))
+      return;
+    prototxt.refuse(spec.stop_patience > 0 ? "stop_patience" : "lr_policy",
+                    "the test net has no loss to go by",
+                    "name one of its outputs or metrics as keep_best");
+  }
+  const std::string wanted = prototxt.text("keep_best");
+  std::vector<std::string> names;
+  for (const Metric& number : TestResult(nets[1]).numbers()) {
+    if (names.emplace_back(number.name) == wanted) keep_best = wanted;
+  }
+  if (keep_best) return;
   prototxt.refuse("keep_best",
                   cat("the test net has no output \"", wanted, "\" that is one number"),
                   suggest(wanted, names, "use one of " + join(names)));
@@ -277,13 +348,30 @@ void TrainingSetup::resume(StateFile& state) {
   }
 }
 
+KeyedNet TrainingSetup::averaged(int net) const {
+  std::set<std::string> changing;
+  for (const Node& node : nets[0].nodes) {
+    for (const PortSpec& port : node.params) {
+      if (spec.rule.ema_decay > 0 && (port.updated || nets[0].params[port.id].learns()))
+        changing.insert(keyed[0].keys[port.id]);
+    }
+  }
+  KeyedNet result = keyed[net];
+  for (std::string& key : result.keys) key += changing.contains(key) ? "/average" : "";
+  return result;
+}
+
 PlanRequest TrainingSetup::plan_request(int net) const {
-  PlanRequest request = mini::plan_request(settings, cat("net", net), keyed[net].keys);
-  request.backward = net == 0;
-  if (net == 0) request.update = spec.rule;
-  if (net == 0) request_kept(nets[0], settings.keep, request);
-  if (const Node* judge = net == 1 && job ? find_judge(nets[1]) : nullptr)
-    request.kept_values = {judge->bottoms[0].id, judge->bottoms[1].id};
+  PlanRequest request =
+      mini::plan_request(settings, cat("net", net), net == 0 ? keyed[0].keys : averaged(net).keys);
+  if (net == 0) {
+    request.backward = true;
+    request.update = spec.rule;
+    request.average_keys = averaged(0).keys;
+    request_kept(nets[0], settings.keep, request);
+  } else {
+    Scorecard(nets[net]).ask(request);
+  }
   request.turn = turn_;
   return request;
 }

@@ -18,6 +18,8 @@ struct TrainingRequest {
   bool trains = true;  // and so needs data of its own, and a place for snapshots
   std::optional<uint64_t> default_seed;
   bool reinit_changed = false;
+  std::vector<std::string> overrides;  // as --set takes them
+  std::vector<std::string> frozen;     // patterns of layers
   Turn turn;
   bool examines = true;    // the run's health
   bool one_batch = false;  // the first, again and again
@@ -33,6 +35,7 @@ class TrainingSetup {
 
   // Net 0 is the train net, and the test nets follow.
   PlanRequest plan_request(int net) const;
+  KeyedNet averaged(int net) const;  // with the weights that are tested and saved
 
   Options prototxt;
   SolverSpec spec;
@@ -40,7 +43,8 @@ class TrainingSetup {
   std::deque<Net> nets;
   std::vector<KeyedNet> keyed;
   std::vector<TestSize> test_sizes;
-  std::optional<int> best_output;  // among the first test net's, for keep_best
+  std::optional<std::string> keep_best;  // among the first test net's numbers
+  std::vector<std::string> overrides;
   Parameters parameters;
   Progress progress;
   std::string resumed_from;
@@ -53,9 +57,12 @@ class TrainingSetup {
   std::vector<Report> warnings;
 
  private:
-  void add_net(const SolverSpec::NetSource& source);
+  void read_solver(const TrainingRequest& request, std::vector<Report>& problems);
+  void count_epochs(const TrainingRequest& request, std::vector<Report>& problems);
+  void add_net(const SolverSpec::NetSource& source, const std::vector<std::string>& frozen = {});
+  void note_frozen(const std::vector<std::string>& patterns);
   void size_tests();
-  void find_best_output();
+  void find_measure();
   void resume(StateFile& state);
   void require_loss() const;
   void require_room() const;
@@ -63,6 +70,7 @@ class TrainingSetup {
   void examine(std::set<std::string> trained, const std::vector<Report>& zeros);
 
   Turn turn_;
+  Options as_written_;  // the solver, with its lengths in epochs
 };
 
 }  // namespace mini

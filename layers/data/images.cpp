@@ -1,39 +1,88 @@
-// Data and ImageData. A batch reaches the device as bytes; one kernel mirrors them, subtracts the
-// mean, scales them, and writes them channels-last in the net's type.
+// Data and ImageData. A batch reaches the device as bytes; one kernel mirrors and varies them,
+// subtracts the mean, scales them, and writes them channels-last in the net's type.
 #include "core/data/image_source.h"
 #include "layers/data/rows.h"
 
 namespace mini {
 namespace {
 
-template <class T, class Pixel>
+// A Variation ends its row.
+MINI_KERNEL Variation variation_of(const View<const float, 3>& rows, int64_t slot, int64_t n) {
+  constexpr int kPacks = sizeof(Variation) / sizeof(Pack<4>);
+  Pack<4> packs[kPacks];
+  MINI_UNROLL
+  for (int64_t k = 0; k < kPacks; ++k)
+    packs[k] = rows.load<4>(slot, n, rows.dim(2) - 4 * (kPacks - k));
+  Variation variation;
+  memcpy(static_cast<void*>(&variation), packs, sizeof(variation));
+  return variation;
+}
+
+template <class Pixel, bool Varied>
 struct TransformImages {
   View<const ImageHeader, 3> headers;  // slot, row, 0
   View<const Pixel, 3> rows;           // slot, row, element
+  View<const float, 3> floats;         // the same
   View<const float, 3> mean;           // channel, and if it is an image y and x
-  View<T, 4> images;
+  View<const float, 1> gains;
+  View<Real, 4> images;
   View<float, 1> labels;
   const PassState* state;
-  float scale;
-  bool has_labels;
+  bool has_labels, reverses, blends;
 
   MINI_KERNEL void operator()(int64_t n, int64_t y, int64_t x) const {
     constexpr auto kHeader = static_cast<int64_t>(sizeof(ImageHeader) / sizeof(Pixel));
     const int64_t slot = state->batch % kBatchSlots;
     const ImageHeader header = headers(slot, n, 0);
     const int64_t channels = images.dim(1);
-    const int64_t area = images.dim(2) * images.dim(3);
-    const int64_t from = header.mirrored != 0 ? images.dim(3) - 1 - x : x;
-    const int64_t pixel = y * images.dim(3) + from;
+    const int64_t height = images.dim(2);
+    const int64_t width = images.dim(3);
+    const auto unmirrored = [&](int64_t column) {
+      return header.mirrored != 0 ? width - 1 - column : column;
+    };
+    const auto read = [&](int64_t c, int64_t row, int64_t column) {
+      const int64_t pixel = row * width + unmirrored(column);
+      return static_cast<float>(rows(
+          slot, n,
+          kHeader + (header.interleaved != 0 ? pixel * channels + c : c * height * width + pixel)));
+    };
     const bool mean_image = mean.dim(1) * mean.dim(2) > 1;
-    for (int64_t c = 0; c < channels; ++c) {
-      const auto value = static_cast<float>(rows(
-          slot, n, kHeader + (header.interleaved != 0 ? pixel * channels + c : c * area + pixel)));
-      images(n, c, y, x) =
-          (value - (mean_image ? mean(c, header.top + y, header.left + from) : mean(c, 0, 0))) *
-          scale;
+    bool erased = false;
+    const auto give = [&](int64_t stored, float value) {
+      const int64_t c = reverses ? channels - 1 - stored : stored;
+      const float less =
+          mean_image ? mean(c, header.top + y, header.left + unmirrored(x)) : mean(c, 0, 0);
+      images(n, c, y, x) = erased ? 0 : (value - less) * gains(c);
+    };
+
+    if constexpr (Varied) {
+      const Variation variation = variation_of(floats, slot, n);
+      erased = variation.erases(y, x);
+      variation.pixel(variation.source(y, x, height, width), blends, channels, read, give);
+    } else {
+      for (int64_t c = 0; c < channels; ++c) give(c, read(c, y, x));
     }
     if (has_labels && y == 0 && x == 0) labels(n) = header.label;
+  }
+};
+
+template <class Label>
+struct MoveMasks {
+  View<const Label, 3> rows;
+  View<const float, 3> floats;
+  View<float, 4> masks;
+  const PassState* state;
+  int64_t first;
+
+  MINI_KERNEL void operator()(int64_t n, int64_t y, int64_t x) const {
+    const int64_t slot = state->batch % kBatchSlots;
+    const Variation::Place at =
+        variation_of(floats, slot, n).source(y, x, masks.dim(2), masks.dim(3));
+    for (int64_t c = 0; c < masks.dim(1); ++c) {
+      const int64_t line = c * masks.dim(2) + Variation::nearest(at.y);
+      masks(n, c, y, x) =
+          static_cast<float>(rows(slot, n, first + line * masks.dim(3) + Variation::nearest(at.x)));
+    }
   }
 };
 
@@ -76,12 +125,14 @@ class ImageLayer : public Layer {
             .random = random.fork("crop")};
   }
 
-  // A net that is being reshaped brings its source along, and `open` is not called.
-  void declare(Setup& s, const Options& own, const Transform& transform,
+  // A net may bring the source along, and `open` is then not called.
+  void declare(Setup& s, const Options& own,
                const std::function<std::shared_ptr<ImageSource>()>& open) {
     Node& node = s.node();
     node.batch_size = own.extent("batch_size");
-    if (node.source) {
+    if (node.source && !node.given_shapes.at(0)) {
+      source_ = std::dynamic_pointer_cast<const ImageSource>(node.source);
+    } else if (node.source) {
       std::vector<Shape> shapes;
       for (const std::optional<Shape>& given : node.given_shapes) shapes.push_back(given->slice(1));
       source_ = dynamic_cast<const ImageSource&>(*node.source).with_shapes(shapes);
@@ -89,7 +140,6 @@ class ImageLayer : public Layer {
       source_ = open();
     }
     node.source = source_;
-    scale_ = transform.scale;
     const Shape rows{rows_of(node)};
     s.top(0, rows + source_->pixels().shape).any_type().channels_last().no_gradient();
     if (source_->labels()) {
@@ -101,29 +151,39 @@ class ImageLayer : public Layer {
 
  private:
   void forward(Run& r) const override {
-    const bool floats = source_->pixels().floats;
-    with_type(r.top(0).type(),
-              [&]<class T>() { floats ? transform<T, float>(r) : transform<T, uint8_t>(r); });
-    if (!source_->labels()) return;
-    const int64_t start = static_cast<int64_t>(sizeof(ImageHeader)) + source_->pixels().bytes();
-    source_->labels()->floats ? copy_columns<float>(r, start / 4, r.top(1))
-                              : copy_columns<uint8_t>(r, start, r.top(1));
+    source_->pixels().floats ? transform<float>(r) : transform<uint8_t>(r);
+    if (source_->labels())
+      source_->labels()->floats ? copy_labels<float>(r) : copy_labels<uint8_t>(r);
   }
 
-  template <class T, class Pixel>
+  template <class Pixel>
   void transform(Run& r) const {
     const Tensor images = r.top(0);
     const Array& mean = source_->mean();
     const bool has_labels = r.count(Role::top) > 1 && !source_->labels();
-    r.for_each({images.dim(0), images.dim(2), images.dim(3)},
-               TransformImages<T, Pixel>{rows_as<ImageHeader>(r), rows_as<Pixel>(r),
-                                         r.constant(mean.values).reshaped(mean.shape), images,
-                                         has_labels ? View<float, 1>(r.top(1)) : View<float, 1>(),
-                                         r.context().state, scale_, has_labels});
+    const auto launch = [&]<bool Varied>() {
+      r.for_each({images.dim(0), images.dim(2), images.dim(3)},
+                 TransformImages<Pixel, Varied>{
+                     rows_as<ImageHeader>(r), rows_as<Pixel>(r), rows_as<float>(r),
+                     r.constant(mean.values).reshaped(mean.shape), r.constant(source_->gains()),
+                     images, has_labels ? View<float, 1>(r.top(1)) : View<float, 1>(),
+                     r.context().state, has_labels, source_->reverses(), source_->blends()});
+    };
+    source_->is_varied() ? launch.template operator()<true>() : launch.template operator()<false>();
+  }
+
+  template <class Label>
+  void copy_labels(Run& r) const {
+    const Tensor out = r.top(1);
+    const int64_t first =
+        (int64_t{sizeof(ImageHeader)} + source_->pixels().bytes()) / int64_t{sizeof(Label)};
+    if (!source_->moves_labels()) return copy_columns<Label>(r, first, out);
+    r.for_each(
+        {out.dim(0), out.dim(2), out.dim(3)},
+        MoveMasks<Label>{rows_as<Label>(r), rows_as<float>(r), out, r.context().state, first});
   }
 
   std::shared_ptr<const ImageSource> source_;
-  float scale_ = 1;
 };
 
 class Data : public ImageLayer {
@@ -132,7 +192,7 @@ class Data : public ImageLayer {
     o.hint("backend");  // the folder's content decides
     const Transform transform = transform_for(s.node().spec);
     const Colour colour = o.flag("force_encoded_color") ? Colour::colour : transform.colour;
-    declare(s, o, transform, [&] {
+    declare(s, o, [&] {
       const LayerSpec& spec = s.node().spec;
       Sampling sampling = sampling_for(s, o, transform);
       std::unique_ptr<ImageReader> images = read_datums(o.path("source"), colour);
@@ -174,7 +234,7 @@ class ImageData : public ImageLayer {
                          o.integer("new_height"), o.integer("new_width")};
     if ((list.height == 0) != (list.width == 0))
       o.refuse("", "only one of new_height and new_width is set", "set both, or neither");
-    declare(s, o, transform, [&] {
+    declare(s, o, [&] {
       Sampling sampling = sampling_for(s, o, transform);
       sampling.any_size &= list.height == 0;
       return std::make_shared<ImageSource>(fitted(read_listed_images(list), s.node().spec), nullptr,

@@ -61,19 +61,6 @@ MINI_REGISTER_LAYER("Reduction", Reduction)
         "over all axes from `axis` on.")
     .example("reduction_param { operation: SUMSQ axis: 1 coeff: 2 }", {{2, 3, 4}});
 
-// A tie goes to the higher index.
-struct Candidate {
-  float value = -INFINITY;
-  float index = -1;
-
-  MINI_KERNEL bool beats(const Candidate& other) const {
-    return value > other.value || (value == other.value && index > other.index);
-  }
-  MINI_KERNEL friend Candidate operator+(const Candidate& a, const Candidate& b) {
-    return b.beats(a) ? b : a;
-  }
-};
-
 // Each launch finds the best that comes after the one found before.
 struct Rank {
   View<const Real, 1> x;

@@ -47,6 +47,40 @@ struct ShareOfHits {
   }
 };
 
+// For the metrics of a test: see Plan::verdicts.
+struct Judge {
+  View<const Real, 1> x;
+  View<const float, 1> labels;
+  View<float, 2> verdicts;
+  ClassAxis axis;
+  IgnoredLabel ignored;
+
+  MINI_KERNEL Candidate operator()(int64_t position, int64_t group) const {
+    Candidate best;
+    const auto compare = [&](int64_t c, float score) {
+      if (score >= best.value) best = {score, static_cast<float>(c)};
+    };
+    axis.each_class(position, group, compare, x);
+    return best;
+  }
+  MINI_KERNEL void finish(int64_t position, const Candidate& best) const {
+    const float label = labels(position);
+    verdicts(position, 0) = ignored(label) ? -1 : label;
+    verdicts(position, 1) = best.index;
+    verdicts(position, 2) = best.value - x(axis.offset(position, axis.class_of(label)));
+  }
+};
+
+void judge(Run& r) {
+  const auto& labels = r.context().constants<Domain>();
+  const ClassAxis axis = ClassAxis(r.bottom(0).shape(), 1).stored_in(r.bottom(0));
+  axis.reduce(
+      r,
+      Judge{
+          flat(r.bottom(0)), flat(r.bottom(1)), r.top(0), axis, {labels.ignores, labels.ignored}});
+}
+MINI_REGISTER_OP("judge", judge);
+
 class Accuracy : public Layer {
   void setup(Setup& s) override {
     const Options o = s.options("accuracy_param");

@@ -124,6 +124,19 @@ inline ClassAxis declare_scores(const Port& scores, int axis) {
   return seen;
 }
 
+// A tie goes to the higher index.
+struct Candidate {
+  float value = -INFINITY;
+  float index = -1;
+
+  MINI_KERNEL bool beats(const Candidate& other) const {
+    return value > other.value || (value == other.value && index > other.index);
+  }
+  MINI_KERNEL friend Candidate operator+(const Candidate& a, const Candidate& b) {
+    return b.beats(a) ? b : a;
+  }
+};
+
 struct IgnoredLabel {
   bool given = false;
   float label = 0;
@@ -142,8 +155,11 @@ inline Port declare_labels(Setup& s, const Port& scores, int axis, std::string_v
   if (labels.count() != expected.count()) {
     labels.mismatch(cat("the labels have the shape ", labels.shape(), ", and the scores ",
                         scores.shape(), " need one for each of ", expected),
-                    "give one class number for each position, not a one-hot vector; masks must "
-                    "have the size of the scores",
+                    labels.shape() == scores.shape() && s.node().spec.traits().takes_soft_labels
+                        ? "give one class number for each position, or set loss_param { "
+                          "soft_labels: true } for probabilities"
+                        : "give one class number for each position, not a one-hot vector; masks "
+                          "must have the size of the scores",
                     expected);
   }
   return labels.labels_below(scores.dim(axis), s.options(block), block);
@@ -180,7 +196,7 @@ struct Normalizer {
   }
 
   MINI_KERNEL float operator()(const Tally& tally) const {
-    return fixed > 0 ? fixed : greater(static_cast<float>(tally.count), 1.0F);
+    return fixed > 0 ? fixed : tally.count > 0 ? static_cast<float>(tally.count) : 1;
   }
 };
 

@@ -70,6 +70,12 @@ struct Probabilities {
   }
 };
 
+inline int softmax_axis(Setup& s, const Port& scores) {
+  const Options o = s.options("softmax_param");
+  o.hint("engine");
+  return scores.axis(o, "axis");
+}
+
 // Probabilities are f32, and lie as the scores do.
 inline Port declare_probabilities(Setup& s, int top, const ClassAxis& axis) {
   return s.top(top, s.bottom(0).shape()).any_layout().seen_as(axis.shape());

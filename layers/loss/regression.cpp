@@ -44,6 +44,60 @@ MINI_REGISTER_LAYER("EuclideanLoss", EuclideanLoss)
     .example("", {{3, 4}, {3, 4, 1}})
     .example("", {{2, 3, 2, 2}, {2, 3, 2, 2}});
 
+// The distance |e|, which within `bend` of 0 is a parabola that meets it smoothly.
+template <bool Smooth>
+class AbsoluteLoss : public Layer {
+  void setup(Setup& s) override {
+    const Port x = s.bottom(0);
+    declare_targets(s, x, "give the last layer one output for each target");
+    if (Smooth) {
+      const Options o = s.options("smooth_l1_loss_param");
+      const float sigma = o.real("sigma");
+      bend_ = 1 / (sigma * sigma);
+      if (!(sigma > 0 && bend_ > 0 && is_finite(bend_)))
+        o.refuse("sigma", cat("sigma is ", sigma),
+                 "set it above 0; the parabola ends at 1 / sigma^2");
+    }
+    const Normalizer by =
+        Normalizer::from(s.options("loss_param"), x.dim(0), x.count(), "BATCH_SIZE");
+    divisor_ = by.fixed > 0 ? by.fixed : static_cast<float>(x.count());
+    s.loss();
+    s.formulas();
+  }
+
+  void forward(Run& r) const override {
+    const Term size = abs(Term(r.bottom(0)) - r.bottom(1));
+    const Term costs =
+        Smooth ? choose(size < bend_, size * size / (2 * bend_), size - bend_ / 2) : size;
+    r.write(r.top(0), costs.sum(kScalar) / divisor_);
+  }
+
+  void backward(Run& r) const override {
+    const Term error = Term(r.bottom(0)) - r.bottom(1);
+    const Term slope = Smooth ? max(min(error / bend_, 1), -1) : (error > 0) - (error < 0);
+    const Term gradient = slope * (Term(r.top_diff(0)) / divisor_);
+    r.write(r.bottom_diff(0), gradient);
+    r.write(r.bottom_diff(1), -gradient);
+  }
+
+  float bend_ = 0;
+  float divisor_ = 1;
+};
+MINI_REGISTER_LAYER("L1Loss", AbsoluteLoss<false>)
+    .traits({.measures_distance = true})
+    .doc(
+        "The sum of `abs(x - target)`. Its `normalization` is by default BATCH_SIZE, and FULL "
+        "gives PyTorch's mean.")
+    .example("", {{3, 4}, {3, 4}});
+MINI_REGISTER_LAYER("SmoothL1Loss", AbsoluteLoss<true>)
+    .options("smooth_l1_loss_param", {{"sigma", 1.0}})
+    .traits({.measures_distance = true})
+    .doc(
+        "With `e = abs(x - target)` and `b = 1 / sigma^2`, the sum of `e^2 / (2 * b)` where e is "
+        "below b, and of `e - b / 2` elsewhere. It is normalised as L1Loss is.")
+    .example("smooth_l1_loss_param { sigma: 1.5 } loss_param { normalization: FULL }",
+             {{2, 3, 2, 2}, {2, 3, 2, 2}});
+
 class SigmoidCrossEntropyLoss : public Layer {
   void setup(Setup& s) override {
     const Options o = s.options("loss_param");
@@ -85,7 +139,7 @@ class SigmoidCrossEntropyLoss : public Layer {
   Normalizer normalizer_;
 };
 MINI_REGISTER_LAYER("SigmoidCrossEntropyLoss", SigmoidCrossEntropyLoss)
-    .traits({.deploys_as = "Sigmoid"})
+    .traits({.scores_odds = true, .deploys_as = "Sigmoid"})
     .doc(
         "The sum of `-t * log(p) - (1 - t) * log(1 - p)`, where p is the sigmoid of bottom 0 "
         "and t is bottom 1. Its `normalization` is by default BATCH_SIZE.")

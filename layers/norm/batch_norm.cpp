@@ -20,6 +20,8 @@ class BatchNorm : public Layer {
     const Options o = s.options("batch_norm_param");
     batch_statistics_ =
         o.has("use_global_stats") ? !o.flag("use_global_stats") : s.phase() == Phase::train;
+    const bool frozen = s.node().spec.frozen;
+    batch_statistics_ &= !frozen;
     // An answer must not depend on what else is in its batch.
     const bool overruled = s.phase() == Phase::test && s.node().spec.trained &&
                            std::exchange(batch_statistics_, false);
@@ -56,9 +58,11 @@ class BatchNorm : public Layer {
       s.node().params[1].if_trained_at_zero = {
           .code = Code::batchnorm_statistics,
           .message = "the layer trains on stored statistics, and has none",
-          .help = "remove use_global_stats, or load weights that hold the statistics",
-          .because = cat("with use_global_stats: true and a variance of 0, it multiplies by ",
-                         std::round(1 / std::sqrt(eps_)))};
+          .help = cat(frozen ? "leave it out of --freeze" : "remove use_global_stats",
+                      ", or load weights that hold the statistics"),
+          .because =
+              cat("with ", frozen ? "--freeze" : "use_global_stats: true",
+                  " and a variance of 0, it multiplies by ", std::round(1 / std::sqrt(eps_)))};
     }
     if (s.phase() == Phase::train && batch_statistics_ && x.count() == channels_) {
       s.warn({.code = Code::batchnorm_statistics,

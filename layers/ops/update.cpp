@@ -119,7 +119,10 @@ struct SetRate {
 
   MINI_KERNEL void operator()(int64_t /*i*/) const {
     const int64_t iteration = clock->iteration;
-    clock->rate = schedule.at(iteration, schedule.steps_at(iteration, stepvalues, stepvalue_count));
+    const bool waits = schedule.policy == RateSchedule::Policy::plateau;
+    clock->rate =
+        schedule.at(iteration, waits ? clock->drops
+                                     : schedule.steps_at(iteration, stepvalues, stepvalue_count));
     if (!optimizer.is_adam()) return;
     const auto t = static_cast<double>(iteration + 1);
     clock->correction = static_cast<float>(sqrt(1 - pow(double{optimizer.momentum2}, t)) /
@@ -345,6 +348,47 @@ void update(Run& r) {
 }
 MINI_REGISTER_OP("check_update", update<true>);
 MINI_REGISTER_OP("update", update<false>);
+
+struct Averaged {
+  const float* weights;
+  float* average;
+  int64_t count;
+  int64_t first_chunk;
+};
+
+// The memory starts short, so that the first weights are soon forgotten.
+struct AverageWeights {
+  Chunks<Averaged> chunks;
+  const Clock* clock;
+  float decay;
+
+  MINI_KERNEL void operator()(int64_t chunk, int64_t lane) const {
+    if (clock->open != 0) chunks.cover(*this, chunk, lane);
+  }
+
+  template <int N>
+  MINI_KERNEL void at(const Averaged& param, int64_t i) const {
+    const auto done = static_cast<float>(clock->iteration);
+    const float share = 1 - lesser(decay, done / (done + 9));
+    const Pack<N> average = load_pack<N>(param.average + i);
+    store_pack(param.average + i,
+               average + (load_pack<N>(param.weights + i) + average * -1) * share);
+  }
+};
+
+// Reads the weights and then the clock.
+void average_weights(Run& r) {
+  const std::vector<Tensor>& tensors = r.context().tensors;
+  const size_t params = tensors.size() / 2;
+  std::vector<Averaged> all;
+  for (size_t k = 0; k < params; ++k)
+    all.push_back(
+        {tensors[k].data<float>(), tensors[params + 1 + k].data<float>(), tensors[k].count()});
+  const Chunks chunks = Chunks<Averaged>::of(std::move(all), r);
+  r.for_each({chunks.count, kLanes},
+             AverageWeights{chunks, tensors[params].data<Clock>(), r.context().constants<float>()});
+}
+MINI_REGISTER_OP("average_weights", average_weights);
 
 }  // namespace
 }  // namespace mini

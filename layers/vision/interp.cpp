@@ -155,10 +155,24 @@ class Interp : public Layer {
     const Options o = w.options("interp_param");
     if (o.integer("pad_beg") + o.integer("pad_end") < 0) {
       for (const int axis : {2, 3})
-        x = w.slice(x, axis, -o.integer("pad_beg"), w.in()[axis] + o.integer("pad_end"));
+        x = w.slice(x, axis, -o.integer("pad_beg"),
+                    o.integer("pad_end") < 0 ? o.integer("pad_end") : INT64_MAX);
     }
+    const auto side = [&](int axis) {
+      if (!w.is_free(0, axis)) return w.integers({w.out()[axis]});
+      if (w.bottoms().size() > 1) return w.size(1, axis);
+      const auto apply = [&](const char* type, const OnnxWriter::Name& a, int64_t b) {
+        return w.op(type, {a, w.integers({b})});
+      };
+      const auto last =
+          apply("Add", w.size(0, axis), o.integer("pad_beg") + o.integer("pad_end") - 1);
+      return apply(
+          "Add",
+          apply("Mul", apply("Div", last, o.integer("shrink_factor")), o.integer("zoom_factor")),
+          1);
+    };
     const auto sizes =
-        w.op("Concat", {w.size(0, 0), w.size(0, 1), w.integers({v_.out, h_.out})}, {{"axis", 0}});
+        w.op("Concat", {w.size(0, 0), w.size(0, 1), side(2), side(3)}, {{"axis", 0}});
     w.top(0, w.op("Resize", {x, "", "", sizes},
                   {{"mode", "linear"}, {"coordinate_transformation_mode", "align_corners"}}));
   }

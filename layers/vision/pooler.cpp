@@ -29,7 +29,7 @@ Pooler::Pooler(const Options& o, const Port& x) {
                  x.shape()),
          .help = "pool in two layers"});
   }
-  const bool rounds_up = o.text("round_mode") == "CEIL" && o.flag("ceil_mode");
+  rounds_up_ = o.text("round_mode") == "CEIL" && o.flag("ceil_mode");
   if (o.has("round_mode") && o.has("ceil_mode"))
     o.refuse("ceil_mode", "both round_mode and ceil_mode are set", "keep one of the two");
   for (int a = 0; a < 2; ++a) {
@@ -37,7 +37,7 @@ Pooler::Pooler(const Options& o, const Port& x) {
       o.refuse("pad", cat("pad is ", pad[a], ", and the kernel ", kernel[a]),
                "pad must be smaller than the kernel");
     const int64_t in = x.dim(2 + a);
-    const int64_t reach = in + 2 * pad[a] - kernel[a] + (rounds_up ? stride[a] - 1 : 0);
+    const int64_t reach = in + 2 * pad[a] - kernel[a] + (rounds_up_ ? stride[a] - 1 : 0);
     if (reach < 0) {
       x.mismatch(cat("the kernel spans ", kernel[a], ", and the bottom ", x.shape(), " only ",
                      in + 2 * pad[a], " with its padding"),
@@ -56,10 +56,14 @@ OnnxWriter::Names Pooler::to_onnx(OnnxWriter& w, int tops) const {
   const auto inside = [](const Axis& a) {  // windows that reach the image
     return std::min(a.out, (a.in + a.pad - 1) / a.stride + 1);
   };
+  const bool any_size = w.out().rank() == 4 && w.is_free(0, 2);
   const auto end_pad = [&](const Axis& a) {
+    if (any_size) return a.pad + (rounds_up_ ? a.stride - 1 : 0);
     return std::max(a.start(inside(a) - 1) + a.kernel - a.in, 0);
   };
   const bool padded = v_.pad + h_.pad > 0;
+  if (any_size && (end_pad(v_) >= v_.kernel || end_pad(h_) >= h_.kernel))
+    w.refuse("the last window depends on the image's size", "set round_mode: FLOOR");
   OnnxWriter::Attributes attributes = {
       {"kernel_shape", Integers{v_.kernel, h_.kernel}},
       {"strides", Integers{v_.stride, h_.stride}},

@@ -49,6 +49,7 @@ class Pooler {
  private:
   bool is_max_ = true;
   Axis v_{}, h_{};
+  bool rounds_up_ = false;
 };
 
 }  // namespace mini

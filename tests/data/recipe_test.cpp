@@ -2,15 +2,17 @@
 #include <gmock/gmock.h>
 
 #include <filesystem>
+#include <regex>
 
 #include "core/base/files.h"
+#include "core/config/prototxt.h"
 #include "core/formats/codecs.h"
 #include "core/formats/npy.h"
 #include "core/model/weights_file.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
-#include "tools/common/classify.h"
+#include "tools/predict/predictor.h"
 
 namespace mini {
 namespace {
@@ -71,9 +73,23 @@ void train_on(const std::string& conversion, const std::string& transform, bool 
   std::filesystem::rename(cat("run_iter_", iterations, ".caffemodel"), "run.caffemodel");
 }
 
+struct Classified {
+  std::vector<std::string> classes;
+  std::vector<std::vector<float>> scores;
+};
+
 Classified answers(const std::string& model, const std::string& weights,
                    const std::vector<std::string>& files) {
-  return classify({.model = model, .weights = {weights}, .settings = kCpu, .files = files});
+  Predictor predictor({.net = read_prototxt(Prototxt::net, model),
+                       .weights = {weights},
+                       .settings = kCpu,
+                       .paths = files});
+  Classified all{predictor.classes()};
+  const auto keep = [&](const std::vector<Predictor::Answer>& batch) {
+    for (const Predictor::Answer& answer : batch) all.scores.push_back(answer.values.values);
+  };
+  predictor.run(keep, [](const Report& report) { throw Error(report); });
+  return all;
 }
 
 TEST_F(Recipes, AnImageGetsOneAnswerAsARecordAsAFileAndThroughAnExport) {
@@ -82,6 +98,10 @@ TEST_F(Recipes, AnImageGetsOneAnswerAsARecordAsAFileAndThroughAnExport) {
       {"--short-side 14 --jpeg 60", "scale: 0.01 mean_value: 99 crop_size: 11", false},
       {"--size 14 --grey", "scale: 0.01 mean_file: 'set/mean.binaryproto' crop_size: 10", false},
       {"", "scale: 0.01 crop_size: 8 random_resized_crop { test_side: 0.6 }", false},
+      {"--size 13",
+       "rgb: true mean_value: [90, 110, 130] std_value: [50, 70, 90] crop_size: 14 pad: 1 "
+       "random_rotation: 9",
+       false},
       {"", "scale: 0.01 mean_value: 80.5 crop_size: 22 pad: 2", true}};
   for (const auto& [conversion, transform, square] : cases) {
     SCOPED_TRACE(transform);
@@ -112,12 +132,16 @@ TEST_F(Recipes, AnExportStatesEveryStepAndOnnxHoldsThem) {
                         "of 0.875 times the shorter side, and scale it to 8 x 8; subtract (7); "
                         "multiply by 0.5\n"));
   const std::string recipe =
-      R"({"version":1,"classes":["elm","fir","oak"],"regression":false,"inputs":[{"blob":"data","shape":[3,8,8],"pixels":true,"floats":false,)"
-      R"("colour":"BGR","height":0,"width":0,"short_side":16,"jpeg_quality":0,"pad":0,"crop_size":8,"crop_share":0.875,"net_scales":false,"scale":0.5,"mean":[7.0]}]})";
+      R"({"version":2,"classes":["elm","fir","oak"],"regression":false,"inputs":[{"blob":"data","shape":[3,8,8],"pixels":true,"floats":false,)"
+      R"("colour":"BGR","height":0,"width":0,"short_side":16,"jpeg_quality":0,"pad":0,"crop_size":8,"crop_share":0.875,"net_scales":false,"scale":0.5,"deviation":[],"reorders":false,"mean":[7.0]}]})";
   EXPECT_EQ(WeightsNotes::read("run.caffemodel").recipe, recipe);
   EXPECT_THAT(read_file("net.onnx", "export"), HasSubstr(recipe));
-  EXPECT_EQ(error_from([] { Recipe::from_json(R"({"version":2})", "w"); }).message,
-            "the recipe has version 2, and this minitrain reads up to 1");
+  EXPECT_EQ(error_from([] { Recipe::from_json(R"({"version":3})", "w"); }).message,
+            "the recipe has version 3, and this minitrain reads up to 2");
+  const std::string first =
+      std::regex_replace(std::regex_replace(recipe, std::regex(R"("deviation.*false,)"), ""),
+                         std::regex(":2,"), ":1,");
+  EXPECT_EQ(Recipe::from_json(first, "w").json(), recipe);
   EXPECT_EQ(error_from([] { Recipe::from_json(R"({"version":1,"classes":3})", "w"); }).code,
             Code::file_corrupt);
 }

@@ -22,6 +22,16 @@ std::string photo(int channel, int seed) {
   return seed % 2 == 0 ? png_bytes(3, height, width, rgb) : jpeg_bytes(height, width, rgb);
 }
 
+Outcome run_page(const std::string& page) {
+  return shell(cat("sed -n '/^```sh/,/^```$/{/^```/!p}' '",
+                   installed("share/minitrain/docs/" + page), "' | MODELS=models sh -e"));
+}
+
+void copy_model(const std::string& name) {
+  const std::string folder = installed("share/minitrain/models/" + name);
+  ASSERT_EQ(shell(cat("mkdir models && cp -r '", folder, "' models")).status, 0);
+}
+
 // On made-up photos, and with a copy of the solver that stops early.
 TEST_F(Tutorial, ItsCommandsLeadToTheRightPrediction) {
   const char* classes[] = {"cat", "dog", "owl"};
@@ -29,22 +39,40 @@ TEST_F(Tutorial, ItsCommandsLeadToTheRightPrediction) {
     write_file(cat("photos/", classes[i % 3], '/', i == 2 ? "night" : cat(i),
                    i % 2 == 0 ? ".png" : ".JPG"),
                photo(i % 3, i));
-  ASSERT_EQ(
-      shell(cat("mkdir models && cp -r '", installed("share/minitrain/models/photos"), "' models"))
-          .status,
-      0);
+  copy_model("photos");
   for (const auto& [from, to] : {std::pair{"max_iter: 2000", "max_iter: 12"},
                                  {"warmup_iter: 100", "warmup_iter: 2"},
                                  {"test_interval: 200", "test_interval: 12 random_seed: 1"}})
     replace_in("models/photos/solver.prototxt", from, to);
 
-  const Outcome outcome =
-      shell(cat("sed -n '/^```sh/,/^```$/{/^```/!p}' '",
-                installed("share/minitrain/docs/tutorial.md"), "' | MODELS=models sh -e"));
+  const Outcome outcome = run_page("tutorial.md");
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(outcome.out, testing::ContainsRegex("owl +3 +1.0000\n"));
   EXPECT_THAT(outcome.out, testing::ContainsRegex("photos/owl/night.png\n  0.[0-9]+  owl\n"));
   EXPECT_EQ(shell("test -s photos.onnx -a -s snapshots/photos_metrics.svg").status, 0);
+}
+
+// On bright squares, which are class 1.
+TEST_F(Tutorial, SegmentationLeadsFromFoldersToPictures) {
+  constexpr int kSide = 16;
+  for (int i = 0; i < 40; ++i) {
+    std::vector<uint8_t> image(size_t{kSide} * kSide);
+    std::vector<uint8_t> mask(image.size());
+    for (int k = 0; k < kSide * kSide; ++k) {
+      mask[k] = (k / kSide - i % 8 + 8) / 8 == 1 && (k % kSide - i / 5 + 8) / 8 == 1 ? 1 : 0;
+      image[k] = Random{}.fork(i).below(k, 50) + 150 * mask[k];
+    }
+    write_file(cat("scenes/images/", i, ".png"), png_bytes(1, kSide, kSide, image));
+    write_file(cat("scenes/masks/", i, ".png"), png_bytes(1, kSide, kSide, mask));
+  }
+  write_file("scenes/classes.txt", "ground\nsquare\n");
+  copy_model("unet");
+  replace_in("models/unet/train_val.prototxt", "num_output: 11", "num_output: 2");
+
+  const Outcome outcome = run_page("segmentation.md");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.out, testing::ContainsRegex("square( +(0.[89]|1.0)[0-9]+){4}\n"));
+  EXPECT_EQ(shell("test -s results/0.png -a -s results/overlays/0.png -a -s unet.onnx").status, 0);
 }
 
 }  // namespace

@@ -178,8 +178,8 @@ TEST_F(ImageParts, ASourceGivesTheRowsThatWholeImagesGive) {
       for (int position = 0; position < 80; ++position) {
         Array got;
         Array expected;
-        ASSERT_EQ(error_text([&] { got = parts.values(position, false); }),
-                  error_text([&] { expected = wholes.values(position, false); }));
+        ASSERT_EQ(error_text([&] { got = parts.values(position); }),
+                  error_text([&] { expected = wholes.values(position); }));
         ASSERT_EQ(got.values, expected.values) << position;
       }
     }

@@ -21,7 +21,7 @@ from onnx_cases import CASES, Case
 from onnx_weights import randomise
 
 TOLERANCE = 1e-4  # absolute, on every element
-NOT_EXPORTED = {"Accuracy", "Im2col", "Silence"}  # besides losses, and layers with no bottom
+NOT_EXPORTED = {"Accuracy", "Im2col", "Mix", "Silence"}  # besides losses, and layers with no bottom
 NEED_ZEROS_AND_ONES = {"BatchReindex", "Embed", "Log", "LSTM", "Power", "RNN"}  # by their contracts
 REFUSED = {  # examples with windows that lie outside the image
     "pooling_param { pool: MAX kernel_size: 2 stride: 3 }",
@@ -220,6 +220,36 @@ def zoo_net(file, scores, trial):
     )
 
 
+def any_size(layers, sizes, trial):
+    """One export of a fully convolutional net, on images of other sizes."""
+    source = 'layer { name: "in" type: "Input" top: "data" input_param { shape { dim: [2, 1, 32, 32] } } }\n'
+    Path("net.prototxt").write_text(source + layers)
+
+    def draw(*sides):
+        return {"data": np.float32(trial.rng.standard_normal((3, 1, *sides)))}
+
+    trial.make_weights(draw(32, 32))
+    trial.export("--outputs", "score")
+    assert trial.session.get_inputs()[0].shape == ["batch", 1, "height", "width"]
+    for sides in sizes:
+        inputs = draw(*sides)
+        trial.compare(inputs, trial.run(inputs, ["score"]), in_caffe=False)
+
+
+def unet_layers():
+    lines = (MODELS / "unet/train_val.prototxt").read_text().splitlines()
+    return "\n".join(line for line in lines if line.startswith("layer") and '"label"' not in line)
+
+
+FCN = """
+layer { name: "a" type: "Pooling" bottom: "data" top: "a" pooling_param { kernel_size: 3 stride: 2 } }
+layer { name: "b" type: "Pooling" bottom: "a" top: "b" pooling_param { pool: AVE kernel_size: 2 stride: 2 } }
+layer { name: "c" type: "Interp" bottom: "b" top: "c" interp_param { zoom_factor: 3 pad_end: -1 } }
+layer { name: "d" type: "Deconvolution" bottom: "c" top: "d" convolution_param { num_output: 2 kernel_size: 16 stride: 2 } }
+layer { name: "score" type: "Crop" bottom: "d" bottom: "data" top: "score" crop_param { offset: 1 } }
+"""
+
+
 def main():
     def path(text):
         return Path(text).absolute()
@@ -234,6 +264,9 @@ def main():
     for i, (kind, *rest) in enumerate(layer_examples()):
         if rest[1] and not kind.endswith("Loss") and kind not in NOT_EXPORTED:
             checks[f"example {i}, {kind}"] = partial(registered_example, kind, *rest)
+    sides = [(32, 32), (37, 50), (64, 19), (30, 31)]
+    checks["U-Net at any size"] = partial(any_size, unet_layers(), sides)
+    checks["FCN at any size"] = partial(any_size, FCN, sides)
     checks["LeNet"] = partial(example, "lenet", "data")
     checks["characters"] = partial(example, "characters", "context")
     if options.zoo:

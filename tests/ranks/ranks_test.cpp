@@ -113,6 +113,22 @@ TEST_P(SeveralRanks, MatchOneProcessWithThatIterSize) {
   }
 }
 
+TEST_P(SeveralRanks, JudgeARegressionAsOneProcessDoes) {
+  write_job("max_iter: 0 test_interval: 1 test_whole_set: true");
+  write_lmdb("test_lmdb", 13, [](int i) {
+    return Record{banded_image(i).values, static_cast<float>(i * i)};
+  });
+  replace_in("net.prototxt", "inner_product_param { num_output: 4",
+             "inner_product_param { num_output: 1");
+  replace_in("net.prototxt", "SoftmaxWithLoss", "EuclideanLoss");
+  replace_in("net.prototxt", "type: 'Accuracy'", "type: 'L1Loss'");
+  const auto r2 = [](const std::string& command) {
+    return std::stod(
+        shell("rm -rf run_*; " + command + " && grep ,r2, run_metrics.csv | cut -d, -f4").out);
+  };
+  EXPECT_NEAR(r2(on_ranks(2)), r2(program()), 1e-6);
+}
+
 // The stored mean and its count, after one iteration, are the mean of those of the ranks' batches.
 TEST_P(SeveralRanks, AverageTheirStatistics) {
   write_lmdb("train_lmdb", 2, [](int i) {

@@ -41,6 +41,9 @@ TEST_P(Tools, TrainLogsAsCaffeDoesAndTestScoresTheResult) {
             "Iteration 40, Testing net (#0)\n"
             "    Test net output #0: accuracy = X\n"
             "    Test net output #1: loss = X (* 1 = X loss)\n"
+            "    Test metric: precision = 1\n"
+            "    Test metric: recall = 1\n"
+            "    Test metric: f1 = 1\n"
             "Optimization Done.\n");
   const Outcome scored = shell(
       "mini_test --model=net.prototxt --weights run_iter_40.caffemodel --iterations 8" + flags());

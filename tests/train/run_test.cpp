@@ -41,7 +41,7 @@ TEST_P(Runs, AWholeSetCountsEachRecordOnceWhateverTheBatch) {
     write_three_classes(10, batch_size, [](int i) { return i < 3 ? 0 : i % 3; });
     Solver solver({.solver = "solver.prototxt", .settings = settings()});
     for (int again = 0; again < 2; ++again) {
-      const std::vector<Array> means = solver.test(0, [] { return true; }).value();
+      const std::vector<Array> means = solver.test(0, [] { return true; }).value().means;
       EXPECT_NEAR(means[0].values[0], 0.8, 1e-6) << batch_size;
       EXPECT_NEAR(means[1].values[0], std::log(2 + std::exp(1)) - 0.8, 1e-6) << batch_size;
     }
@@ -92,7 +92,12 @@ TEST_P(Runs, MiniTestShowsWhichClassesAreConfused) {
             "                   0   1   2\n"
             " 0 cat             4   1   1\n"
             " 1 =dog, or wolf   0   2   0\n"
-            " 2 owl             0   0   2\n");
+            " 2 owl             0   0   2\n"
+            "\n"
+            "class          precision     recall         f1\n"
+            "cat               1.0000     0.6667     0.8000\n"
+            "=dog, or wolf     0.6667     1.0000     0.8000\n"
+            "owl               0.6667     1.0000     0.8000\n");
   EXPECT_EQ(read_file("m.csv", "matrix"),
             "label,cat,\"'=dog, or wolf\",owl\ncat,4,1,1\n\"'=dog, or wolf\",0,2,0\nowl,0,0,2\n");
 }
@@ -184,7 +189,8 @@ TEST_F(RunFiles, MetricsKeepNamesAsText) {
             "iteration,phase,name,value\n"
             "1,test,total loss,0.551\n"
             "1,test,\"'=a,\"\"<b>& \uFFFD\",1\n"
-            "1,test,loss,0.551\n");
+            "1,test,loss,0.551\n"
+            "1,test,accuracy,1\n1,test,precision,1\n1,test,recall,1\n1,test,f1,1\n");
   EXPECT_THAT(read_file("run_metrics.svg", "chart"),
               HasSubstr(">test =a,\"&lt;b&gt;&amp; \uFFFD</text>"));
   EXPECT_EQ(shell("cat run_events/* | grep -ac 'test/total loss'").out, "1\n");

@@ -5,17 +5,20 @@
 
 #include "core/base/text.h"
 #include "core/base/warnings.h"
+#include "core/config/overrides.h"
 #include "core/config/prototxt.h"
 
 namespace mini {
 
 void NetFlags::add_to(CommandLine& line, const std::string& phase) {
-  line.group("Which layers take part");
+  line.group("The net");
   phase_ = phase;
   if (!phase.empty()) line.choice("--phase", phase_, {"TRAIN", "TEST"}, "Default: " + phase);
   line.comma_list("--stage", stages_, "A,B", "Stages for the layers' include and exclude rules");
   line.integer("--level", level_, INT32_MIN, "The level for those rules");
   line.texts("--plugin", plugins_, "LIB.so", "Load custom layers");
+  line.texts("--set", overrides_, "FIELD=VALUE",
+             "Change a field of the solver, or as LAYER.BLOCK.FIELD one of a layer");
   line.group("Warnings");
   line.comma_list("--allow", allow_, "CODE,CODE|all", "Silence these");
   line.comma_list("--deny", deny_, "CODE,CODE|all", "Make these errors, with status 3");
@@ -88,6 +91,7 @@ TrainingRequest NetFlags::setup(const std::string& solver, const Words& weights,
   TrainingRequest request{solver, weights, snapshot, settings(local_rank)};
   request.settings.level = level_;
   request.settings.stages = stages_;
+  request.overrides = overrides_;
   return request;
 }
 
@@ -96,10 +100,13 @@ std::unique_ptr<Model> NetFlags::model(const std::string& prototxt, const Words&
   Settings how = settings();
   how.tune = tune;
   request.state = state();
-  auto model = std::make_unique<Model>(read_prototxt(Prototxt::net, prototxt), std::move(request),
-                                       weights, how);
+  auto model = std::make_unique<Model>(net(prototxt), std::move(request), weights, how);
   throw_denied_warnings();
   return model;
+}
+
+Options NetFlags::net(const std::string& prototxt) const {
+  return Overrides::applied(overrides_, read_prototxt(Prototxt::net, prototxt));
 }
 
 NetState NetFlags::state() const {

@@ -24,6 +24,7 @@ class NetFlags {
   std::unique_ptr<Model> model(const std::string& prototxt, const Words& weights,
                                NetRequest request = {}, bool tune = true) const;
 
+  Options net(const std::string& prototxt) const;  // with what --set changes
   NetState state() const;
   std::unique_ptr<Trace> trace() const;  // null without --trace
 
@@ -40,6 +41,7 @@ class NetFlags {
   std::optional<int64_t> level_;
   std::optional<double> memory_limit_;
   Words stages_;
+  Words overrides_;
   Words plugins_;
   Words allow_;
   Words deny_;
