@@ -305,7 +305,7 @@ def unet(net: Net, x: str, widths: tuple[int, ...]) -> str:
             x = net.relu(net.normed(f"{name}/{part}", x, outputs, 3))
         return x
 
-    skips = []
+    skips: list[str] = []
     for level, width in enumerate(widths, 1):
         x = pair(f"down{level}", net.pool(f"pool{level}", x, HALVE) if skips else x, width)
         skips.append(x)

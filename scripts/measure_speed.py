@@ -29,6 +29,10 @@ LOSS = 'layer { name: "loss" type: "SoftmaxWithLoss" bottom: "%s" bottom: "label
 LMDB = """layer { name: "data" type: "Data" top: "data" top: "label"
   transform_param { crop_size: 224 %s mirror: true mean_value: 128 scale: 0.05 }
   data_param { source: "%s/train_lmdb" batch_size: %d shuffle: true } }"""
+VARIED = """random_rotation: 15 random_scale: 0.2 random_erasing: 0.25
+  color_jitter { brightness: 0.4 contrast: 0.4 saturation: 0.4 hue: 0.1 }"""
+MIX = """layer { name: "mix" type: "Mix" bottom: "data" bottom: "label" top: "data" top: "label"
+  include { phase: TRAIN } mix_param { mixup: 0.2 cutmix: 1 num_classes: 1000 } }"""
 
 # A net's file, its images' side, and its scores.
 ZOO = {
@@ -107,10 +111,15 @@ def time_fed(bench: Bench, name: str, files: list[str], crop: str, *flags: str) 
     header("batches from", "KB a record", "ms", "share of the speed")
     alone = bench.ms(benchmark_net())
     row("the device", "", alone, 1.0)
-    net = re.sub(r'layer { name: "data".*', LMDB % (crop, name, batch), benchmark_net())
-    # A short run would be fed by the batches that were read ahead.
-    fed = bench.time(net, "--brief", count="50")["ms_per_step"]
-    row(f"an LMDB, {name}", size / 1e3, fed, alone / fed)
+    for title, layers, soft in (
+        (f"an LMDB, {name}", LMDB % (crop, name, batch), "false"),
+        ("with all augmentation", LMDB % (f"{crop} {VARIED}", name, batch) + MIX, "true"),
+    ):
+        net = re.sub(r'layer { name: "data".*', layers, benchmark_net())
+        labels = f"--set=loss.loss_param.soft_labels={soft}"
+        # A short run would be fed by the batches that were read ahead.
+        fed = bench.time(net, "--brief", labels, count="50")["ms_per_step"]
+        row(title, size / 1e3, fed, alone / fed)
 
 
 def feed(bench: Bench) -> None:

@@ -13,7 +13,19 @@ import struct
 import zlib
 from pathlib import Path
 
-CLASSES = "ground t-shirt trousers pullover dress coat sandal shirt sneaker bag boot".split()
+CLASSES = [
+    "ground",
+    "t-shirt",
+    "trousers",
+    "pullover",
+    "dress",
+    "coat",
+    "sandal",
+    "shirt",
+    "sneaker",
+    "bag",
+    "boot",
+]
 GARMENT = 28  # pixels on a side
 FAINTEST = 24  # a darker pixel is not part of its garment
 

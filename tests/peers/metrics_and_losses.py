@@ -28,10 +28,9 @@ def scored(loss, scores, labels):
     for name, array in (("x", scores), ("label", labels)):
         np.save(f"{name}.npy", np.float32(array).reshape(*array.shape, *[1] * (4 - array.ndim)))
         subprocess.run(["rm", "-rf", name], check=True)
+        whole = ["--val-share", "0", "--keep-order", "--layout", "nchw"]
         subprocess.run(
-            [BIN / "mini_data", "npy", f"{name}.npy", name, "--val-share", "0", "--keep-order"],
-            check=True,
-            capture_output=True,
+            [BIN / "mini_data", "npy", f"{name}.npy", name, *whole], check=True, capture_output=True
         )
     data = 'layer {{ name: "{0}" type: "Data" top: "{0}" data_param {{ source: "{0}/train_lmdb" batch_size: 5 }} }}\n'
     Path("net.prototxt").write_text(
