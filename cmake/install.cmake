@@ -13,6 +13,13 @@ write_basic_package_version_file(${version_file} COMPATIBILITY SameMajorVersion)
 install(EXPORT minitrain NAMESPACE minitrain:: FILE minitrain-targets.cmake DESTINATION lib/cmake/minitrain)
 install(FILES cmake/minitrain-config.cmake cmake/plugins.cmake ${version_file} DESTINATION lib/cmake/minitrain)
 
+# The same for the build folder.
+set(in_build ${PROJECT_BINARY_DIR}/lib/cmake/minitrain)
+export(EXPORT minitrain NAMESPACE minitrain:: FILE ${in_build}/minitrain-targets.cmake)
+foreach(name minitrain-config.cmake plugins.cmake)
+  configure_file(cmake/${name} ${in_build}/${name} COPYONLY)
+endforeach()
+
 # The tarball always takes the component `bundle`. Neither package takes `tests`.
 set(unless_relocatable EXCLUDE_FROM_ALL)
 if(MINI_RELOCATABLE)

@@ -51,6 +51,7 @@ class GpuDevice : public Device {
   }
 
   DeviceKind kind() const override { return DeviceKind::gpu; }
+  std::optional<int> gpu() const override { return ordinal_; }
   std::string name() const override { return cat("GPU ", ordinal_, " (", card_.name, ')'); }
   std::string versions() const override { return describe(read_versions()); }
   std::string shared_versions() const override {
@@ -90,10 +91,13 @@ class GpuDevice : public Device {
   }
 
   void send(void* to, const void* from, int64_t bytes) override {
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, side_stream_.get()));
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, side_stream_.get()));
     check(cudaEventRecord(sent_.get(), side_stream_.get()));
     check(cudaStreamWaitEvent(stream_.get(), sent_.get()));
   }
+
+  void* sending_stream() const override { return side_stream_.get(); }
+  void wait_for_sends() override { check(cudaStreamSynchronize(side_stream_.get())); }
 
   // Waits, since send() may be the next to write there.
   void set(void* data, uint8_t byte, int64_t bytes) override {

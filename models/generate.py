@@ -3,28 +3,29 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from minitrain import NetSpec, layers
 
 HERE = Path(__file__).resolve().parent
 NOTE = "# Written by models/generate.py.\n"
-MSRA = 'weight_filler { type: "msra" }'
-XAVIER = 'weight_filler { type: "xavier" }'
 
 
 class Net:
-    """A prototxt, one layer a line. Each method returns the name of its top."""
+    """The pieces that these nets are made of. Each method returns the name of its top."""
 
     def __init__(self, name: str) -> None:
-        self.lines = [f'name: "{name}"']
+        self.spec = NetSpec(name)
 
-    def add(self, name: str, kind: str, bottoms: list[str], more: str = "", top: str = "") -> str:
-        ports = [f'bottom: "{bottom}"' for bottom in bottoms] + [f'top: "{top or name}"']
-        fields = [f'name: "{name}"', f'type: "{kind}"', *ports, more]
-        self.lines.append(f"layer {{ {' '.join(filter(None, fields))} }}")
+    def add(self, name: str, kind: str, bottoms: list[str], top: str = "", **options: Any) -> str:
+        self.spec[name] = getattr(layers, kind)(*bottoms, top=top or name, **options)
         return top or name
 
-    def in_place(self, x: str, suffix: str, kind: str, more: str = "") -> str:
-        return self.add(f"{x}/{suffix}", kind, [x], more, top=x)
+    def data(self, name: str, kind: str, **options: Any) -> None:
+        self.spec[name], _ = getattr(layers, kind)(top=["data", "label"], **options)
+
+    def in_place(self, x: str, suffix: str, kind: str, **options: Any) -> str:
+        return self.add(f"{x}/{suffix}", kind, [x], x, **options)
 
     def relu(self, x: str) -> str:
         return self.in_place(x, "relu", "ReLU")
@@ -36,33 +37,24 @@ class Net:
         return self.in_place(x, "swish", "Swish")
 
     def dropout(self, x: str, ratio: float) -> str:
-        return self.in_place(x, "drop", "Dropout", f"dropout_param {{ dropout_ratio: {ratio} }}")
+        return self.in_place(x, "drop", "Dropout", dropout_ratio=ratio)
 
-    def conv(self, name: str, x: str, outputs: int, kernel: int, **options: object) -> str:
-        more = "".join(f"{key}: {value} " for key, value in options.items())
-        block = f"num_output: {outputs} kernel_size: {kernel} {more}{MSRA}"
-        return self.add(name, "Convolution", [x], f"convolution_param {{ {block} }}")
+    def conv(self, name: str, x: str, outputs: int, kernel: int, **options: Any) -> str:
+        options |= {"num_output": outputs, "kernel_size": kernel, "weight_filler": {"type": "msra"}}
+        return self.add(name, "Convolution", [x], **options)
 
     def bare(
         self, name: str, x: str, outputs: int, kernel: int, stride: int = 1, **more: int
     ) -> str:
         """A padded convolution with no bias."""
         pad = kernel // 2
-        return self.conv(
-            name, x, outputs, kernel, stride=stride, pad=pad, **more, bias_term="false"
-        )
+        return self.conv(name, x, outputs, kernel, stride=stride, pad=pad, bias_term=False, **more)
 
     def norm(self, x: str, top: str = "") -> str:
         """BatchNorm and Scale, in place unless a top is given."""
         top = top or x
-        self.add(
-            f"{top}/norm",
-            "BatchNorm",
-            [x],
-            "batch_norm_param { moving_average_fraction: 0.9 }",
-            top,
-        )
-        return self.in_place(top, "scale", "Scale", "scale_param { bias_term: true }")
+        self.add(f"{top}/norm", "BatchNorm", [x], top, moving_average_fraction=0.9)
+        return self.in_place(top, "scale", "Scale", bias_term=True)
 
     def normed(self, name: str, x: str, outputs: int, kernel: int, stride: int = 1) -> str:
         return self.norm(self.bare(name, x, outputs, kernel, stride))
@@ -75,35 +67,36 @@ class Net:
         y = self.swish(self.conv(f"{name}/squeeze", self.mean(x, f"{name}/mean"), squeezed, 1))
         y = self.in_place(self.conv(f"{name}/excite", y, channels, 1), "sigmoid", "Sigmoid")
         gate = self.add(f"{name}/gate", "Flatten", [y])
-        return self.add(name, "Scale", [x, gate], "scale_param { axis: 0 }")
+        return self.add(name, "Scale", [x, gate], axis=0)
 
-    def pool(self, name: str, x: str, options: str = "kernel_size: 3 stride: 2") -> str:
-        return self.add(name, "Pooling", [x], f"pooling_param {{ {options} }}")
+    def pool(self, name: str, x: str, **options: Any) -> str:
+        return self.add(name, "Pooling", [x], **(options or {"kernel_size": 3, "stride": 2}))
 
     def mean(self, x: str, name: str = "mean") -> str:
-        return self.pool(name, x, "pool: AVE global_pooling: true")
+        return self.pool(name, x, pool="AVE", global_pooling=True)
 
     def lrn(self, name: str, x: str) -> str:
-        return self.add(name, "LRN", [x], "lrn_param { local_size: 5 alpha: 0.0001 beta: 0.75 }")
+        return self.add(name, "LRN", [x], local_size=5, alpha=0.0001, beta=0.75)
 
     def dense(self, name: str, x: str, outputs: int) -> str:
-        block = f"inner_product_param {{ num_output: {outputs} {XAVIER} }}"
-        return self.add(name, "InnerProduct", [x], block)
+        return self.add(
+            name, "InnerProduct", [x], num_output=outputs, weight_filler={"type": "xavier"}
+        )
 
     def write(self, folder: Path, solver: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "train_val.prototxt").write_text(NOTE + "\n".join(self.lines) + "\n")
+        (folder / "train_val.prototxt").write_text(f"{NOTE}{self.spec}")
         (folder / "solver.prototxt").write_text(f'{NOTE}net: "train_val.prototxt"\n{solver}')
 
 
 Builder = Callable[[Net, str], str]
 
-HALVE = "kernel_size: 2 stride: 2"
+HALVE = {"kernel_size": 2, "stride": 2}
 
 
 def lenet(net: Net, x: str) -> str:
-    x = net.pool("pool1", net.conv("conv1", x, 20, 5), HALVE)
-    x = net.pool("pool2", net.conv("conv2", x, 50, 5), HALVE)
+    x = net.pool("pool1", net.conv("conv1", x, 20, 5), **HALVE)
+    x = net.pool("pool2", net.conv("conv2", x, 50, 5), **HALVE)
     return net.dense("score", net.relu(net.dense("hidden", x, 500)), 10)
 
 
@@ -125,7 +118,7 @@ def vgg16(net: Net, x: str) -> str:
     for stage, (outputs, depth) in enumerate(((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)), 1):
         for i in range(1, depth + 1):
             x = net.relu(net.conv(f"conv{stage}_{i}", x, outputs, 3, pad=1))
-        x = net.pool(f"pool{stage}", x, HALVE)
+        x = net.pool(f"pool{stage}", x, **HALVE)
     return classifier(net, x)
 
 
@@ -154,7 +147,7 @@ def googlenet(net: Net, x: str) -> str:
             conv(f"{name}/1x1", x, c1),
             conv(f"{name}/3x3", conv(f"{name}/reduce3", x, r3), c3, 3),
             conv(f"{name}/5x5", conv(f"{name}/reduce5", x, r5), c5, 5),
-            conv(f"{name}/proj", net.pool(f"{name}/pool", x, "kernel_size: 3 pad: 1"), projected),
+            conv(f"{name}/proj", net.pool(f"{name}/pool", x, kernel_size=3, pad=1), projected),
         ]
         x = net.add(name, "Concat", branches)
         if name in ("3b", "4e"):
@@ -165,7 +158,7 @@ def googlenet(net: Net, x: str) -> str:
 def resnet50(net: Net, x: str) -> str:
     """As torchvision builds it: the stride is on the 3x3, and pooling rounds down."""
     x = net.relu(net.normed("conv1", x, 64, 7, 2))
-    x = net.pool("pool1", x, "kernel_size: 3 stride: 2 pad: 1 round_mode: FLOOR")
+    x = net.pool("pool1", x, kernel_size=3, stride=2, pad=1, round_mode="FLOOR")
     for stage, (width, blocks) in enumerate(((64, 3), (128, 4), (256, 6), (512, 3)), 2):
         for block in range(blocks):
             name = f"res{stage}{'abcdef'[block]}"
@@ -249,7 +242,7 @@ def densenet121(net: Net, x: str) -> str:
 
     channels, growth = 64, 32
     x = net.relu(net.normed("conv1", x, channels, 7, 2))
-    pieces = [net.pool("pool1", x, "kernel_size: 3 stride: 2 pad: 1 round_mode: FLOOR")]
+    pieces = [net.pool("pool1", x, kernel_size=3, stride=2, pad=1, round_mode="FLOOR")]
     for block, depth in enumerate((6, 12, 24, 16), 1):
         for i in range(1, depth + 1):
             name = f"dense{block}_{i}"
@@ -259,7 +252,7 @@ def densenet121(net: Net, x: str) -> str:
             name = f"transition{block}"
             channels = (channels + depth * growth) // 2
             y = net.bare(f"{name}/1x1", activated(name, pieces), channels, 1)
-            pieces = [net.pool(f"{name}/pool", y, f"pool: AVE {HALVE} round_mode: FLOOR")]
+            pieces = [net.pool(f"{name}/pool", y, pool="AVE", round_mode="FLOOR", **HALVE)]
     return net.dense("score", net.mean(activated("head", pieces)), 1000)
 
 
@@ -307,7 +300,7 @@ def unet(net: Net, x: str, widths: tuple[int, ...]) -> str:
 
     skips: list[str] = []
     for level, width in enumerate(widths, 1):
-        x = pair(f"down{level}", net.pool(f"pool{level}", x, HALVE) if skips else x, width)
+        x = pair(f"down{level}", net.pool(f"pool{level}", x, **HALVE) if skips else x, width)
         skips.append(x)
     for level in range(len(widths) - 1, 0, -1):
         skip = skips[level - 1]
@@ -382,25 +375,29 @@ random_seed: 1
 
 def write_benchmark(name: str, build: Builder, shape: list[int]) -> None:
     net = Net(name)
-    labels = [shape[0], *shape[2:]] if build is large_unet else shape[0]
-    shapes = f"shape {{ dim: {shape} }} shape {{ dim: {labels} }}"
-    fillers = 'data_filler { type: "gaussian" } data_filler { value: 1 }'
-    net.add("data", "DummyData", [], f'top: "label" dummy_data_param {{ {shapes} {fillers} }}')
+    labels = [shape[0], *shape[2:]] if build is large_unet else shape[:1]
+    shapes = [{"dim": shape}, {"dim": labels}]
+    net.data("data", "DummyData", shape=shapes, data_filler=[{"type": "gaussian"}, {"value": 1}])
     net.add("loss", "SoftmaxWithLoss", [build(net, "data"), "label"])
     net.write(HERE / "benchmarks" / name, BENCHMARK_SOLVER)
 
 
 def write_residual(name: str, build: Builder, title: str) -> None:
     net = Net(title)
-    for phase, batch, mirror in (("train", 128, "true"), ("test", 100, "false")):
-        source = f'source: "data/fashion/{phase}_lmdb" batch_size: {batch} backend: LMDB'
-        transform = f"mean_value: 73 scale: 0.011 crop_size: 26 mirror: {mirror}"
-        blocks = f"transform_param {{ {transform} }} data_param {{ {source} }}"
-        rule = f"include {{ phase: {phase.upper()} }}"
-        net.add(phase, "Data", [], f'top: "label" {rule} {blocks}', top="data")
+    for phase, batch in (("train", 128), ("test", 100)):
+        transform = {"mean_value": 73, "scale": 0.011, "crop_size": 26, "mirror": phase == "train"}
+        net.data(
+            phase,
+            "Data",
+            include={"phase": phase.upper()},
+            source=f"data/fashion/{phase}_lmdb",
+            batch_size=batch,
+            backend="LMDB",
+            transform_param=transform,
+        )
     score = net.dense("score", net.mean(build(net, "data")), 10)
     net.add("loss", "SoftmaxWithLoss", [score, "label"])
-    net.add("accuracy", "Accuracy", [score, "label"], "include { phase: TEST }")
+    net.add("accuracy", "Accuracy", [score, "label"], include={"phase": "TEST"})
     solver = RESIDUAL_SOLVER.format(name=name)
     if build is not residual:  # these overflow in a test before BatchNorm has any statistics
         solver += "test_initialization: false\n"
@@ -409,12 +406,17 @@ def write_residual(name: str, build: Builder, title: str) -> None:
 
 def write_unet() -> None:
     net = Net("UNet")
-    for phase, part, more in (("train", "train", " shuffle: true"), ("test", "val", "")):
-        source = f'source: "data/scenes/{part}_lmdb" label_source: "data/scenes/{part}_labels_lmdb"'
-        transform = "transform_param { mean_value: 50 std_value: 70 }"
-        blocks = f"{transform} data_param {{ {source} batch_size: 16{more} }}"
-        rule = f"include {{ phase: {phase.upper()} }}"
-        net.add(phase, "Data", [], f'top: "label" {rule} {blocks}', top="data")
+    for phase, part, more in (("train", "train", {"shuffle": True}), ("test", "val", {})):
+        net.data(
+            phase,
+            "Data",
+            include={"phase": phase.upper()},
+            source=f"data/scenes/{part}_lmdb",
+            label_source=f"data/scenes/{part}_labels_lmdb",
+            batch_size=16,
+            transform_param={"mean_value": 50, "std_value": 70},
+            **more,
+        )
     score = unet(net, "data", (8, 16, 32, 64))
     net.add("loss", "SoftmaxWithLoss", [score, "label"])
     net.add("dice", "DiceLoss", [score, "label"])

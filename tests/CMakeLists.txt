@@ -22,6 +22,12 @@ foreach(tool ${mini_tools})
   set_tests_properties(Version.${tool} PROPERTIES PASS_REGULAR_EXPRESSION "^${tool} ${PROJECT_VERSION}\n$")
 endforeach()
 
+if(MINI_PYTHON)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  add_test(NAME Python COMMAND ${Python_EXECUTABLE} -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/python)
+  set_tests_properties(Python PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endif()
+
 # The tests find the examples and the manual where an installed copy has them.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/minitrain)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/models ${PROJECT_BINARY_DIR}/share/minitrain/models SYMBOLIC)

@@ -6,7 +6,7 @@ foreach(rule
     "proto" "base" "tensor;base" "config;tensor;proto" "formats;tensor;proto" "data;config;formats"
     "formula;tensor" "net;data;formula" "plan;net" "ranks;base" "device;plan;ranks" "audit;device" "engine;audit" "model;engine"
     "monitor;formats" "health;model" "train;health;monitor" "export;model" "api;train" "cuda;device" "layers;cuda"
-    "tools;api;export")
+    "tools;api;export" "python;tools;layers")
   list(POP_FRONT rule folder)
   set(reach_${folder} ${folder})
   foreach(below ${rule})
@@ -60,7 +60,7 @@ foreach(planted "core/api/ \"cuda/status.h\"" "core/api/ <mini.h>" "core/device/
 endforeach()
 
 get_filename_component(root ${CMAKE_CURRENT_LIST_DIR} DIRECTORY)
-foreach(folder proto core cuda layers tools)
+foreach(folder proto core cuda layers tools python)
   file(GLOB_RECURSE files RELATIVE ${root} ${root}/${folder}/*)
   list(FILTER files INCLUDE REGEX "\\.(h|cpp|cu|cuh|proto)$")
   if(NOT files)

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/api/drawing.h"
 #include "core/api/seeded_net.h"
 #include "core/base/files.h"
 #include "core/base/log.h"
@@ -21,10 +22,13 @@ namespace {
 
 struct Wishes {
   std::string shapes;
+  std::string drawing;
   bool scan_data = false;
   bool show_plan = false;
   bool overfit = false;
   bool find_rate = false;
+
+  bool of_nets() const { return scan_data || show_plan || !shapes.empty() || !drawing.empty(); }
 };
 
 void print(const std::vector<std::string>& lines) {
@@ -57,6 +61,7 @@ void check_nets(const std::vector<const Net*>& nets, const std::vector<PlanReque
   fmt::print("Memory: {}, and the libraries' workspace\n",
              byte_size(static_cast<double>(memory_needed(planned))));
   if (!wishes.shapes.empty()) write_shapes(wishes.shapes, *nets[0]);
+  if (!wishes.drawing.empty()) write_file(wishes.drawing, drawing_of(*nets[0]));
   if (device_state)
     require_memory(planned, device_state->free_bytes(), device_state->device().name());
   if (settings.memory_limit) require_memory(planned, *settings.memory_limit, "--memory-limit");
@@ -73,7 +78,7 @@ bool has_custom_layers(const Net& net) {
 
 // A batch that cannot be audited has a fault, which running it reports.
 void audit(BatchRunner& runner) {
-  if (!runner.net().inputs().empty()) runner.inputs().give({seeded_inputs(runner.net())});
+  if (!runner.net().inputs().empty()) runner.inputs().give({batch_of(seeded_inputs(runner.net()))});
   runner.run();
   runner.drain();
 }
@@ -121,6 +126,7 @@ int check(const Words& words) {
   line.flag("--scan-data", wishes.scan_data,
             "Read whole datasets: list bad records, and count the labels");
   line.text("--shapes", wishes.shapes, "FILE", "Write the shape of each blob as JSON");
+  line.text("--draw", wishes.drawing, "FILE.svg", "Draw the net, with its shapes");
   line.flag("--plan", wishes.show_plan, "Print the steps that would run");
   line.flag("--overfit", wishes.overfit,
             "Can the net learn one batch? If not, where does the signal stop?");
@@ -133,11 +139,10 @@ int check(const Words& words) {
     usage_error("--snapshot is given without --solver", "add the solver that wrote it");
 
   if (wishes.overfit || wishes.find_rate) {
-    if (solver_file.empty() || !snapshot.empty() || wishes.scan_data || wishes.show_plan ||
-        !wishes.shapes.empty())
+    if (solver_file.empty() || !snapshot.empty() || wishes.of_nets())
       usage_error(
-          "--overfit and --find-rate need --solver, and take no --snapshot, --scan-data, --plan or "
-          "--shapes",
+          "--overfit and --find-rate need --solver, and take no --snapshot, --scan-data, --plan, "
+          "--shapes or --draw",
           "to start from trained weights, use --weights");
     const TrainingRequest request = flags.setup(solver_file, weights, "");
     quieten_log(true);
@@ -177,7 +182,7 @@ int check(const Words& words) {
       audited.request.backward = audited.request.keep_diffs = model->request.backward;
       audit(audited.start());
     }
-  } else if (wishes.scan_data || wishes.show_plan || !wishes.shapes.empty() || !weights.empty()) {
+  } else if (wishes.of_nets() || !weights.empty()) {
     usage_error("there is no net to check", "add --solver or --model");
   } else {
     check_machine(flags.settings());
@@ -189,7 +194,7 @@ int check(const Words& words) {
   return 0;
 }
 
+[[maybe_unused]] const bool kRegistered = register_tool("mini_check", check);
+
 }  // namespace
 }  // namespace mini
-
-int main(int argc, char** argv) { return mini::run_tool(argc, argv, mini::check); }

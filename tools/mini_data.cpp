@@ -220,7 +220,7 @@ int data(const Words& words) {
   return 0;
 }
 
+[[maybe_unused]] const bool kRegistered = register_tool("mini_data", data);
+
 }  // namespace
 }  // namespace mini
-
-int main(int argc, char** argv) { return mini::run_tool(argc, argv, mini::data); }

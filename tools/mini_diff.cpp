@@ -114,7 +114,7 @@ int diff(const Words& words) {
   return comparison.differs ? 1 : 0;
 }
 
+[[maybe_unused]] const bool kRegistered = register_tool("mini_diff", diff);
+
 }  // namespace
 }  // namespace mini
-
-int main(int argc, char** argv) { return mini::run_tool(argc, argv, mini::diff); }

@@ -70,7 +70,7 @@ int run(const Words& words) {
   return 0;
 }
 
+[[maybe_unused]] const bool kRegistered = register_tool("mini_export", run);
+
 }  // namespace
 }  // namespace mini
-
-int main(int argc, char** argv) { return mini::run_tool(argc, argv, mini::run); }

@@ -146,7 +146,7 @@ int run(const Words& words) {
       flags.model(prototxt, weights, {.input_shapes = shapes}, false);
   const Net& net = model->net();
   try {
-    require_inputs(net, inputs);
+    require_input_names(net.input_names(), batch_of(inputs).arrays);
   } catch (Error& error) {
     if (error.code == Code::usage) error.help = cat("add --input ", error.blob, "=FILE.npy");
     throw;
@@ -175,7 +175,7 @@ int run(const Words& words) {
   return 0;
 }
 
+[[maybe_unused]] const bool kRegistered = register_tool("mini_run", run);
+
 }  // namespace
 }  // namespace mini
-
-int main(int argc, char** argv) { return mini::run_tool(argc, argv, mini::run); }

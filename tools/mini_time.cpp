@@ -127,7 +127,7 @@ int time_it(const Words& words) {
   return 0;
 }
 
+[[maybe_unused]] const bool kRegistered = register_tool("mini_time", time_it);
+
 }  // namespace
 }  // namespace mini
-
-int main(int argc, char** argv) { return mini::run_tool(argc, argv, mini::time_it); }

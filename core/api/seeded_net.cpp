@@ -90,7 +90,7 @@ void SeededNet::load() {
     model.device_state().write(model.keyed().keys[id], model.net().params[id].format,
                                weights.at(name));
   model.runner().seek(0);
-  model.runner().inputs().give({inputs});
+  model.runner().inputs().give({batch_of(inputs)});
 }
 
 Arrays SeededNet::run() {

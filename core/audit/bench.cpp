@@ -225,6 +225,7 @@ Report Bench::blamed(Report report, int step, const Cell* cell, int64_t offset) 
     if (offset >= 0 && offset < cell->count()) report.index = cell->format.index_at(offset);
   }
   Diagnosis(subject_.net, subject_.plan).blame(report, subject_.steps[step]);
+  if (node_.reword != nullptr) node_.reword(report);
   return report;
 }
 

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <csignal>
 #include <cstring>
+#include <mutex>
 
 #include "core/base/text.h"
 
@@ -14,7 +15,8 @@ namespace {
 
 std::atomic<const CrashSuspect*> present_suspect;
 std::function<void(const Error&)> report_crash;
-std::vector<std::function<void(Error&)>> crash_advice;
+std::mutex advice_mutex;  // which a crash does not wait for
+std::vector<const CrashAdvice*> crash_advice;
 
 // This allocates, which a signal handler should not. The process is lost either way, and the alarm
 // ends it if the crash left the heap locked.
@@ -40,7 +42,7 @@ void on_crash(int number, siginfo_t* info, void* /*context*/) {
 
 void end_process(Error error) {
   for (auto advise = crash_advice.rbegin(); advise != crash_advice.rend(); ++advise) {
-    if (error.code != Code::cpu_unsupported) (*advise)(error);
+    if (error.code != Code::cpu_unsupported) (*advise)->advise(error);
   }
   if (report_crash) report_crash(error);
   _exit(exit_status(error.code));
@@ -62,9 +64,14 @@ void catch_crashes(std::function<void(const Error&)> report) {
     sigaction(number, &action, nullptr);
 }
 
-CrashAdvice::CrashAdvice(std::function<void(Error&)> advise) {
-  crash_advice.push_back(std::move(advise));
+CrashAdvice::CrashAdvice(std::function<void(Error&)> advise) : advise_(std::move(advise)) {
+  const std::lock_guard lock(advice_mutex);
+  crash_advice.push_back(this);
 }
-CrashAdvice::~CrashAdvice() { crash_advice.pop_back(); }
+
+CrashAdvice::~CrashAdvice() {
+  const std::lock_guard lock(advice_mutex);
+  std::erase(crash_advice, this);
+}
 
 }  // namespace mini

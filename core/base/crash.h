@@ -38,6 +38,11 @@ class CrashAdvice {
   CrashAdvice(const CrashAdvice&) = delete;
   CrashAdvice& operator=(const CrashAdvice&) = delete;
   ~CrashAdvice();
+
+  void advise(Error& error) const { advise_(error); }
+
+ private:
+  std::function<void(Error&)> advise_;
 };
 
 }  // namespace mini

@@ -38,6 +38,7 @@ constexpr CodeInfo kCodes[] = {
     {Code::data_race, "data-race", CodeKind::kernel},
     {Code::not_replayable, "not-replayable", CodeKind::kernel},
     {Code::devices_differ, "devices-differ", CodeKind::kernel},
+    {Code::exception, "exception", CodeKind::kernel},
     {Code::wrong_device, "wrong-device", CodeKind::machine},
     {Code::out_of_memory, "out-of-memory", CodeKind::machine},
     {Code::device_fault, "device-fault", CodeKind::machine},

@@ -45,6 +45,7 @@ enum class Code {
   data_race,
   not_replayable,
   devices_differ,
+  exception,
 
   // Wrong with the machine or the job.
   wrong_device,
@@ -138,6 +139,7 @@ struct Report {
   std::string state;        // what became of the weights
   std::optional<int> rank;  // the process that met it, in a job of several
   std::string host;
+  std::exception_ptr cause;  // of `exception`: what the program's own code threw
 
   bool denied = false;  // a warning that was made an error
   bool fatal = false;   // the job is gone, though the code does not always mean that

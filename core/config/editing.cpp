@@ -121,6 +121,10 @@ std::vector<const Descriptor*> present_in(const Message& message) {
 
 Options Options::net(const std::string& file) { return empty_block("mini.pb.NetParameter", file); }
 
+Options Options::solver(const std::string& file) {
+  return empty_block("mini.pb.SolverParameter", file);
+}
+
 Options Options::parse_net(const std::string& text, const std::string& file) {
   return parse_prototxt(Prototxt::net, text, file);
 }
@@ -200,6 +204,27 @@ std::string Options::str() const {
   std::string text;
   MINI_CHECK(protobuf::TextFormat::PrintToString(*block_->message, &text));
   return text;
+}
+
+std::string Options::line() const {
+  protobuf::TextFormat::Printer printer;
+  printer.SetSingleLineMode(true);
+  printer.SetUseUtf8StringEscaping(true);
+  std::string text;
+  MINI_CHECK(printer.PrintToString(*block_->message, &text));
+  return text.substr(0, text.find_last_not_of(' ') + 1);
+}
+
+std::vector<std::string> Options::fields() const {
+  return field_names(*block_->message->GetDescriptor());
+}
+
+Options Options::blank(std::string_view path) const {
+  const protobuf::Descriptor* type =
+      fields_of(block_->message->GetDescriptor(), path).back()->message_type();
+  if (type == nullptr)
+    mini::refuse(cat("the option ", path, " is not a block"), "give it a plain value");
+  return empty_block(std::string(type->full_name()), block_->document->file);
 }
 
 // Both forms of a layer have the same names for the same blocks. Fillers would only slow the

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <map>
+#include <mutex>
 
 #include "core/base/limits.h"
 #include "core/base/text.h"
@@ -141,6 +142,8 @@ Options legacy_input_layer(const Options& net) {
   return layer.at(net.where("input"));
 }
 
+std::mutex traits_mutex;
+
 std::map<std::string, LayerTraits>& declared_traits() {
   static std::map<std::string, LayerTraits> all = {
       {"HDF5Output", {.training_only = true}},
@@ -179,10 +182,12 @@ void note_silenced_tops(std::vector<LayerSpec>& all) {
 }  // namespace
 
 void declare_traits(const std::string& type, const LayerTraits& traits) {
+  const std::lock_guard lock(traits_mutex);
   declared_traits()[type] = traits;
 }
 
 LayerTraits LayerSpec::traits() const {
+  const std::lock_guard lock(traits_mutex);
   const auto found = declared_traits().find(type);
   LayerTraits known = found == declared_traits().end() ? LayerTraits{} : found->second;
   known.is_loss |= type.ends_with("Loss");

@@ -41,6 +41,7 @@ class Options {
   // A net with no layers. Errors in it name `file`, and relative paths may count from there.
   static Options net(const std::string& file = "net");
   static Options parse_net(const std::string& text, const std::string& file = "net");
+  static Options solver(const std::string& file = "solver");
   static Options layer(const std::string& name = "", const std::string& type = "",
                        const std::vector<std::string>& bottoms = {},
                        const std::vector<std::string>& tops = {});
@@ -52,7 +53,11 @@ class Options {
   Options& add(std::string_view path, const OptionValue& value);  // to the path's first list
   Options& clear(std::string_view path);
 
-  std::string str() const;  // as a prototxt has it
+  std::string str() const;   // as a prototxt has it
+  std::string line() const;  // the same on one line
+
+  std::vector<std::string> fields() const;     // in the schema
+  Options blank(std::string_view path) const;  // an empty block of the kind that belongs there
 
   bool knows(std::string_view field) const;  // it is in the schema
   bool has(std::string_view field) const;    // it is in the file

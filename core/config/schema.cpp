@@ -3,6 +3,7 @@
 #include <google/protobuf/descriptor.pb.h>
 
 #include <map>
+#include <mutex>
 
 #include "core/base/text.h"
 #include "core/config/prototxt.h"
@@ -18,6 +19,7 @@ using MessageProto = protobuf::DescriptorProto;
 struct Declarations {
   std::map<std::string, std::vector<Field>> blocks;
   std::shared_ptr<Schema> built;
+  std::mutex mutex;
 };
 
 Declarations& declarations() {
@@ -104,6 +106,7 @@ bool is_identifier(const std::string& name) {
 }  // namespace
 
 void declare_options(const std::string& block, const std::vector<Field>& fields) {
+  const std::lock_guard lock(declarations().mutex);
   std::vector<Field>& known = declarations().blocks[block];
   known.insert(known.end(), fields.begin(), fields.end());
   declarations().built = nullptr;
@@ -111,6 +114,7 @@ void declare_options(const std::string& block, const std::vector<Field>& fields)
 
 std::shared_ptr<Schema> current_schema() {
   Declarations& all = declarations();
+  const std::lock_guard lock(all.mutex);
   if (all.built) return all.built;
   protobuf::FileDescriptorProto file;
   file.set_name("minitrain.proto");

@@ -27,10 +27,11 @@ Memory Device::allocate(int64_t bytes) {
          .help = "lower batch_size and raise iter_size, or stop other programs that use the device",
          .value = static_cast<double>(bytes)});
   }
+  const std::lock_guard lock(mutex_);
   allocations_[data] = bytes;
-  used_ += bytes;
-  peak_ = std::max(peak_, used_);
+  peak_ = std::max(peak_, used_ += bytes);
   return {data, [this](std::byte* old) {
+            const std::lock_guard held(mutex_);
             used_ -= allocations_.extract(old).mapped();
             release(old);
           }};
@@ -38,6 +39,7 @@ Memory Device::allocate(int64_t bytes) {
 
 bool Device::holds(const void* data, int64_t bytes) const {
   const auto* start = static_cast<const std::byte*>(data);
+  const std::lock_guard lock(mutex_);
   auto owner = allocations_.upper_bound(start);
   if (owner == allocations_.begin()) return false;
   --owner;

@@ -1,9 +1,12 @@
 // Memory, one queue of work, and the few operations that belong to a library.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <span>
 
 #include "core/device/collective.h"
@@ -48,13 +51,14 @@ class Device {
   virtual std::shared_ptr<void> enter() const { return nullptr; }
 
   virtual DeviceKind kind() const = 0;
+  virtual std::optional<int> gpu() const { return {}; }  // its number
   virtual std::string name() const = 0;
   virtual std::string versions() const { return ""; }
   virtual std::string shared_versions() const { return ""; }  // those that ranks must have alike
   virtual bool has_tf32() const { return false; }
   virtual int64_t free_bytes() const = 0;
 
-  Memory allocate(int64_t bytes);  // throws out-of-memory
+  Memory allocate(int64_t bytes);  // throws out-of-memory; any thread may free the result
   virtual Memory allocate_pinned(int64_t bytes) = 0;
   void limit_to(int64_t bytes) { limit_ = bytes; }
   int64_t allowance() const { return limit_ - used_; }
@@ -67,8 +71,11 @@ class Device {
   // In any direction, after the queued work. Returns when the copy is done.
   virtual void copy(void* to, const void* from, int64_t bytes) = 0;
 
-  // From pinned memory, beside the queued work. Work that is queued later waits for it.
+  // From pinned memory or the device's own, beside the queued work. Work that is queued later waits
+  // for it.
   virtual void send(void* to, const void* from, int64_t bytes) = 0;
+  virtual void* sending_stream() const { return nullptr; }
+  virtual void wait_for_sends() {}
 
   virtual void set(void* data, uint8_t byte, int64_t bytes) = 0;
   virtual void wait() = 0;                // throws device-fault
@@ -117,9 +124,10 @@ class Device {
   virtual void release(std::byte* data) = 0;
 
  private:
+  mutable std::mutex mutex_;
   std::map<const std::byte*, int64_t> allocations_;
   int64_t limit_ = INT64_MAX;
-  int64_t used_ = 0;
+  std::atomic<int64_t> used_ = 0;
   int64_t peak_ = 0;
 };
 

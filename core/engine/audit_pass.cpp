@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "core/base/log.h"
 #include "core/base/text.h"
 
 namespace mini {
@@ -28,6 +29,7 @@ std::optional<std::vector<Report>> audit_pass(Executor& executor, int64_t batch,
   for (int i = 0; i < plan.pass_end; ++i) {
     const Step& step = plan.steps[i];
     if (step.op != nullptr || !(options.built_in || plan.is_custom(step))) continue;
+    if (plan.nodes[step.node].scrutiny == Scrutiny::none) continue;
     steps_of[step.node].push_back(i);
     if (step.pass == Pass::forward) end = i + 1;
   }
@@ -41,14 +43,23 @@ std::optional<std::vector<Report>> audit_pass(Executor& executor, int64_t batch,
     const bool judged = step.op == nullptr && steps_of.contains(step.node);
     if (judged && device_state.fetch<PassState>(executor.state()).pending.any())
       return std::nullopt;
-    const bool audited =
+    bool audited =
         judged && (seen.insert(likeness(plan, steps_of[step.node])).second || options.after_fault);
     if (audited) {
       device_state.ranks().beat();
       audits.emplace_front(
           audit::Subject{executor.net(), plan, steps_of[step.node], device_state.device(),
                          [&](int buffer) { return executor.address(buffer); }, batch});
-      if (!audits.front().run_alone(options, warnings)) return std::nullopt;
+      audit::Scope scope = options;
+      scope.thorough |= plan.nodes[step.node].scrutiny == Scrutiny::thorough;
+      try {
+        if (!audits.front().run_alone(scope, warnings)) return std::nullopt;
+      } catch (const Error& error) {  // it may rightly refuse inputs that the audit has changed
+        if (error.code != Code::exception) throw;
+        log_info(cat("The audit of layer ", error.layer, " ends early: ", error.message));
+        audits.pop_front();
+        audited = false;
+      }
     }
     executor.run_step(i);
     executor.wait_for(i);

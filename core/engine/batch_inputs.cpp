@@ -6,9 +6,11 @@
 
 namespace mini {
 
-BatchInputs::BatchInputs(DeviceState& device_state, const Net& net, Turn turn)
-    : device_state_(device_state), net_(net), turn_(turn) {
+BatchInputs::BatchInputs(DeviceState& device_state, const Net& net, Turn turn, int64_t iter_size)
+    : device_state_(device_state), net_(net), turn_(turn), iter_size_(iter_size) {
   for (const Node& node : net.nodes) {
+    if (node.batches)
+      made_.try_emplace(node.number, device_state, node.batches, node.spec.tops, iter_size, turn);
     if (!node.source) continue;
     feeds_.push_back({&node, std::make_unique<Prefetcher>(device_state.device(), node.source,
                                                           node.batch_size, kBatchSlots, turn)});
@@ -19,14 +21,42 @@ void BatchInputs::seek(int64_t batch) {
   for (const Feed& feed : feeds_) feed.prefetcher->seek(batch);
 }
 
+void BatchInputs::give(std::vector<InputBatch> inputs) {
+  for (const InputBatch& batch : inputs)
+    require_inputs(device_state_.device(), net_.input_names(), batch.arrays);
+  device_state_.device().wait_for_sends();  // and so for whoever writes the arrays
+  drawn_.reset();
+  given_ = std::move(inputs);
+}
+
+void BatchInputs::draw(Batches batches) {
+  given_.clear();
+  drawn_.reset();
+  if (batches)
+    drawn_.emplace(device_state_, std::move(batches), net_.input_names(), iter_size_, turn_);
+}
+
+void BatchInputs::restart() {
+  if (drawn_) drawn_->restart();
+}
+
 int64_t BatchInputs::rows(int64_t batch) const {
+  const BatchQueue* queue = drawn_ ? &*drawn_ : made_.empty() ? nullptr : &made_.begin()->second;
+  if (const InputBatch* made = queue != nullptr ? queue->kept(batch) : nullptr;
+      made != nullptr && feeds_.empty() && !made->arrays.empty()) {
+    const std::string first =
+        drawn_ ? net_.input_names()[0] : net_.nodes[made_.begin()->first].spec.tops[0];
+    const Shape& shape = made->arrays.at(first).shape;
+    return shape.rank() > 0 ? shape[0] : 1;
+  }
   if (feeds_.empty()) return 1;
   const int64_t size = feeds_[0].node->batch_size;
   return end_ ? std::min(size, *end_ - turn_.of(batch) * size) : size;
 }
 
 double BatchInputs::seconds_waited() const {
-  double sum = 0;
+  double sum = drawn_ ? drawn_->seconds_waited() : 0;
+  for (const auto& [node, queue] : made_) sum += queue.seconds_waited();
   for (const Feed& feed : feeds_) sum += feed.prefetcher->seconds_waited();
   return sum;
 }
@@ -92,9 +122,22 @@ std::shared_ptr<CompiledNet> BatchInputs::feed(int64_t batch, CompiledNetCache& 
       throw;
     }
   }
-  const Arrays* given = inputs_.empty() ? nullptr : &inputs_[batch % std::ssize(inputs_)];
-  const std::vector<int> inputs = given != nullptr ? net_.inputs() : std::vector<int>();
-  for (const int id : inputs) shapes[id] = given->at(net_.values[id].name).shape;
+  std::map<int, const ArrayView*> views;  // by value
+  for (auto& [number, queue] : made_) {
+    const Node& node = net_.nodes[number];
+    try {
+      for (const PortSpec& top : node.tops)
+        views[top.id] = &queue.at(batch).arrays.at(net_.values[top.id].name);
+    } catch (Error& error) {
+      node.spec.blame(error);
+      throw;
+    }
+  }
+  if (drawn_ || !given_.empty()) {
+    const InputBatch& given = drawn_ ? drawn_->at(batch) : given_[batch % std::ssize(given_)];
+    for (const int id : net_.inputs()) views[id] = &given.arrays.at(net_.values[id].name);
+  }
+  for (const auto& [id, view] : views) shapes[id] = view->shape;
 
   std::shared_ptr<CompiledNet> compiled;
   try {
@@ -109,26 +152,38 @@ std::shared_ptr<CompiledNet> BatchInputs::feed(int64_t batch, CompiledNetCache& 
     device_state_.device().send(
         compiled->executor.address(slots.buffer) + batch % kBatchSlots * size, bytes[i], size);
   }
-  for (const int id : inputs) {
-    const Operand& operand = compiled->plan.inputs.at(id);
-    device_state_.write(compiled->executor.address(operand.buffer), operand.format,
-                        given->at(net_.values[id].name));
-  }
+  for (const auto& [id, view] : views)
+    pack(device_state_, *view, compiled->executor.address(compiled->plan.inputs.at(id).buffer));
   return compiled;
 }
 
-void require_inputs(const Net& net, const Arrays& given) {
-  std::vector<std::string> names;
-  for (const int id : net.inputs()) names.push_back(net.values[id].name);
-  for (const auto& [name, array] : given) {
-    if (std::find(names.begin(), names.end(), name) == names.end()) {
-      throw Error({.code = Code::unknown_blob,
-                   .message = cat("the net has no input \"", name, '"'),
-                   .help = suggest(name, names,
-                                   names.empty() ? "this net reads its own data"
-                                                 : "its inputs are " + join(names)),
-                   .blob = name});
+void BatchInputs::own_up(Report& report, const Net& net, int64_t batch) {
+  const auto blob = net.blobs.find(report.blob);
+  const Node* origin = blob != net.blobs.end() && report.index && !report.index->empty()
+                           ? net.origin_of(blob->second)
+                           : nullptr;
+  const auto name = [&](BatchQueue& queue, bool has_row, const std::string& source) {
+    const InputBatch* made = queue.kept(batch);
+    if (made != nullptr && !made->name.empty() && (has_row || origin == nullptr) &&
+        report.record.empty()) {
+      const int64_t row = has_row ? report.index->front() : -1;
+      report.source = source;
+      report.record = !has_row                       ? made->name
+                      : row < std::ssize(made->rows) ? made->rows[row]
+                                                     : cat(made->name, ", row ", row);
     }
+    queue.forget_failure(batch);
+  };
+  if (drawn_)
+    name(*drawn_, origin != nullptr && origin->is_input && !origin->batches, "the given data");
+  for (auto& [number, queue] : made_)
+    name(queue, origin != nullptr && origin->number == number,
+         "the data of layer " + net_.nodes[number].spec.name);
+}
+
+InputBatch batch_of(Arrays arrays) {
+  InputBatch batch;
+  for (auto& [name, array] : arrays) {
     if (array.shape.count() != std::ssize(array.values)) {
       throw Error({.code = Code::shape_mismatch,
                    .message = cat("the input ", name, " has the shape ", array.shape, " and holds ",
@@ -136,14 +191,9 @@ void require_inputs(const Net& net, const Arrays& given) {
                    .help = "give one value for each element",
                    .blob = name});
     }
+    batch.arrays[name] = ArrayView::of(std::move(array));
   }
-  for (const std::string& name : names) {
-    if (given.contains(name)) continue;
-    throw Error({.code = Code::usage,
-                 .message = cat("the input ", name, " is not given"),
-                 .help = "give an array for each of " + join(names),
-                 .blob = name});
-  }
+  return batch;
 }
 
 }  // namespace mini

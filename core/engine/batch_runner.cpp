@@ -67,7 +67,7 @@ BatchRunner::BatchRunner(DeviceState& device_state, const Net& net, PlanRequest 
       request_(within_memory(std::move(request), device_state)),
       state_(device_state.state(request_.scope)),
       alarm_(device_state.device().allocate_pinned(2 * sizeof(int64_t))),
-      inputs_(device_state, net, request_.turn),
+      inputs_(device_state, net, request_.turn, iter_size()),
       cache_(device_state, net, request_, device_state.settings().debug),
       current_(cache_.base()),
       audit_due_(plan().has_custom_steps() || fuses_custom_layers(plan())) {
@@ -158,7 +158,12 @@ std::optional<std::vector<Report>> BatchRunner::audit(const audit::Scope& option
   }
   if (compiled) {
     shut_gate(batch);
-    at_start_up(*compiled, [&] { warnings = audit_pass(compiled->executor, batch, options); });
+    try {
+      at_start_up(*compiled, [&] { warnings = audit_pass(compiled->executor, batch, options); });
+    } catch (const Error& error) {
+      if (error.code != Code::exception) throw;
+      raise(error, batch);  // the layer failed on its real inputs
+    }
   }
   seek(batch);
   return warnings;
@@ -176,9 +181,9 @@ void BatchRunner::audit_as_due() {
 
 // A custom layer's mistake may show only with a later batch, and then often in another layer.
 Report BatchRunner::root_cause(const Report& report, int64_t batch) {
-  const bool symptom =
-      report.code == Code::non_finite ||
-      (kind_of(report.code) == CodeKind::kernel && report.code != Code::out_of_bounds);
+  const bool symptom = report.code == Code::non_finite ||
+                       (kind_of(report.code) == CodeKind::kernel &&
+                        report.code != Code::out_of_bounds && report.code != Code::exception);
   if (!symptom || !plan().has_custom_steps()) return report;
   try {
     audit({.after_fault = true}, batch);
@@ -292,6 +297,8 @@ bool BatchRunner::may_overflow(const Report& fault) const {
 
 void BatchRunner::raise(Report report, int64_t batch) {
   if (report.code == Code::non_finite && request_.type == Type::fp16) report.help += kBeyondFp16;
+  const auto& compiled = faulty_ ? faulty_ : recent_[batch % std::ssize(recent_)];
+  inputs_.own_up(report, compiled ? *compiled->net : net(), batch);
   report.iteration = batch / iter_size();
   report.phase = name_of(net().phase);
   throw Error(std::move(report));

@@ -80,10 +80,19 @@ int64_t DeviceState::free_bytes() const {
 
 int64_t DeviceState::red_zone() const { return red_zone_for(settings_); }
 
+std::shared_ptr<std::byte> DeviceState::allocate(int64_t bytes) const {
+  struct Held {
+    std::shared_ptr<Device> device;
+    Memory memory;
+  };
+  const auto held = std::make_shared<Held>(Held{device_, device_->allocate(bytes)});
+  return {held, held->memory.get()};
+}
+
 std::byte* DeviceState::lasting(const std::string& key, int64_t bytes) {
   Block& block = lasting_[key];
   if (!block.memory) {
-    block = {device_->allocate(bytes + 2 * red_zone()), bytes};
+    block = {allocate(bytes + 2 * red_zone()), bytes};
     device_->set(block.memory.get(), 0, bytes + 2 * red_zone());
   }
   MINI_CHECK(block.bytes == bytes);
@@ -94,7 +103,7 @@ std::byte* DeviceState::arena(int64_t bytes) {
   if (bytes > arena_.bytes) {
     device_->wait();
     arena_ = {};
-    arena_ = {device_->allocate(bytes), bytes};
+    arena_ = {allocate(bytes), bytes};
   }
   return arena_.memory.get();
 }

@@ -29,8 +29,12 @@ class DeviceState {
   // Bytes on both sides of each buffer, where debug mode looks for overruns.
   int64_t red_zone() const;
 
+  // This memory, and what hold() gives, may outlive the DeviceState.
+  std::shared_ptr<std::byte> allocate(int64_t bytes) const;
+
   // Zero when first asked for, and from then on the same memory.
   std::byte* lasting(const std::string& key, int64_t bytes);
+  std::shared_ptr<void> hold(const std::string& key) const { return lasting_.at(key).memory; }
   bool has(const std::string& key) const { return lasting_.contains(key); }
   void forget(const std::string& key) { lasting_.erase(key); }
   std::string fresh_suffix() { return '@' + std::to_string(suffixes_++); }  // for a key
@@ -68,13 +72,13 @@ class DeviceState {
 
  private:
   struct Block {
-    Memory memory;
+    std::shared_ptr<std::byte> memory;
     int64_t bytes = 0;
   };
 
   Settings settings_;
   Ranks& ranks_;
-  std::unique_ptr<Device> device_;
+  std::shared_ptr<Device> device_;
   std::unique_ptr<Collective> collective_;
   Workspace workspace_;
   Block arena_;

@@ -30,7 +30,8 @@ struct Settings {
   std::vector<std::string> stages;   // with `level`, what the net's include rules see
   std::optional<int> level;
 
-  // What a program will read() after each pass: BLOB, BLOB.diff or LAYER.PARAMETER.diff.
+  // What a program will read() after each pass: BLOB, BLOB.diff or LAYER.PARAMETER.diff, in
+  // which * stands for any text.
   std::vector<std::string> keep;
 
   std::vector<std::string> allow;  // the codes of warnings to silence, or "all"

@@ -64,9 +64,15 @@ std::optional<TestResult> run_test(BatchRunner& runner, const Net& net, int64_t 
   ranks.together([&] {
     if (runner.batch() != ranks.turn().share(first)) runner.seek(ranks.turn().share(first));
     while (runner.batch() < ranks.turn().share(first + size.batches) && totals.back() == 0) {
-      const auto rows = static_cast<double>(runner.inputs().rows(runner.batch()));
+      if (!runner.inputs().has(runner.batch())) {
+        if (runner.batch() > ranks.turn().share(first)) break;
+        throw Error({.code = Code::usage,
+                     .message = "the test data has no batch",
+                     .help = "give data that can be read again for each test"});
+      }
       runner.run();
       runner.drain();
+      const auto rows = static_cast<double>(runner.inputs().rows(runner.batch() - 1));
       double* total = totals.data();
       for (size_t k = 0; k < means.size(); total += 2 * means[k++].values.size()) {
         const std::vector<float> values = runner.value(net.outputs[k]).values;

@@ -7,6 +7,8 @@ namespace mini {
 
 // How much one test reads.
 struct TestSize {
+  static constexpr int64_t kUntilTheEnd = INT32_MAX;  // of what a caller gives
+
   int64_t batches = 0;
   std::optional<int64_t> records;  // of a whole set, whose last batch may be short
 

@@ -45,8 +45,7 @@ BatchRunner& Model::start() {
 
 Arrays Model::evaluate(const Arrays& inputs, const Arrays& gradients) {
   BatchRunner& runner = *runner_;
-  require_inputs(net_, inputs);
-  runner.inputs().give({inputs});
+  runner.inputs().give({batch_of(inputs)});
   for (const auto& [id, operand] : runner.plan().given_diffs)
     runner.write(operand, gradients.at(net_.values[id].name));
   runner.run();

@@ -59,10 +59,46 @@ Found find(const Net& net, const std::string& name) {
   throw Error({.code = Code::usage, .message = message, .help = help});
 }
 
+const PortSpec& parameter_named(const Net& net, const std::string& name) {
+  const auto [param, value, diff] = find(net, name);
+  if (param == nullptr || diff)
+    refuse(name + " is not a parameter", "give blobs as inputs, and leave gradients to the net");
+  return *param;
+}
+
+// A pattern that matches nothing stays, for find() to refuse.
+std::vector<std::string> expanded(const Net& net, const std::vector<std::string>& patterns,
+                                  bool backward) {
+  std::vector<std::string> all;
+  for (const auto& [blob, id] : net.blobs) {
+    all.push_back(blob);
+    if (backward) all.push_back(blob + ".diff");
+  }
+  for (const auto& [layer, node] : weighted_layers(net)) {
+    for (size_t k = 0; k < node->params.size(); ++k) {
+      if (backward && net.params[node->params[k].id].learns())
+        all.push_back(name_of(*node, k) + ".diff");
+    }
+  }
+  std::vector<std::string> names;
+  for (const std::string& pattern : patterns) {
+    const size_t before = names.size();
+    std::ranges::copy_if(all, std::back_inserter(names),
+                         [&](const std::string& name) { return matches_pattern(name, pattern); });
+    if (names.size() == before) names.push_back(pattern);
+  }
+  return names;
+}
+
 }  // namespace
 
+NamedArrays::NamedArrays(KeyedNet keyed, DeviceState& device_state, bool backward)
+    : keyed_(std::move(keyed)),
+      device_state_(device_state),
+      keep_(expanded(*keyed_.net, device_state.settings().keep, backward)) {}
+
 void request_kept(const Net& net, const std::vector<std::string>& names, PlanRequest& request) {
-  for (const std::string& name : names) {
+  for (const std::string& name : expanded(net, names, request.backward)) {
     const Found found = find(net, name);
     if (found.diff && !request.backward)
       refuse(cat(name, " is a gradient, and this net runs forward alone"), "use a Trainer");
@@ -72,7 +108,7 @@ void request_kept(const Net& net, const std::vector<std::string>& names, PlanReq
     } else if (found.diff) {
       if (!net.params[found.param->id].learns())
         refuse(cat(name, " is the gradient of a parameter that does not learn"),
-               "leave it out of Settings::keep");
+               "leave it out of the setting `keep`");
       request.keep_diffs = true;
     }
   }
@@ -80,7 +116,7 @@ void request_kept(const Net& net, const std::vector<std::string>& names, PlanReq
 
 void NamedArrays::collect(BatchRunner& runner) {
   const Plan& plan = runner.plan();
-  for (const std::string& name : device_state_.settings().keep) {
+  for (const std::string& name : keep_) {
     const auto [param, value, diff] = find(runner.net(), name);
     if (param == nullptr) {
       kept_[name] = runner.read((diff ? plan.value_diffs : plan.values).at(value),
@@ -100,16 +136,27 @@ Array NamedArrays::read(const std::string& name) const {
     return {
         param->shape,
         device_state_.read(keyed_.keys[param->id], keyed_.net->params[param->id].format).values};
-  if (std::ranges::count(device_state_.settings().keep, name) > 0)
+  for (const auto& [kept, array] : kept_) {  // under its other name
+    if (param != nullptr && find(*keyed_.net, kept).param == param) return array;
+  }
+  if (std::ranges::count(keep_, name) > 0)
     refuse(name + " has not been computed yet", "run a batch first");
-  refuse(name + " was not kept, so its memory has been used again", "name it in Settings::keep");
+  refuse(name + " was not kept, so its memory has been used again",
+         "name it in the setting `keep`, where * stands for any text");
+}
+
+ArrayView NamedArrays::view(const std::string& parameter) const {
+  const PortSpec& param = parameter_named(*keyed_.net, parameter);
+  const std::string& key = keyed_.keys[param.id];
+  const Format& format = keyed_.net->params[param.id].format;
+  ArrayView view = ArrayView::of(device_state_.lasting(key, format.bytes()), format);
+  view.gpu = device_state_.device().gpu();
+  view.owner = device_state_.hold(key);
+  return view;
 }
 
 void NamedArrays::write(const std::string& parameter, const Array& array) {
-  const auto [param, value, diff] = find(*keyed_.net, parameter);
-  if (param == nullptr || diff)
-    refuse(parameter + " is not a parameter",
-           "give blobs as inputs, and leave gradients to the net");
+  const PortSpec* param = &parameter_named(*keyed_.net, parameter);
   if (array.shape != param->shape || std::ssize(array.values) != array.shape.count()) {
     throw Error({.code = Code::shape_mismatch,
                  .message = cat(parameter, " has the shape ", param->shape, ", and the array has ",

@@ -7,13 +7,12 @@
 
 namespace mini {
 
-// Has the plan keep these for the host. Throws unknown-blob.
+// Has the plan keep these for the host; * stands for any text. Throws unknown-blob.
 void request_kept(const Net& net, const std::vector<std::string>& names, PlanRequest& request);
 
 class NamedArrays {
  public:
-  NamedArrays(KeyedNet keyed, DeviceState& device_state)
-      : keyed_(std::move(keyed)), device_state_(device_state) {}
+  NamedArrays(KeyedNet keyed, DeviceState& device_state, bool backward);
 
   // After a pass: takes what Settings::keep names, before another plan reuses its memory.
   void collect(BatchRunner& runner);
@@ -21,10 +20,12 @@ class NamedArrays {
   std::vector<std::string> parameters() const;
   Array read(const std::string& name) const;
   void write(const std::string& parameter, const Array& array);
+  ArrayView view(const std::string& parameter) const;
 
  private:
   KeyedNet keyed_;
   DeviceState& device_state_;
+  std::vector<std::string> keep_;
   Arrays kept_;
 };
 

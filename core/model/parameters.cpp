@@ -57,7 +57,7 @@ std::vector<std::string> Parameters::add(const Net& net) {
       if (keys[port.id].empty()) {
         keys[port.id] = cat("weights/", entries_.size());
         entries_[keys[port.id]] = {param.format, param.filler,
-                                   node->random.fork("filler").fork(param.index)};
+                                   node->random.fork("filler").fork(param.index), port.start};
       }
       by_layer_[name].emplace_back(keys[port.id], port.shape);
     }
@@ -69,8 +69,9 @@ void Parameters::initialise(DeviceState& device_state) {
   for (const auto& [key, entry] : entries_) {
     const Shape& shape = entry.format.shape;
     device_state.write(key, entry.format,
-                       loaded.contains(key)
-                           ? loaded[key]
+                       loaded.contains(key) ? loaded[key]
+                       : entry.start
+                           ? *entry.start
                            : Array{shape, entry.filler.values(entry.random, shape.count())});
     for (const std::string& history : {history_key(key, 0), history_key(key, 1)}) {
       if (loaded.contains(history)) device_state.write(history, entry.format, loaded[history]);

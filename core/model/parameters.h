@@ -31,6 +31,7 @@ class Parameters {
     Format format;
     Filler filler;
     Random random;
+    std::shared_ptr<const Array> start;
   };
 
   std::map<std::string, Entry> entries_;

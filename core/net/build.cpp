@@ -94,6 +94,7 @@ class NetBuilder {
           given == request_.input_shapes.end() ? std::nullopt : std::optional(given->second));
     }
     if (model_ != nullptr) {
+      node.first = model_->nodes[node.number].layer;
       node.source = model_->nodes[node.number].source;
       node.label_counts = model_->nodes[node.number].label_counts;
     } else if (const auto given = request_.sources.find(spec.name);
@@ -101,7 +102,7 @@ class NetBuilder {
       node.source = given->second;
     }
     node.net = &net;
-    node.set_up();
+    model_ != nullptr && model_->nodes[node.number].batches ? take_over(node) : node.set_up();
     node.net = nullptr;
     if (spec.frozen && std::ranges::any_of(node.params, &PortSpec::updated)) {
       spec.options.refuse("", "the layer changes its weights in forward, and so cannot be frozen",
@@ -114,6 +115,14 @@ class NetBuilder {
     Node& added = net.nodes.emplace_back(std::move(node));
     for (int i = 0; i < std::ssize(added.tops); ++i)
       added.tops[i].id = add_value(added, i, spec.tops.empty());
+  }
+
+  // A layer that makes batches is set up once, however their shapes change.
+  void take_over(Node& node) const {
+    node.is_input = true;
+    node.batches = model_->nodes[node.number].batches;
+    Setup setup(node);
+    for (int i = 0; i < setup.top_count(); ++i) setup.top(i, *node.given_shapes[i]);
   }
 
   PortSpec bottom_port(const LayerSpec& spec, int i) const {

@@ -77,13 +77,17 @@ class LayerType {
   bool splits = false;
   std::string description;
   std::vector<Example> examples;
+  std::vector<std::string> declared_blocks;
 };
 
-// Loads a shared library, whose layers register themselves.
-void load_plugin(const std::string& path);
+// Loads a shared library, whose layers register themselves, and gives their types.
+std::vector<std::string> load_plugin(const std::string& path);
+
+// The blocks that hold a type's options, such as "convolution_param". Throws unknown-layer.
+std::vector<std::string> option_blocks(const std::string& type);
 
 // It changes with every release whose headers lay anything out differently.
-inline constexpr int kAbi = 4;
+inline constexpr int kAbi = 5;
 
 // Its first two parameters must stay as they are, so that any release can refuse any other's layer.
 LayerType& register_layer(int abi, const char* name, LayerType::Factory make,

@@ -19,8 +19,9 @@ void require_no_inputs(const Net& net, const std::string& help) {
 }
 
 bool Net::varies() const {
-  return std::any_of(nodes.begin(), nodes.end(),
-                     [](const Node& node) { return node.source && node.source->varies(); });
+  return std::any_of(nodes.begin(), nodes.end(), [](const Node& node) {
+    return node.batches || (node.source && node.source->varies());
+  });
 }
 
 int Net::value_named(const std::string& blob) const {
@@ -38,9 +39,16 @@ int Net::value_named(const std::string& blob) const {
 std::vector<int> Net::inputs() const {
   std::vector<int> ids;
   for (int id = 0; id < std::ssize(values); ++id) {
-    if (nodes[values[id].producer].is_input) ids.push_back(id);
+    const Node& producer = nodes[values[id].producer];
+    if (producer.is_input && !producer.batches) ids.push_back(id);
   }
   return ids;
+}
+
+std::vector<std::string> Net::input_names() const {
+  std::vector<std::string> names;
+  for (const int id : inputs()) names.push_back(values[id].name);
+  return names;
 }
 
 int Net::behind_aliases(int value) const {
@@ -52,6 +60,12 @@ int Net::behind_aliases(int value) const {
 }
 
 const Node* Net::source_of(int value) const {
+  const Node* origin = origin_of(value);
+  return origin != nullptr && origin->source ? origin : nullptr;
+}
+
+const Node* Net::origin_of(int value) const {
+  const auto is_given = [](const Node& node) { return node.is_input && !node.batches; };
   if (values[value].shape.rank() == 0) return nullptr;
   const int64_t rows = values[value].shape[0];
   const Node* found = nullptr;
@@ -61,10 +75,13 @@ const Node* Net::source_of(int value) const {
     open.pop_back();
     const Node& node = nodes[at.producer];
     if (node.bottoms.empty() && !node.source && !node.is_input) continue;  // a constant
-    const bool mixed = rows > 1 && (node.mixes_rows || !node.type->built_in);
-    if (mixed || at.shape.rank() == 0 || at.shape[0] != rows || node.is_input) return nullptr;
-    if (node.source && found != nullptr && found != &node) return nullptr;
-    if (node.source) found = &node;
+    const bool mixed = rows > 1 && !node.is_input && (node.mixes_rows || !node.type->built_in);
+    if (mixed || at.shape.rank() == 0 || at.shape[0] != rows) return nullptr;
+    if (node.bottoms.empty()) {
+      if (found != nullptr && found != &node && !(is_given(*found) && is_given(node)))
+        return nullptr;
+      found = &node;
+    }
     for (const PortSpec& bottom : node.bottoms) {
       if (seen.insert(bottom.id).second) open.push_back(bottom.id);
     }

@@ -65,12 +65,14 @@ struct Net {
 
   bool varies() const;  // some of its records may bring shapes of their own
   int value_named(const std::string& blob) const;  // throws unknown-blob
-  std::vector<int> inputs() const;
+  std::vector<int> inputs() const;                 // that a caller fills
+  std::vector<std::string> input_names() const;
 
   int behind_aliases(int value) const;  // the value that holds its elements
 
-  // The data layer whose records are surely the rows of this value, or null.
-  const Node* source_of(int value) const;
+  // The data or Input layer whose rows are surely those of this value, or null.
+  const Node* origin_of(int value) const;
+  const Node* source_of(int value) const;  // the same, if it reads a dataset
 };
 
 // Throws config-invalid if the net has an Input layer, for a caller who would not fill it.

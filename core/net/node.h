@@ -48,6 +48,7 @@ struct PortSpec {
   // Of a parameter.
   std::string name;
   Filler filler;
+  std::shared_ptr<const Array> start;        // in place of the filler
   std::optional<Report> if_trained_at_zero;  // a warning, if no file gives it other values
   std::optional<Report> if_all_zeros;        // what is wrong with weights that hold only zeros here
 };
@@ -58,10 +59,14 @@ struct Stage {
   std::vector<Slot> writes;
 };
 
+// When a custom layer is audited, and how far.
+enum class Scrutiny : uint8_t { none, usual, thorough };
+
 struct Node {
   LayerSpec spec;
   const LayerType* type = nullptr;
   std::shared_ptr<Layer> layer;
+  std::shared_ptr<const Layer> first;  // in a net that is set up again
   Random random;
 
   std::deque<PortSpec> bottoms, tops, params, scratch;
@@ -72,16 +77,19 @@ struct Node {
 
   bool mixes_rows = false;  // row i of a top need not come from row i of the bottoms
   bool estimates_gradient = false;
+  Scrutiny scrutiny = Scrutiny::usual;
+  void (*reword)(Report&) = nullptr;  // the audit's findings, for a layer that is not C++
   std::optional<DeviceKind> only_on;
   bool flat_at_zero = false;      // no gradient passes it while its input is all zeros
   bool adds_bottoms = false;      // so one that is all zeros does no harm
   int64_t upsampling_groups = 0;  // of a Deconvolution
 
   // Data layers read `batch_size` records of a source. An Input's tops are filled by the caller,
-  // who may also give their shapes.
+  // or from its own `batches`, and either may give them other shapes.
   std::shared_ptr<const Source> source;
   int64_t batch_size = 0;
   bool is_input = false;
+  Batches batches;
   std::vector<std::optional<Shape>> given_shapes;
 
   const Net* net = nullptr;          // during set-up: the layers before this one

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <mutex>
 
 #include "core/base/files.h"
 #include "core/base/text.h"
@@ -20,6 +21,7 @@ struct Registry {
   std::vector<std::string> taken_twice;
   std::vector<std::string> of_other_release;
   std::string loading;
+  std::recursive_mutex mutex;  // held while a plugin loads
 };
 
 Registry& registry() {
@@ -59,7 +61,9 @@ void Layer::backward(Run& /*r*/) const {
 }
 
 LayerType& LayerType::options(const std::string& block, const std::vector<Field>& fields) {
-  if (make != nullptr) declare_options(block, fields);
+  if (make == nullptr) return *this;
+  declare_options(block, fields);
+  declared_blocks.push_back(block);
   return *this;
 }
 
@@ -98,6 +102,7 @@ LayerType& register_layer(int abi, const char* name, LayerType::Factory make,
 const std::map<std::string, LayerType>& layer_types() { return registry().layers; }
 
 const LayerType& find_layer_type(const std::string& name) {
+  const std::lock_guard lock(registry().mutex);
   if (const auto found = layer_types().find(name); found != layer_types().end())
     return found->second;
   if (std::ranges::count(registry().of_other_release, name) > 0)
@@ -116,6 +121,25 @@ const LayerType& find_layer_type(const std::string& name) {
                    : other});
 }
 
+std::vector<std::string> option_blocks(const std::string& type) {
+  const LayerType& found = find_layer_type(type);
+  std::vector<std::string> blocks = found.declared_blocks;
+  for (const std::string& field : Options::layer().fields()) {
+    std::string plain = field;
+    std::erase(plain, '_');
+    const auto shows = [&](const LayerType::Example& example) {
+      return std::ranges::count(split(example.options, ' '), field) > 0;
+    };
+    if (plain == lower_case(type) + "param") {
+      blocks.insert(blocks.begin(), field);
+    } else if (field.ends_with("_param") && std::ranges::any_of(found.examples, shows)) {
+      blocks.push_back(field);
+    }
+  }
+  if (type.ends_with("Loss")) blocks.emplace_back("loss_param");
+  return blocks;
+}
+
 bool register_op(const std::string& name, Op op) { return registry().ops.emplace(name, op).second; }
 
 Op find_op(const std::string& name) {
@@ -123,9 +147,10 @@ Op find_op(const std::string& name) {
   return registry().ops[name];
 }
 
-void load_plugin(const std::string& path) {
+std::vector<std::string> load_plugin(const std::string& path) {
   require_exists(path, "plugin");
   Registry& all = registry();
+  const std::lock_guard lock(all.mutex);
   all.taken_twice.clear();
   const size_t refused_before = all.of_other_release.size();
   all.loading = path;
@@ -145,9 +170,14 @@ void load_plugin(const std::string& path) {
     throw Error(
         {.code = Code::layer_invalid,
          .message = cat("the plugin registers ", join(all.taken_twice), ", which exists already"),
-         .help = "give the plugin's layer another name",
+         .help = "give the plugin's layer another name; one that is loaded cannot be replaced",
          .where = {path}});
   }
+  std::vector<std::string> types;
+  for (const auto& [name, type] : all.layers) {
+    if (type.plugin == path) types.push_back(name);
+  }
+  return types;
 }
 
 }  // namespace mini

@@ -253,6 +253,13 @@ Port Setup::param(const Shape& shape, const Filler& filler) {
   return {node_, {Role::param, static_cast<int>(node_.params.size()) - 1}};
 }
 
+Port Setup::param(const Array& start) {
+  MINI_CHECK(start.shape.count() == std::ssize(start.values));
+  const Port port = param(start.shape, Filler{.kind = Filler::Kind::gaussian});  // not zeros
+  node_.params.back().start = std::make_shared<Array>(start);
+  return port;
+}
+
 Port Setup::scratch(const Shape& shape) {
   node_.scratch.push_back(fresh_port(shape));
   return {node_, {Role::scratch, static_cast<int>(node_.scratch.size()) - 1}};
@@ -267,6 +274,12 @@ void Setup::backward_stage(const std::string& name, const std::vector<Slot>& rea
   node_.stages.push_back({name, reads, writes});
 }
 
+void Setup::makes_batches(Batches batches) {
+  node_.is_input = true;
+  node_.batches = std::move(batches);
+}
+
+const Layer* Setup::first() const { return node_.first.get(); }
 void Setup::formulas() { node_.formulas = true; }
 void Setup::flat_at_zero() { node_.flat_at_zero = true; }
 void Setup::adds_bottoms() { node_.adds_bottoms = true; }

@@ -7,11 +7,12 @@
 #include "core/config/phase.h"
 #include "core/net/filler.h"
 #include "core/net/slot.h"
-#include "core/tensor/format.h"
+#include "core/tensor/array_view.h"
 #include "core/tensor/tensor.h"
 
 namespace mini {
 
+class Layer;
 struct Node;
 struct PortSpec;
 class Setup;
@@ -111,6 +112,7 @@ class Setup {
   Port param(const Shape& shape, const Options& filler) {
     return param(shape, Filler::from(filler, shape));
   }
+  Port param(const Array& start);
   Port scratch(const Shape& shape);  // written by forward, kept for backward
 
   // By default backward may read everything. Naming less frees memory sooner. Parameters and the
@@ -126,6 +128,13 @@ class Setup {
   // forward() and backward() only compute with terms. The plan then fuses them with their
   // neighbours, and writes their kernels for both devices.
   void formulas();
+
+  // The layer has no bottoms, and no forward(): the host makes its tops, batch after batch. They
+  // may have other shapes than set-up gave them.
+  void makes_batches(Batches batches);
+
+  // When the net is set up again for other shapes, the layer as it was first set up. Else null.
+  const Layer* first() const;
 
   // What the warnings reason from.
   void flat_at_zero();  // zeros stay zeros, and no gradient passes them

@@ -8,6 +8,12 @@
 namespace mini {
 
 void refuse_if_unsupported(const std::string& type) {
+  if (type == "Python") {
+    throw Error({.code = Code::unknown_layer,
+                 .message = "a Python layer runs the code of a module that the net names",
+                 .help = "if you trust the net, pass --python-layers, or in Python "
+                         "python_layers=True (docs/python.md)"});
+  }
   struct Refusal {
     const char* owner;
     const char* instead;
@@ -17,10 +23,6 @@ void refuse_if_unsupported(const std::string& type) {
   constexpr const char* kTrainDetector =
       "to train a detector, write its targets to HDF5Data and its loss as a custom layer";
   static const std::map<std::string, Refusal> kRefusals = {
-      {"Python",
-       {"Caffe",
-        "if it feeds data, write that to an LMDB or to HDF5; otherwise port it to a custom layer "
-        "(docs/custom-layers.md)"}},
       {"Filter",
        {"Caffe",
         "its top's size depends on values: keep every row, and give the unwanted ones the loss's "

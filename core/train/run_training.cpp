@@ -33,8 +33,8 @@ class Training {
         options_(options),
         spec_(solver.setup().spec),
         ranks_(solver.device_state().ranks()),
-        log_(solver.setup(), images_per_iteration(solver), options.progress_line && ranks_.leads(),
-             options.metrics && ranks_.leads()) {
+        log_(solver.setup(), solver.iteration(), images_per_iteration(solver),
+             options.progress_line && ranks_.leads(), options.metrics && ranks_.leads()) {
     if (options.metrics && ranks_.leads() && solver.examiner() != nullptr)
       report_.emplace(solver, log_.curves());
   }
@@ -103,6 +103,15 @@ class Training {
           !test())
         continue;
       if (is_out_of_patience()) return true;
+      if (options_.after_test && listen() == Request::stop) continue;
+      if (!solver_.has_batches()) {
+        log_warning({Code::nothing_to_train,
+                     cat("The data has ended at iteration ", iteration, " of ", spec_.max_iter),
+                     "give data that can be read again for each epoch, or lower max_iter"});
+        asked_ = Request::stop;
+        attend();
+        return true;
+      }
       solver_.step();
       has_loss_ = true;
       if (due(iteration, spec_.display)) {
@@ -114,6 +123,7 @@ class Training {
         solver_.drain();
         solver_.snapshot();
       }
+      if (options_.after_step) options_.after_step();
     }
     solver_.drain();
     stopped_ = options_.stop_at.has_value();
@@ -167,6 +177,7 @@ class Training {
         const std::optional<TestResult> result = solver_.test(i, go_on);
         if (!result) return false;
         log_.tested(solver_.iteration(), i, *result);
+        if (options_.after_test) options_.after_test(i, *result);
       } catch (const Error& fault) {
         // With a variance of 0, each BatchNorm multiplies by 316, and sixteen of them overflow.
         if (fault.code != Code::non_finite || solver_.iteration() > 0 ||
@@ -190,7 +201,8 @@ class Training {
                    " for ", counted(solver_.patience().stale_tests, "test"),
                    ": ending at iteration ", solver_.iteration()));
     } else {
-      if (due(solver_.iteration(), spec_.display)) log_last_loss();
+      if (due(solver_.iteration(), spec_.display) && !solver_.train().inputs().is_drawing())
+        log_last_loss();
       stopped_ = due(solver_.iteration(), spec_.test_interval) && !test();
     }
     if (stopped_) solver_.snapshot();

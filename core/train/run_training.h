@@ -15,6 +15,10 @@ struct TrainingOptions {
   bool progress_line = false;
   bool metrics = false;
   std::optional<int64_t> stop_at;  // saves and stops before this iteration, as a fault there would
+
+  // For a program. The first comes once an iteration is enqueued, which may not be done yet.
+  std::function<void()> after_step;
+  std::function<void(int number, const TestResult&)> after_test;
 };
 
 // When a fault stops it, the state from before the bad batch has been saved.

@@ -96,6 +96,12 @@ void Solver::take_course() {
   const Course before = std::exchange(progress_.course, course_of(*setup_, *device_state_));
   if (!progress_.run) progress_.run = run_identity(*setup_, progress_.course);
   if (setup_->resumed_from.empty()) return;
+  for (const Node& node : setup_->nets[0].nodes) {
+    if (!node.batches) continue;
+    log_warning({Code::resume_differs,
+                 cat("Layer ", node.spec.name,
+                     " starts again from its first batch: no snapshot holds its place")});
+  }
   if (before.empty())
     return log_info(
         "The state does not say how it was trained, so a change of the solver or the net would go "
@@ -210,10 +216,18 @@ void Solver::recover(bool skip) {
   if (device_state_->captures_collectives()) train().capture_again();
 }
 
+bool Solver::has_batches() {
+  for (int64_t i = 0; i < setup_->spec.rule.iter_size; ++i) {
+    if (!train().inputs().has(train().batch() + i)) return false;
+  }
+  return true;
+}
+
 void Solver::distrust_weights() {
   Clock now = clock();
   now.calm = 0;
   device_state_->put(clock_address(), now);
+  weights_written_ = true;
 }
 
 void Solver::probe() {
@@ -231,7 +245,9 @@ std::optional<TestResult> Solver::test(int number, const std::function<bool()>& 
   BatchRunner& runner = test_runner(number);
   const TestSize& size = setup_->test_sizes[number];
   int64_t& position = progress_.test_batches[number];
-  if (size.records) position = 0;
+  const bool whole = size.records || size.batches == TestSize::kUntilTheEnd;
+  if (whole) position = 0;
+  runner.inputs().restart();
   std::optional<TestResult> result;
   Examiner* examiner = number == 0 && examiner_ ? &*examiner_ : nullptr;
   const bool has_losses = train().batch() > first_smoothed_;
@@ -317,7 +333,7 @@ void Solver::claim_files() {
 void Solver::snapshot(bool after_fault) {
   claim_files();
   const int64_t iteration = clock().iteration;
-  if (iteration == snapshot_at_) return;
+  if (!std::exchange(weights_written_, false) && iteration == snapshot_at_) return;
   constexpr float kMostLossGrowth = 10;
   constexpr float kMostWeightGrowth = 100;
   const auto limit = [](std::optional<float> first) {
@@ -339,6 +355,8 @@ void Solver::snapshot(bool after_fault) {
     progress.weights_checksum = checksum_of(weights);
     std::string state = state_file_bytes(names.state(iteration), names.weights(iteration), progress,
                                          setup_->keyed[0], setup_->spec.rule, *device_state_);
+    const auto checksum = checksum_of(state);
+    if (std::exchange(saved_state_, checksum) == checksum && iteration == snapshot_at_) return;
     files_->save_snapshot(iteration, std::move(weights), std::move(state), !after_fault);
   });
   snapshot_at_ = iteration;

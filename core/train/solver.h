@@ -22,6 +22,8 @@ class Solver {
   void step() { reach(iteration_ + 1, false); }
   void drain() { reach(iteration_, true); }
 
+  bool has_batches();  // for the next iteration: those that a caller gives may end
+
   // After a fault: goes on with the iteration after the faulty one, or repeats that one.
   void recover(bool skip);
 
@@ -46,7 +48,8 @@ class Solver {
   std::vector<Array> outputs();
   void explain(Error& error);  // adds what the run's health says of a loss that diverged
 
-  // After the host has written a weight, the next update is tried before it is made.
+  // After the host has written a weight, the next update is tried before it is made, and a
+  // snapshot of this iteration is out of date.
   void distrust_weights();
 
   Clock clock();
@@ -95,6 +98,8 @@ class Solver {
   std::optional<BestScore> best_;
   std::string last_snapshot_;
   int64_t snapshot_at_ = -1;
+  bool weights_written_ = false;  // perhaps, since then
+  uint32_t saved_state_ = 0;      // its checksum
 };
 
 }  // namespace mini

@@ -27,14 +27,14 @@ std::vector<std::string> scores_of(const TrainingSetup& setup) {
 
 }  // namespace
 
-TrainingLog::TrainingLog(const TrainingSetup& setup, int64_t images_per_iteration,
+TrainingLog::TrainingLog(const TrainingSetup& setup, int64_t start, int64_t images_per_iteration,
                          bool progress_line, bool metrics)
     : setup_(setup),
       progress_line_(progress_line),
-      pace_({setup.progress.iteration}, setup.spec.max_iter, images_per_iteration),
-      displayed_{setup.progress.iteration} {
+      pace_({start}, setup.spec.max_iter, images_per_iteration),
+      displayed_{start} {
   if (metrics && (setup.spec.display > 0 || !setup.spec.tests.empty()))
-    metrics_.emplace(setup.spec.snapshot_prefix, setup.progress.iteration, scores_of(setup));
+    metrics_.emplace(setup.spec.snapshot_prefix, start, scores_of(setup));
 }
 
 TrainingLog::~TrainingLog() {

@@ -9,8 +9,8 @@ namespace mini {
 
 class TrainingLog {
  public:
-  TrainingLog(const TrainingSetup& setup, int64_t images_per_iteration, bool progress_line,
-              bool metrics);
+  TrainingLog(const TrainingSetup& setup, int64_t start, int64_t images_per_iteration,
+              bool progress_line, bool metrics);
   TrainingLog(const TrainingLog&) = delete;
   TrainingLog& operator=(const TrainingLog&) = delete;
   ~TrainingLog();

@@ -38,12 +38,7 @@ TrainingSetup::TrainingSetup(const TrainingRequest& request) : turn_(request.tur
 
   if (request.trains && turn_.rank == 0 && !spec.snapshot_prefix.empty())
     attempt([&] { require_writable_place(Snapshots(spec.snapshot_prefix).state(spec.max_iter)); });
-  if (request.trains && !prototxt.has("max_iter")) {
-    attempt([&] {
-      prototxt.refuse("", "max_iter is not set, so nothing would be trained",
-                      "set it to the number of iterations");
-    });
-  }
+  if (request.trains) attempt([&] { require_length(); });
 
   std::optional<StateFile> state;
   if (named) attempt([&] { state = StateFile::read(request.snapshot); });
@@ -122,7 +117,8 @@ TrainingSetup::TrainingSetup(const TrainingRequest& request) : turn_(request.tur
 // Until the train net is there, an epoch counts as one iteration.
 void TrainingSetup::read_solver(const TrainingRequest& request, std::vector<Report>& problems) {
   Overrides changes(overrides = request.overrides);
-  as_written_ = changes.on_solver(read_prototxt(Prototxt::solver, request.solver));
+  as_written_ = changes.on_solver(
+      request.own_solver ? request.own_solver : read_prototxt(Prototxt::solver, request.solver));
   prototxt = in_iterations(as_written_, 1);
   spec = SolverSpec::read(prototxt, problems, request.net);
   if (spec.train) {
@@ -198,6 +194,17 @@ void TrainingSetup::add_net(const SolverSpec::NetSource& source,
     if (std::ranges::count(warnings, warning.message, &Report::message) == 0)
       warnings.push_back(warning);
   }
+}
+
+void TrainingSetup::require_trainable() const {
+  require_length();
+  require_room();
+}
+
+void TrainingSetup::require_length() const {
+  if (prototxt.has("max_iter")) return;
+  prototxt.refuse("", "max_iter is not set, so nothing would be trained",
+                  "set it to the number of iterations");
 }
 
 void TrainingSetup::require_loss() const {
@@ -280,7 +287,8 @@ void TrainingSetup::make_recipe() {
 
 void TrainingSetup::size_tests() {
   for (size_t i = 0; i < spec.tests.size(); ++i) {
-    const std::optional<TestSize> whole = TestSize::whole_set(nets[i + 1]);
+    std::optional<TestSize> whole = TestSize::whole_set(nets[i + 1]);
+    if (!whole && !nets[i + 1].inputs().empty()) whole = {TestSize::kUntilTheEnd};
     if (spec.tests[i].batches == 0 && !whole) {
       prototxt.refuse(
           "test_whole_set",

@@ -13,7 +13,8 @@ struct TrainingRequest {
   std::vector<std::string> weights;
   std::string snapshot;  // a path, or "auto"
   Settings settings;
-  Options net;  // a program's own, for a solver that names none
+  Options net;         // a program's own, for a solver that names none
+  Options own_solver;  // in place of the file
   bool with_tests = true;
   bool trains = true;  // and so needs data of its own, and a place for snapshots
   std::optional<uint64_t> default_seed;
@@ -32,6 +33,8 @@ class TrainingSetup {
   explicit TrainingSetup(const TrainingRequest& request);
   TrainingSetup(const TrainingSetup&) = delete;
   TrainingSetup& operator=(const TrainingSetup&) = delete;
+
+  void require_trainable() const;  // of one that was not asked to train
 
   // Net 0 is the train net, and the test nets follow.
   PlanRequest plan_request(int net) const;
@@ -64,6 +67,7 @@ class TrainingSetup {
   void size_tests();
   void find_measure();
   void resume(StateFile& state);
+  void require_length() const;
   void require_loss() const;
   void require_room() const;
   void make_recipe();

@@ -202,6 +202,7 @@ MINI_REGISTER_LAYER("SoftmaxWithLoss", SoftmaxWithLoss)
     .example("loss_param { label_smoothing: 0.2 ignore_label: 9 class_weight: [1, 2, 0.5, 3] }",
              {{3, 4, 2}, {3, 2}})
     .example("", {{3, 43}, {3}})
+    .example("softmax_param { axis: -1 }", {{2, 3, 4}, {2, 3}})
     .example("loss_param { class_weight: [0.1, 0.2, 0] }", {{5, 3}, {5}})
     .example("loss_param { soft_labels: true }", {{2, 9, 3}, {2, 9, 3}});
 

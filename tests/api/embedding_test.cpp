@@ -73,6 +73,29 @@ TEST_P(Embedding, ABadBatchThrowsAndChangesNothing) {
             (std::vector<float>{0.5, 0.5}));
 }
 
+TEST_P(Embedding, FitTakesViewsOfAnyTypeAndNamesTheRowOfAFault) {
+  write_nets();
+  write_solver("base_lr: 0.5 max_iter: 9");
+  std::array<double, 6> columns = {1, 0, 2, 0, 1, 0};
+  std::array<int64_t, 3> labels = {};
+  Trainer::Fit how{.metrics = false};
+  how.data = [&](int64_t number) {
+    labels = {0, number == 6 ? 2 : 1, 0};
+    return InputBatch{{{"x", {columns.data(), {3, 2}, {1, 3}, Element::f64}},
+                       {"y", {labels.data(), {3}, {}, Element::i64}}},
+                      cat("batch ", number)};
+  };
+  Trainer fitted("solver.prototxt", {}, settings());
+  const Error error = error_from([&] { fitted.fit(how); });
+  EXPECT_EQ(error.record, "batch 6, row 1");
+  EXPECT_EQ(error.state, "no update used this batch; saved run_iter_6.solverstate");
+  fitted.fit(how);
+
+  Trainer stepped("solver.prototxt", {}, settings());
+  while (stepped.iteration() < 9) stepped.step({kBatch});
+  EXPECT_EQ(fitted.read("score.weight"), stepped.read("score.weight"));
+}
+
 TEST_P(Embedding, ATrainerOnADatasetCanSkipABadRecord) {
   write_job("");
   write_lmdb("train_lmdb", 40, [](int i) {
@@ -107,7 +130,8 @@ TEST_P(Embedding, ANetBuiltInCodeHasItsArraysByName) {
   network.write("fc.weight", {{2, 2}, {1, 1, -1, 0}});
   EXPECT_EQ(network.forward(kRow).at("y"), (Array{{1, 2}, {3, 0}}));
   EXPECT_EQ(network.read("h"), (Array{{1, 2}, {3, -1}}));
-  EXPECT_EQ(error_from([&] { network.read("x"); }).help, "name it in Settings::keep");
+  EXPECT_EQ(error_from([&] { network.read("x"); }).help,
+            "name it in the setting `keep`, where * stands for any text");
   EXPECT_EQ(error_from([&] { network.read("fc.wieght"); }).help, "did you mean fc.weight?");
   EXPECT_EQ(error_from([&] { network.write("fc.bias", Array::zeros({3})); }).code,
             Code::shape_mismatch);

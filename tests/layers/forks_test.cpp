@@ -105,10 +105,10 @@ TEST(Unsupported, EachTypeIsRefusedOnceByNameEvenBehindAnother) {
   std::string text = error.text();
   for (const Report& report : error.further) text += report.text();
   EXPECT_EQ(text,
-            "error[unknown-layer]: minitrain does not run the Python layer of Caffe\n"
+            "error[unknown-layer]: a Python layer runs the code of a module that the net names\n"
             "  layer    feed (Python), net.prototxt:1\n"
-            "  help     if it feeds data, write that to an LMDB or to HDF5; otherwise port it to a "
-            "custom layer (docs/custom-layers.md)\n"
+            "  help     if you trust the net, pass --python-layers, or in Python "
+            "python_layers=True (docs/python.md)\n"
             "error[unknown-layer]: minitrain does not run the PriorBox layer of SSD\n"
             "  layer    p1 (PriorBox), net.prototxt:2\n"
             "  because  the same holds for layers p2, p3\n"

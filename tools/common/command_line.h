@@ -54,13 +54,23 @@ class CommandLine {
 
 using Words = std::vector<std::string>;
 
+std::vector<char*> arguments_of(Words& command);  // as exec takes them
+
 // Flushes the stream, and throws io-error if anything that went to it was lost.
 void require_written(std::FILE* stream, const std::string& name);
 
 // Prints the error, writes the --error-json file that the words name, and gives the exit status.
 int report_error(const Error& error, const Words& words);
 
-// A tool's main(): whatever goes wrong becomes one message, the --error-json file and a status.
-int run_tool(int argc, char** argv, const std::function<int(const Words&)>& body);
+bool register_tool(const std::string& name, int (*body)(const Words&));
+
+// Runs the tool that `program` is named after, or else the only one that there is. Whatever goes
+// wrong becomes one message, the --error-json file and a status.
+int run_tool(const std::string& program, const Words& words);
+const std::string& own_program();  // for a tool that starts itself again
+
+// For --python-layers: becomes a Python that runs the same tool. Returns if the words lack that
+// flag.
+int hand_to_python(const Words& words);
 
 }  // namespace mini

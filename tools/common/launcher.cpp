@@ -8,7 +8,6 @@
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
-#include <filesystem>
 
 #include "core/base/error.h"
 #include "core/base/text.h"
@@ -56,11 +55,9 @@ int launch_ranks(int64_t ranks, const Words& words, Forwarding forward) {
   Words command = {"mpirun",          "-np",       cat(ranks), "--host", cat("localhost:", ranks),
                    "--oversubscribe", "--bind-to", "none"};
   if (geteuid() == 0) command.emplace_back("--allow-run-as-root");  // as this process already is
-  command.push_back(std::filesystem::read_symlink("/proc/self/exe"));
+  command.push_back(own_program());
   command.insert(command.end(), words.begin(), words.end());
-  std::vector<char*> arguments;
-  for (std::string& word : command) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
+  const std::vector<char*> arguments = arguments_of(command);
 
   sigset_t none;
   sigemptyset(&none);

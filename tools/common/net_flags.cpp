@@ -17,6 +17,7 @@ void NetFlags::add_to(CommandLine& line, const std::string& phase) {
   line.comma_list("--stage", stages_, "A,B", "Stages for the layers' include and exclude rules");
   line.integer("--level", level_, INT32_MIN, "The level for those rules");
   line.texts("--plugin", plugins_, "LIB.so", "Load custom layers");
+  line.flag("--python-layers", python_layers_, "Let the net run the Python modules that it names");
   line.texts("--set", overrides_, "FIELD=VALUE",
              "Change a field of the solver, or as LAYER.BLOCK.FIELD one of a layer");
   line.group("Warnings");

@@ -36,6 +36,7 @@ class NetFlags {
   std::string phase_;
   bool deterministic_ = false;
   bool no_fuse_ = false;
+  bool python_layers_ = false;  // hand_to_python() has acted on it
   bool separate_buffers_ = false;
   std::optional<int64_t> seed_;
   std::optional<int64_t> level_;

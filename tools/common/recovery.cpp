@@ -44,16 +44,9 @@ void hand_over(const Handover& handover) {
 }
 
 Words own_command(const Words& words) {
-  Words command = {std::filesystem::read_symlink("/proc/self/exe")};
+  Words command = {own_program()};
   command.insert(command.end(), words.begin(), words.end());
   return command;
-}
-
-std::vector<char*> arguments_of(Words& command) {
-  std::vector<char*> arguments;
-  for (std::string& word : command) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  return arguments;
 }
 
 // A file with no name, which child processes inherit.

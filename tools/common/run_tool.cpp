@@ -1,6 +1,10 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 #include <iostream>
+#include <map>
 #include <system_error>
 
 #include "core/base/allowance.h"
@@ -16,14 +20,24 @@
 namespace mini {
 namespace {
 
+std::string started_as;
+
+auto& tools() {
+  static std::map<std::string, int (*)(const Words&)> all;
+  return all;
+}
+
+bool spells(std::string word, const std::string& flag) {
+  std::replace(word.begin(), word.end(), '_', '-');
+  return word == flag || word == flag.substr(1);
+}
+
 // Found before the command line is parsed, so that a usage error is written there too.
 std::string error_file(const Words& words) {
   std::string path;
   for (size_t i = 0; i < words.size(); ++i) {
     const size_t equals = words[i].find('=');
-    std::string name = words[i].substr(0, equals);
-    std::replace(name.begin(), name.end(), '_', '-');
-    if (name != "--error-json" && name != "-error-json") continue;
+    if (!spells(words[i].substr(0, equals), "--error-json")) continue;
     path = equals != std::string::npos ? words[i].substr(equals + 1)
            : i + 1 < words.size()      ? words[i + 1]
                                        : "";
@@ -68,8 +82,46 @@ int report_error(const Error& error, const Words& words) {
   return exit_status(error.code);
 }
 
-int run_tool(int argc, char** argv, const std::function<int(const Words&)>& body) {
-  const Words words(argv + 1, argv + argc);
+bool register_tool(const std::string& name, int (*body)(const Words&)) {
+  return tools().emplace(name, body).second;
+}
+
+const std::string& own_program() { return started_as; }
+
+int hand_to_python(const Words& words) {
+  if (std::ranges::none_of(words,
+                           [](const std::string& w) { return spells(w, "--python-layers"); }))
+    return 0;
+  constexpr const char* kProgram = R"(import importlib.util, sys
+if importlib.util.find_spec("minitrain") is None:
+    print("error[version-mismatch]:", sys.executable, "has no package minitrain", file=sys.stderr)
+    print("  help     install it, or name another Python as MINI_PYTHON", file=sys.stderr)
+    sys.exit(4)
+import minitrain.tools
+sys.exit(minitrain.tools.run_here(sys.argv[1], sys.argv[2:])))";
+  const char* chosen = std::getenv("MINI_PYTHON");
+  Words command = {chosen != nullptr ? chosen : "python3", "-c", kProgram, tools().begin()->first};
+  command.insert(command.end(), words.begin(), words.end());
+  std::vector<char*> arguments = arguments_of(command);
+  execvp(arguments[0], arguments.data());
+  return report_error(
+      Error({.code = Code::version_mismatch,
+             .message = cat("--python-layers needs ", command[0], ", which could not be started"),
+             .help = "install Python, or name another as MINI_PYTHON"}),
+      words);
+}
+
+std::vector<char*> arguments_of(Words& command) {
+  std::vector<char*> arguments;
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  return arguments;
+}
+
+int run_tool(const std::string& program, const Words& words) {
+  started_as = program;
+  const auto body = tools().size() == 1 ? tools().begin()->second
+                                        : tools().at(std::filesystem::path(program).filename());
   const auto fail = [words](const Error& error) { return report_error(error, words); };
   catch_crashes(fail);
   // A file-size limit and a closed pipe are then failed writes like any other.
