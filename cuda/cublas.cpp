@@ -26,19 +26,28 @@ void check(cublasStatus_t status) {
 using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 
 // cuBLAS is column-major, so it sees each of our matrices transposed, and computes c' = b' a'.
-Layout layout_of(const Tensor& matrix) {
+Layout layout_of(const Tensor& matrix, int64_t stride) {
   cublasLtMatrixLayout_t layout = nullptr;
   check(cublasLtMatrixLayoutCreate(&layout,
                                    matrix.type() == Type::bf16   ? CUDA_R_16BF
                                    : matrix.type() == Type::fp16 ? CUDA_R_16F
                                                                  : CUDA_R_32F,
-                                   matrix.dim(1), matrix.dim(0), matrix.dim(1)));
-  return Layout(layout);
+                                   matrix.dim(-1), matrix.dim(-2), matrix.dim(-1)));
+  Layout owned(layout);
+  if (matrix.shape().rank() == 2) return owned;
+  const auto pairs = static_cast<int32_t>(matrix.dim(0));
+  check(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &pairs,
+                                         sizeof(pairs)));
+  check(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                                         &stride, sizeof(stride)));
+  return owned;
 }
 
 struct Description {
   Description(const Product& p, bool fused, bool tf32)
-      : a(layout_of(p.a)), b(layout_of(p.b)), c(layout_of(p.c)) {
+      : a(layout_of(p.a, p.stride(1))),
+        b(layout_of(p.b, p.stride(2))),
+        c(layout_of(p.c, p.stride(0))) {
     cublasLtMatmulDesc_t made = nullptr;
     check(cublasLtMatmulDescCreate(&made, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
                                    CUDA_R_32F));
@@ -126,7 +135,10 @@ Problem Cublas::problem(const Product& p) {
   return {.key = cat(tf32 ? "tf32 " : "", "product", p.addend ? " + addend" : "",
                      p.bias ? " + bias" : "", p.relu ? " + ReLU" : "", ": ", p.a.format().str(),
                      p.transpose_a ? " transposed" : "", " times ", p.b.format().str(),
-                     p.transpose_b ? " transposed" : "", " to ", p.c.format().str()),
+                     p.transpose_b ? " transposed" : "", " to ", p.c.format().str(),
+                     p.apart == Product().apart
+                         ? ""
+                         : ", apart by " + bracketed({p.apart.begin(), p.apart.end()})),
           .operands = {p.a.raw(), p.b.raw(), p.c.raw(), p.bias.raw(), p.addend.raw()},
           .out = p.c,
           .bias = p.bias,

@@ -35,7 +35,8 @@ def run(command: list[str | Path]) -> str:
 
 
 def folder_of(net: str) -> Path:
-    return ROOT / "models/benchmarks" / net if net in NETS else Path(net)
+    own = ROOT / "models/benchmarks" / net
+    return own if own.is_dir() else Path(net)
 
 
 def ours(tools: Path, net: str, precision: str) -> Figures:

@@ -165,7 +165,7 @@ int data(const Words& words) {
       "  mini_data inspect data/photos\n"
       "  mini_data idx --images train-images-idx3-ubyte.gz --labels "
       "train-labels-idx1-ubyte.gz --out train_lmdb\n"
-      "  mini_data text book1.txt book2.txt --context 16 --out data/books\n");
+      "  mini_data text book1.txt book2.txt --tokenizer tokenizer.json --out data/books\n");
   Converters converters(line);
   std::string out;
 
@@ -177,12 +177,15 @@ int data(const Words& words) {
   idx.text("--out", out, "DIR", "The LMDB to create", true);
 
   CommandLine text = line.verb(
-      "text", "From UTF-8 text: some character ids in each record, and the next as its label");
+      "text", "From UTF-8 text: token files, or without --tokenizer records of characters");
   TextRequest request;
   std::optional<int64_t> context;
   std::optional<double> test_share;
   text.texts("files", request.files, "FILE", "The text", true);
-  text.text("--out", request.folder, "DIR", "Gets train_lmdb, test_lmdb and vocabulary.txt", true);
+  text.text("--out", request.folder, "DIR",
+            "Gets train.tokens and test.tokens, or else train_lmdb and test_lmdb", true);
+  text.text("--tokenizer", request.tokenizer, "FILE|bytes",
+            "A tokenizer.json, or a token for each byte");
   text.integer("--context", context, 1, "Characters in a record. Default: 16");
   text.real("--test-share", test_share, 0, 1, "The share of the text to test on. Default: 0.1");
 
@@ -208,6 +211,13 @@ int data(const Words& words) {
   } else if (text.chosen()) {
     request.context = context.value_or(request.context);
     request.test_share = test_share.value_or(request.test_share);
+    if (!request.tokenizer.empty()) {
+      if (context)
+        usage_error("both --context and --tokenizer are given",
+                    "remove --context: the TokenData layer has a window");
+      print(join(tokenize_texts(request), "\n"));
+      return 0;
+    }
     const ConvertedText made = convert_text(request);
     fmt::print("{}: {} records to train on and {} to test on, with {} different characters\n",
                request.folder, made.train_records, made.test_records, made.vocabulary);

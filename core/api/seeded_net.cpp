@@ -33,6 +33,7 @@ Array draw(const std::string& name, const Shape& shape, const Domain& domain = {
     const float share = floored || capped ? 0.1F + 0.8F * random.uniform(i) : random.uniform(i);
     array.values[i] = domain.whole ? static_cast<float>(random.below(i, static_cast<int64_t>(high)))
                                    : low + share * (high - low);
+    if (domain.row > 0 && i % domain.row == domain.row / 2) array.values[i] = 1;
     if (domain.ignores && i % 5 == 3) array.values[i] = domain.ignored;
   }
   return array;

@@ -45,6 +45,7 @@ struct PassState {
   int64_t batch = 0;      // the one being worked on, counted from the start of training
   int64_t job_batch = 0;  // its number among the batches of all ranks
   int64_t ranks = 1;
+  int64_t past = 0;  // tokens before the first of this batch, when a text is continued
   FaultRecord pending;
   FaultRecord first;
   int64_t faulty_batch = -1;

@@ -19,7 +19,7 @@ struct FileFormat {
 };
 
 constexpr std::string_view kOtherFramework =
-    "minitrain reads Caffe's files: convert it to a .caffemodel and a prototxt";
+    "minitrain reads a prototxt, with weights as .safetensors or .caffemodel: convert it to those";
 constexpr std::string_view kUnpack = "unpack it first";
 constexpr std::string_view kDownload = "download the raw file instead";
 
@@ -40,7 +40,8 @@ constexpr FileFormat kFormats[] = {
      "", kUnpack},
     {"compressed archive", 0, "BZh", "", kUnpack},
     {"tar archive", 257, "ustar", "", kUnpack},
-    {"safetensors file", 4, "\0\0\0\0{"sv, "", kOtherFramework},
+    {"safetensors file", 4, "\0\0\0\0{"sv, "",
+     "give it to --weights, as a file and not through a pipe"},
     {"TensorFlow Lite model", 4, "TFL3", "", kOtherFramework},
     {"Python pickle", 0, "\x80\x02", "", kOtherFramework},
     {"Python pickle", 0, "\x80\x03", "", kOtherFramework},

@@ -210,6 +210,7 @@ std::string Options::line() const {
   protobuf::TextFormat::Printer printer;
   printer.SetSingleLineMode(true);
   printer.SetUseUtf8StringEscaping(true);
+  printer.SetUseShortRepeatedPrimitives(true);
   std::string text;
   MINI_CHECK(printer.PrintToString(*block_->message, &text));
   return text.substr(0, text.find_last_not_of(' ') + 1);

@@ -29,6 +29,11 @@ class Source {
   virtual int64_t row_bytes() const = 0;
   virtual std::string record_at(int64_t position) const = 0;
 
+  // The same, or something more exact, for one element of a top's row.
+  virtual std::string place_in(int64_t position, int /*top*/, int64_t /*element*/) const {
+    return record_at(position);
+  }
+
   // Called from several threads at once. Throws an Error that says what is wrong with the record.
   virtual void read(int64_t position, std::byte* row) const = 0;
 

@@ -17,7 +17,7 @@ namespace {
 }
 
 Shape as_multiplied(const Tensor& matrix, bool transposed) {
-  return transposed ? Shape{matrix.dim(1), matrix.dim(0)} : matrix.shape();
+  return {matrix.dim(transposed ? -1 : -2), matrix.dim(transposed ? -2 : -1)};
 }
 
 }  // namespace
@@ -104,10 +104,15 @@ void Run::scatter_add(const Tensor& out, const Tensor& indices, const Tensor& ro
 }
 
 void Run::multiply(const Product& p) {
-  const bool matrices = p.a.shape().rank() == 2 && p.b.shape().rank() == 2;
+  const int rank = p.a.shape().rank();
+  const Shape pairs = p.a.shape().slice(0, rank == 3 ? 1 : 0);
+  const bool plain =
+      !p.bias && !p.addend && !p.relu && (!is_narrow(p.a.type()) || p.apart == Product().apart);
+  const bool matrices = (rank == 2 || (rank == 3 && plain)) && p.b.shape().rank() == rank &&
+                        p.b.shape().slice(0, rank - 2) == pairs;
   const Shape a = matrices ? as_multiplied(p.a, p.transpose_a) : p.a.shape();
   const Shape b = matrices ? as_multiplied(p.b, p.transpose_b) : p.b.shape();
-  if (!matrices || a[1] != b[0] || p.c.shape() != Shape{a[0], b[1]} ||
+  if (!matrices || a[1] != b[0] || p.c.shape() != pairs + Shape{a[0], b[1]} ||
       (p.bias && p.bias.count() != b[1])) {
     misuse(cat("multiply() cannot make ", p.c.shape(), " from ", a, " times ", b),
            "reshape each to two axes that fit");

@@ -92,6 +92,7 @@ PassState BatchRunner::fresh_state(int64_t batch) const {
   return {.batch = batch,
           .job_batch = request_.turn.of(batch),
           .ranks = request_.turn.ranks,
+          .past = past_,
           .alarm = as_alarm(alarm_),
           .reached = as_alarm(alarm_) + 1};
 }
@@ -105,6 +106,11 @@ void BatchRunner::seek(int64_t batch) {
   faulty_.reset();
   limping_ = false;
   batch_ = batch;
+}
+
+void BatchRunner::continue_after(int64_t tokens) {
+  past_ = tokens;
+  seek(batch_);
 }
 
 void BatchRunner::capture_again() {

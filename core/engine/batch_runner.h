@@ -36,7 +36,8 @@ class BatchRunner {
   void drain();
 
   int64_t batch() const { return batch_; }
-  void seek(int64_t batch);  // also forgets a fault
+  void seek(int64_t batch);             // also forgets a fault
+  void continue_after(int64_t tokens);  // in a net with NetRequest::cache_size
 
   // An output or a kept value; valid until another plan runs.
   Array value(int id) { return read(plan().values.at(id), net().values[id].shape); }
@@ -98,6 +99,7 @@ class BatchRunner {
   float loss_scale_ = 1;
   bool limping_ = false;
   int64_t batch_ = 0;
+  int64_t past_ = 0;
 };
 
 // Throws out-of-memory, with the largest users and a batch size that fits, unless these plans can

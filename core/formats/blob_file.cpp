@@ -139,7 +139,7 @@ void to_proto(const Array& array, pb::BlobProto& blob) {
     throw Error(
         {.code = Code::size_overflow,
          .message = cat("a blob of shape ", array.shape, " does not fit Caffe's 2 GiB files"),
-         .help = "use a smaller layer"});
+         .help = "end the file's name with .safetensors"});
   }
   blob.mutable_data()->Add(array.values.begin(), array.values.end());
 }
@@ -195,7 +195,7 @@ std::string serialized(const std::string& path, const google::protobuf::MessageL
     throw Error(
         {.code = Code::size_overflow,
          .message = cat(path, " would be larger than 2 GiB, the most that Caffe's format holds"),
-         .help = "use a smaller net"});
+         .help = "end the name of a weights file with .safetensors"});
   }
   return message.SerializePartialAsString();
 }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/base/text.h"
+#include "core/data/token_source.h"
 #include "core/health/data_checks.h"
 
 namespace mini::health {
@@ -160,7 +161,9 @@ void check_labels(const Job& job, const Budget& budget, std::vector<Report>& war
     if (std::ranges::count_if(targets_of(job.train()),
                               [&](const Column& c) { return c.data != column.data; }) == 0)
       add(check_constant(column, census));
-    if (!column.holds_classes()) continue;
+    // Any text has rare tokens that another lacks.
+    if (!column.holds_classes() || dynamic_cast<const TokenSource*>(&column.source()) != nullptr)
+      continue;
     if (is_single(column) && !recurrent) add(check_order(job, column, census, budget));
     for (size_t net = 1; net < job.nets.size(); ++net) {
       const std::vector<Column> tested = targets_of(*job.nets[net].net);

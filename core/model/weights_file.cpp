@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "core/base/files.h"
-#include "core/base/foreign_files.h"
 #include "core/base/log.h"
 #include "core/base/text.h"
-#include "core/formats/blob_file.h"
+#include "core/formats/safetensors.h"
+#include "core/model/stored_weights.h"
 #include "proto/net.pb.h"
 #include "proto/weights.pb.h"
 
@@ -15,57 +15,54 @@ namespace {
 
 constexpr uint32_t kScoreVersion = 2;
 
-using Blobs = google::protobuf::RepeatedPtrField<pb::BlobProto>;
-
-using StoredLayers = std::vector<std::pair<LayerName, const Blobs*>>;
-
-StoredLayers stored_layers(const pb::StoredNet& file) {
-  StoredLayers layers;
-  std::map<std::string, int> seen;
-  const auto add = [&](const auto& layer) {
-    if (layer.blobs_size() > 0)
-      layers.push_back({{layer.name(), seen[layer.name()]++}, &layer.blobs()});
-  };
-  for (const pb::StoredNet::Layer& layer : file.layer()) add(layer);
-  for (const pb::StoredNet::V1Layer& layer : file.layers())
-    layer.has_layer() ? add(layer.layer()) : add(layer);
-  return layers;
-}
-
-void load_layer(const std::string& path, const Blobs& blobs, const Node& node, const KeyedNet& net,
-                Parameters& parameters) {
-  Report report{.code = Code::weights_mismatch,
-                .help =
-                    "to train this layer afresh, pass --reinit-changed or give it a new name; to "
-                    "keep its weights, restore its options and its input's size"};
-  const auto fail = [&](const std::string& message) {
-    report.message = message;
-    node.spec.blame(report);
-    throw Error(report);
-  };
-  if (blobs.size() != std::ssize(node.params)) {
-    fail(cat("the layer has ", counted(std::ssize(node.params), "parameter"), ", and ", path,
-             " holds ", blobs.size(), " for it"));
-  }
-  std::vector<StoredBlob> given;
+void load_layer(const std::string& path, std::vector<StoredBlob> given, const Node& node,
+                const KeyedNet& net, Parameters& parameters) {
   std::vector<Array> arrays;
-  for (const pb::BlobProto& blob : blobs)
-    arrays.push_back(std::move(given.emplace_back(from_proto(blob, path)).array));
+  for (StoredBlob& blob : given) arrays.push_back(std::move(blob.array));
   node.layer->adapt_weights(arrays);
-  for (int k = 0; k < blobs.size(); ++k) {
+  for (size_t k = 0; k < given.size(); ++k) {
     StoredBlob& stored = given[k];
     stored.array.shape = arrays.at(k).shape;
     stored.four_axes &= arrays[k].shape.rank() == 4;
     const Shape& shape = node.params[k].shape;
-    if (!stored.fits(shape)) {
-      report.expected_shape = shape.dims();
-      report.actual_shape = stored.array.shape.dims();
-      fail(cat("parameter ", k, " has the shape ", shape, ", and ", path, " holds ",
-               stored.array.shape));
-    }
+    if (stored.fits(shape)) continue;
+    throw Error({.code = Code::weights_mismatch,
+                 .message = cat("parameter ", k, " has the shape ", shape, ", and ", path,
+                                " holds ", stored.array.shape),
+                 .expected_shape = shape.dims(),
+                 .actual_shape = stored.array.shape.dims()});
   }
   for (size_t k = 0; k < arrays.size(); ++k)
     parameters.loaded[net.keys[node.params[k].id]] = std::move(arrays[k]);
+}
+
+pb::WeightsNotes message_of(const WeightsNotes& given) {
+  pb::WeightsNotes notes;
+  notes.set_recipe(given.recipe.empty() ? Recipe().json() : given.recipe);
+  if (given.exported) notes.set_exported(true);
+  if (const std::optional<BestScore>& best = given.best) {
+    pb::WeightsNotes::Score& score = *notes.mutable_best();
+    score.set_version(kScoreVersion);
+    score.set_output(best->output);
+    score.set_value(best->value);
+    score.set_iteration(best->iteration);
+    if (best->run) score.set_run(*best->run);
+  }
+  return notes;
+}
+
+std::string named_weights_bytes(const KeyedNet& keyed, DeviceState& device_state,
+                                const WeightsNotes& notes) {
+  std::vector<TensorToStore> tensors;
+  for (const auto& [name, node] : weighted_layers(*keyed.net)) {
+    for (size_t k = 0; k < node->params.size(); ++k) {
+      const int id = node->params[k].id;
+      tensors.push_back({tensor_name(name, *node, k), node->params[k].shape, [&, id] {
+                           return device_state.read(keyed.keys[id], keyed.net->params[id].format);
+                         }});
+    }
+  }
+  return safetensors_bytes(tensors, notes.metadata());
 }
 
 }  // namespace
@@ -75,47 +72,46 @@ Loading load_weights(const std::vector<std::string>& files, const std::vector<Ke
   Loading loading;
   std::vector<Report> problems;
   for (const std::string& path : files) {
-    pb::StoredNet file;
-    const Seal seal = read_message(path, "weights file", file);
-    const StoredLayers in_order = stored_layers(file);
-    const std::map<LayerName, const Blobs*> stored(in_order.begin(), in_order.end());
-    if (file.layer().empty() && stored.empty())
-      refuse_if_foreign(path, start_of_file(path, 4096), "weights file");
-    if (seal == Seal::broken || (seal == Seal::absent && !WeightsNotes::read(path).recipe.empty()))
+    const std::unique_ptr<StoredWeights> file = StoredWeights::open(path);
+    if (file->seal == Seal::broken ||
+        (file->seal == Seal::absent && !WeightsNotes::read(path).recipe.empty()))
       warn_once(
           {Code::weights_edited,
            path +
                " is not as it was saved: its checksum does not match. Unless you edited it, it is "
                "damaged"});
-    for (const auto& entry : in_order) loading.stored.push_back(entry.first);
-    std::set<LayerName> used;
+    const size_t in_file = file->left().size();
     for (const KeyedNet& net : nets) {
       for (const auto& [name, node] : weighted_layers(*net.net)) {
-        if (!stored.contains(name) || !used.insert(name).second) continue;
         try {
-          load_layer(path, *stored.at(name), *node, net, parameters);
+          std::optional<std::vector<StoredBlob>> blobs = file->take(name, *node);
+          if (!blobs) continue;
+          load_layer(path, *std::move(blobs), *node, net, parameters);
           loading.loaded.push_back(name.first);
-        } catch (const Error& error) {
+        } catch (Error& error) {
+          if (error.code == Code::weights_mismatch) {
+            error.help =
+                "to train this layer afresh, pass --reinit-changed or give it a new name; to keep "
+                "its weights, restore its options and its input's size";
+            node->spec.blame(error);
+          }
           reinit_changed&& error.code == Code::weights_mismatch
               ? loading.changed.push_back(name.first)
               : problems.push_back(error);
         }
       }
     }
-    std::vector<std::string> unused;
-    for (const auto& entry : stored) {
-      if (!used.contains(entry.first)) unused.push_back(entry.first.first);
-    }
+    std::ranges::copy(file->in_order(), std::back_inserter(loading.stored));
+    const std::vector<std::string> unused = file->left();
     loading.ignored.insert(loading.ignored.end(), unused.begin(), unused.end());
     const auto has_params = [](const KeyedNet& net) { return !net.keys.empty(); };
-    if (!used.empty() || (stored.empty() && std::none_of(nets.begin(), nets.end(), has_params)))
+    if (unused.size() < in_file || (in_file == 0 && std::ranges::none_of(nets, has_params)))
       continue;
     problems.push_back(
         {.code = Code::weights_mismatch,
          .message = cat("no layer in ", path, " has the name of a layer in the net"),
          .help = "weights are matched by layer name: check that the file belongs to this net",
-         .because =
-             stored.empty() ? "the file holds no weights" : "the file has " + abridged(unused),
+         .because = in_file == 0 ? "the file holds no weights" : "the file has " + abridged(unused),
          .where = {path}});
   }
   throw_if_any(problems);
@@ -170,6 +166,7 @@ void Loading::require_complete(const std::string& help) const {
 
 std::string weights_file_bytes(const std::string& path, const KeyedNet& keyed,
                                DeviceState& device_state, const WeightsNotes& notes) {
+  if (path.ends_with(kSafetensors)) return named_weights_bytes(keyed, device_state, notes);
   pb::NetParameter file;
   file.set_name(keyed.net->name);
   for (const Node& node : keyed.net->nodes) {
@@ -190,25 +187,29 @@ std::string weights_file_bytes(const std::string& path, const KeyedNet& keyed,
 
 // Messages that follow each other parse as one.
 std::string WeightsNotes::sealed_onto(std::string weights) const {
-  pb::WeightsNotes notes;
-  notes.set_recipe(recipe.empty() ? Recipe().json() : recipe);
-  if (exported) notes.set_exported(true);
-  if (best) {
-    pb::WeightsNotes::Score& score = *notes.mutable_best();
-    score.set_version(kScoreVersion);
-    score.set_output(best->output);
-    score.set_value(best->value);
-    score.set_iteration(best->iteration);
-    if (best->run) score.set_run(*best->run);
-  }
-  weights += notes.SerializeAsString();
+  weights += message_of(*this).SerializeAsString();
   weights += seal_for(weights);
   return weights;
 }
 
+std::map<std::string, std::string> WeightsNotes::metadata() const {
+  pb::WeightsNotes rest = message_of(*this);
+  const std::string text = rest.recipe();
+  rest.clear_recipe();
+  return {{"recipe", text}, {"notes", to_hex(rest.SerializeAsString())}};
+}
+
 WeightsNotes WeightsNotes::read(const std::string& path) {
   pb::WeightsNotes stored;
-  read_our_fields(path, stored);
+  try {
+    if (!is_safetensors(path)) {
+      read_our_fields(path, stored);
+    } else if (const Safetensors file(path, "weights file"); !file.note("minitrain").empty()) {
+      stored.ParsePartialFromString(from_hex(file.note("notes")));
+      stored.set_recipe(file.note("recipe"));
+    }
+  } catch (const Error&) {  // which loading it reports
+  }
   WeightsNotes notes{.recipe = stored.recipe(), .exported = stored.exported()};
   if (!stored.has_best()) return notes;
   const pb::WeightsNotes::Score& score = stored.best();

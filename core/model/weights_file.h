@@ -1,10 +1,13 @@
-// .caffemodel files.
+// .caffemodel and .safetensors files.
 #pragma once
 
 #include "core/data/recipe.h"
 #include "core/model/parameters.h"
 
 namespace mini {
+
+inline constexpr const char* kCaffemodel = ".caffemodel";
+inline constexpr const char* kSafetensors = ".safetensors";
 
 struct KeyedNet {
   const Net* net;
@@ -44,11 +47,13 @@ struct WeightsNotes {
 
   static WeightsNotes read(const std::string& path);  // quick, and empty if there are none
   std::string sealed_onto(std::string weights) const;
+  std::map<std::string, std::string> metadata() const;  // for safetensors
 };
 
 // That of the last file that has one, as its weights override the others'. Else an empty one.
 std::shared_ptr<const Recipe> read_recipe(const std::vector<std::string>& files);
 
+// The ending of `path` chooses the format.
 std::string weights_file_bytes(const std::string& path, const KeyedNet& keyed,
                                DeviceState& device_state, const WeightsNotes& notes);
 

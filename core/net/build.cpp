@@ -85,6 +85,7 @@ class NetBuilder {
 
   void add_node(const LayerSpec& spec, const LayerType& type, int twin = -1) {
     Node node{.spec = spec, .type = &type, .layer = type.make(), .is_repeat = twin >= 0};
+    node.cache_size = request_.cache_size;
     node.number = static_cast<int>(net.nodes.size());
     node.random = Random{request_.seed}.fork(spec.name).fork(name_uses_[spec.name]++);
     for (int i = 0; i < std::ssize(spec.bottoms); ++i) node.bottoms.push_back(bottom_port(spec, i));

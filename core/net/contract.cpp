@@ -46,6 +46,15 @@ Report non_finite_report(float value) {
 Report Contract::broken_by(float value) const {
   if (is_nan(value) || kind == Kind::finite) return non_finite_report(value);
   Report report{.value = value, .allowed = {{domain.low, domain.high}}};
+  if (kind == Kind::mask) {
+    report.code = Code::value_out_of_range;
+    report.message =
+        value == 0 ? cat("all ", domain.row,
+                         " positions of this row are masked, so there is nothing to attend to")
+                   : cat("a mask holds ", exact(value));
+    report.help = "a mask has a 1 for each token and a 0 for padding, and each row needs a token";
+    return report;
+  }
   if (!domain.whole) {
     report.code = Code::value_out_of_range;
     report.message =

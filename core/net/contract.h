@@ -16,6 +16,7 @@ struct Domain {
   bool whole = false;  // integers in [low, high); otherwise numbers in [low, high]
   bool ignores = false;
   float ignored = 0;
+  int64_t row = 0;  // if above 0, no run of so many elements may be all zeros
 
   static Domain finite() { return {-0x1.fffffep127F, 0x1.fffffep127F}; }
 
@@ -26,7 +27,7 @@ struct Domain {
 };
 
 struct Contract {
-  enum class Kind { labels, indices, targets, range, finite };
+  enum class Kind { labels, indices, targets, mask, range, finite };
 
   Kind kind = Kind::finite;
   Domain domain = Domain::finite();

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "core/base/limits.h"
 #include "core/base/text.h"
 
 namespace mini {
@@ -45,6 +46,14 @@ Filler Filler::from(const Options& options, const Shape& shape) {
   if (type == "constant")
     return {.base = options.real("value"), .unset = !options.has("type") && !options.has("value")};
   if (type == "uniform") return uniform(options);
+  if (type == "integers") {
+    const Filler range = uniform(options);
+    if (!(range.spread < kLargestLabel))
+      options.refuse("max", "the filler's integers are too many", "give fewer than 2^24");
+    return {.kind = Kind::integers,
+            .base = std::ceil(range.base),
+            .spread = std::floor(range.spread) + 1};
+  }
   if (type == "gaussian") return gaussian(options, shape);
   if (type == "msra") return {.kind = Kind::gaussian, .spread = std::sqrt(2 / fan(options, shape))};
   if (type == "xavier") {
@@ -61,7 +70,7 @@ Filler Filler::from(const Options& options, const Shape& shape) {
     return {.kind = Kind::bilinear, .span = shape[3]};
   }
   const std::vector<std::string> known = {"constant", "uniform",           "gaussian", "xavier",
-                                          "msra",     "positive_unitball", "bilinear"};
+                                          "msra",     "positive_unitball", "bilinear", "integers"};
   options.refuse("type", cat("there is no filler \"", type, '"'),
                  suggest(type, known, "use one of " + join(known)));
 }

@@ -8,7 +8,7 @@
 namespace mini {
 
 struct Filler {
-  enum class Kind : uint8_t { constant, uniform, gaussian, positive_unitball, bilinear };
+  enum class Kind : uint8_t { constant, uniform, gaussian, positive_unitball, bilinear, integers };
 
   Kind kind = Kind::constant;
   float base = 0;      // the constant, the least value or the mean
@@ -25,6 +25,8 @@ struct Filler {
     switch (kind) {
       case Kind::constant: return base;
       case Kind::uniform: return base + spread * random.uniform(i);
+      case Kind::integers:
+        return base + static_cast<float>(random.below(i, static_cast<int64_t>(spread)));
       case Kind::positive_unitball: return 1 - random.uniform(i);
       case Kind::bilinear: return tent(i % span) * tent(i / span % span);
       case Kind::gaussian: break;

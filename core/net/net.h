@@ -40,7 +40,8 @@ struct NetRequest {
   std::shared_ptr<const Recipe> trained;      // see LayerSpec
   std::vector<std::string> frozen;            // patterns of the layers that are to stay as they are
   std::map<std::string, std::shared_ptr<const Source>>
-      sources;  // that these data layers read instead
+      sources;             // that these data layers read instead
+  int64_t cache_size = 0;  // tokens that its layers remember, so that a batch can continue a text
 };
 
 using Shapes = std::map<int, Shape>;  // by value

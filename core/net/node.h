@@ -39,6 +39,7 @@ struct PortSpec {
   bool gradient = true;
   bool updated = false;
   bool carried = false;
+  bool lasting = false;  // scratch that keeps its value, with no pending copy
   ShapeContract shape_contract;
   std::vector<Contract> contracts;
   int alias_of = -1;  // a bottom's number
@@ -49,6 +50,7 @@ struct PortSpec {
   std::string name;
   Filler filler;
   std::shared_ptr<const Array> start;        // in place of the filler
+  std::optional<float> if_absent;            // from a file that stores parameters by name
   std::optional<Report> if_trained_at_zero;  // a warning, if no file gives it other values
   std::optional<Report> if_all_zeros;        // what is wrong with weights that hold only zeros here
 };
@@ -82,6 +84,8 @@ struct Node {
   std::optional<DeviceKind> only_on;
   bool flat_at_zero = false;      // no gradient passes it while its input is all zeros
   bool adds_bottoms = false;      // so one that is all zeros does no harm
+  int64_t cache_size = 0;         // as NetRequest has it
+  int64_t most_tokens = 0;        // of a table of positions
   int64_t upsampling_groups = 0;  // of a Deconvolution
 
   // Data layers read `batch_size` records of a source. An Input's tops are filled by the caller,

@@ -22,12 +22,21 @@ struct Offset {
 // c = a b, where a transposed factor is stored as its transpose. Then the addend is added, and the
 // bias to each row, if they are given. Last the ReLU is taken.
 struct Product {
-  Tensor c, a, b;  // each with two axes
+  Tensor c, a, b;  // each with two axes, or with three for a product of each pair
   bool transpose_a = false;
   bool transpose_b = false;
   Tensor bias;
   bool relu = false;
   Tensor addend;  // like c
+
+  // With three axes there is no bias, addend or ReLU. In f32, the matrices of c, a and b may then
+  // start so many elements apart, if they are the first rows of larger ones.
+  std::array<int64_t, 3> apart = {};
+
+  int64_t stride(int operand) const {
+    const Tensor& tensor = operand == 0 ? c : operand == 1 ? a : b;
+    return apart[operand] > 0 ? apart[operand] : tensor.dim(-2) * tensor.dim(-1);
+  }
 };
 
 struct Step;

@@ -126,6 +126,12 @@ Port Port::probabilities(const Options& options, std::string_view block) const {
   return no_gradient();
 }
 
+Port Port::mask() const {
+  spec().contracts.push_back({.kind = Contract::Kind::mask,
+                              .domain = {.low = 0, .high = 2, .whole = true, .row = dim(-1)}});
+  return no_gradient();
+}
+
 Port Port::within(float low, float high, const std::string& help) const {
   spec().contracts.push_back({.kind = Contract::Kind::range, .domain = {low, high}, .help = help});
   return *this;

@@ -48,6 +48,7 @@ class Port {
   Port labels_below(const Extent& classes) const;
   Port labels_below(const Extent& classes, const Options& options, std::string_view block) const;
   Port probabilities(const Options& options, std::string_view block) const;  // targets in [0, 1]
+  Port mask() const;  // ones and zeros, with a one in each run along the last axis
   Port within(float low, float high, const std::string& help) const;  // in debug mode and replay
   Port finite() const;
 

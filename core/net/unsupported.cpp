@@ -62,7 +62,12 @@ std::string advice_for_foreign_type(const std::string& type) {
        "Pooling with pool: AVE and global_pooling: true"},
       {"batchnorm1d batchnorm2d batchnorm3d batchnormalization",
        "BatchNorm, and then Scale with bias_term: true"},
-      {"instancenorm instancenorm2d instancenormalization layernorm layernormalization",
+      {"layernormalization", "LayerNorm"},
+      {"rmsnorm", "LayerNorm with rms: true"},
+      {"multiheadattention selfattention scaleddotproductattention",
+       "Attention, between InnerProduct layers"},
+      {"bmm", "MatMul"},
+      {"instancenorm instancenorm2d instancenormalization",
        "MVN, and then Scale with bias_term: true"},
       {"localresponsenorm", "LRN"},
       {"leakyrelu", "ReLU with a negative_slope"},
@@ -85,7 +90,7 @@ std::string advice_for_foreign_type(const std::string& type) {
        "SoftmaxWithLoss, on raw scores"},
       {"bceloss bcewithlogitsloss binarycrossentropy", "SigmoidCrossEntropyLoss, on raw scores"},
       {"mse mseloss meansquarederror l2loss", "EuclideanLoss"},
-      {"gelu selu celu gru hardswish hardsigmoid logsoftmax groupnorm", ""}};
+      {"selu celu gru hardswish hardsigmoid logsoftmax groupnorm", ""}};
   std::string name = lower_case(type);
   std::erase(name, '_');
   if (name.starts_with("nn.")) name.erase(0, 3);

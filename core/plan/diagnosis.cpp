@@ -1,5 +1,7 @@
 #include "core/plan/diagnosis.h"
 
+#include <algorithm>
+
 #include "core/base/fault.h"
 #include "core/base/text.h"
 #include "core/data/source.h"
@@ -28,8 +30,12 @@ void Diagnosis::point_at(Report& report, int buffer, int64_t position, int64_t b
   const Node* data = content.is_value() ? net_.source_of(content.id) : nullptr;
   if (data == nullptr) return;
   report.source = data->source->name();
-  report.record =
-      data->source->record_at(plan_.turn.of(batch) * data->batch_size + report.index->front());
+  const int64_t row = plan_.turn.of(batch) * data->batch_size + report.index->front();
+  const auto top = std::ranges::find(data->tops, net_.behind_aliases(content.id), &PortSpec::id);
+  report.record = top == data->tops.end()
+                      ? data->source->record_at(row)
+                      : data->source->place_in(row, static_cast<int>(top - data->tops.begin()),
+                                               position % shape.count(1));
 }
 
 Report Diagnosis::non_finite(int step, int buffer, int64_t position, float value,

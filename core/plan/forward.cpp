@@ -48,7 +48,25 @@ class Forward {
     b_.op("validate", {operand}, {}, contract.domain).contract = contract;
   }
 
+  // A built-in elementwise layer may as well work on the rows that a product has given it, and then
+  // fuses with the products and the norms around it.
+  std::optional<Shape> matrix_for(const Node& node) const {
+    const auto is_free = [&](const PortSpec& port) {
+      return port.layout == PortSpec::LayoutRule::any && port.seen == node.tops[0].seen;
+    };
+    if (!node.formulas || !node.type->built_in || !node.scratch.empty() ||
+        node.tops[0].seen.rank() < 3 || !std::ranges::all_of(node.bottoms, is_free) ||
+        !std::ranges::all_of(node.tops, is_free))
+      return std::nullopt;
+    for (const PortSpec& bottom : node.bottoms) {
+      const Shape& stored = values_[bottom.id].format.shape;
+      if (stored.rank() == 2 && stored[1] == bottom.seen[bottom.seen.rank() - 1]) return stored;
+    }
+    return std::nullopt;
+  }
+
   void add_step(const Node& node, Type type) {
+    const std::optional<Shape> matrix = matrix_for(node);
     const auto leads = [](const PortSpec& port) {
       return port.layout == PortSpec::LayoutRule::any;
     };
@@ -57,6 +75,7 @@ class Forward {
                          keeps_channels(values_[leader->id].format.shape, leader->seen);
     const Layout free_layout = follows ? values_[leader->id].format.layout : Layout::plain;
     const auto format = [&](const PortSpec& port) {
+      if (matrix && leads(port)) return Format{*matrix, port.any_type ? type : port.type};
       const bool last = port.layout == PortSpec::LayoutRule::channels_last;
       return Format{port.seen, port.any_type ? type : port.type,
                     leads(port) ? free_layout
@@ -87,12 +106,15 @@ class Forward {
       return values_[p.id] = b_.buffer(b_.value(p.id), format(p));
     });
     bind(node.scratch, Role::scratch, Access::write, [&](const PortSpec& p, int i) {
-      return p.carried ? b_.carried(node, i, true)
-                       : b_.buffer({.name = cat(node.spec.name, ".scratch", i)}, format(p));
+      const Content content{.name = cat(node.spec.name, ".scratch", i)};
+      return p.carried   ? b_.carried(node, i, true)
+             : p.lasting ? b_.lasting(cat(b_.request.scope, "/cache/", node.number, '/', i),
+                                      content, format(p))
+                         : b_.buffer(content, format(p));
     });
     for (Argument& argument : all) {
       const PortSpec& port = node.port(argument.slot);
-      if (port.updated || port.carried) argument.access = Access::update;
+      if (port.updated || port.carried || port.lasting) argument.access = Access::update;
     }
     if (node.source) {
       const Format rows{{kBatchSlots, node.batch_size, node.source->row_bytes()}, Type::u8};

@@ -10,6 +10,7 @@
 #include "core/base/log.h"
 #include "core/base/text.h"
 #include "core/base/users_files.h"
+#include "core/formats/safetensors.h"
 #include "core/monitor/metrics.h"
 #include "core/monitor/run_facts.h"
 
@@ -36,15 +37,15 @@ bool is_open_as(const std::string& path, int file) {
 }
 
 bool is_undamaged(const std::string& weights) {
-  const Seal seal = seal_of(read_file(weights, "weights file"));
+  const Seal seal = seal_of_file(weights, "weights file");
   return seal == Seal::whole ||
          (seal == Seal::absent && WeightsNotes::read(weights).recipe.empty());
 }
 
 }  // namespace
 
-RunFiles::RunFiles(std::string prefix, std::vector<std::string> inputs, int64_t keep)
-    : own_(std::move(prefix)), inputs_(std::move(inputs)), keep_(keep) {}
+RunFiles::RunFiles(Snapshots names, std::vector<std::string> inputs, int64_t keep)
+    : own_(std::move(names)), inputs_(std::move(inputs)), keep_(keep) {}
 
 RunFiles::~RunFiles() {
   if (lock_ && is_open_as(own_.prefix() + kLock, *lock_)) unlink((own_.prefix() + kLock).c_str());
@@ -88,8 +89,9 @@ void RunFiles::claim(const Progress& start, const std::string& state) {
   for (const int64_t iteration : own_.iterations()) {
     if (iteration <= start.iteration && is_ours(StateFile::glance(own_.state(iteration)).run))
       continue;
-    for (const std::string& path : {own_.state(iteration), own_.weights(iteration)})
-      set_aside(path, is_input(path));
+    const std::vector<std::string> files = own_.files(iteration);
+    for (auto path = files.rbegin(); path != files.rend(); ++path)
+      set_aside(*path, is_input(*path));
   }
 
   // A later best of the same run stays the one to beat.

@@ -11,7 +11,7 @@ namespace mini {
 class RunFiles {
  public:
   // `inputs` were named by the user, and are never removed. `keep` is keep_snapshots.
-  RunFiles(std::string prefix, std::vector<std::string> inputs, int64_t keep);
+  RunFiles(Snapshots names, std::vector<std::string> inputs, int64_t keep);
   RunFiles(const RunFiles&) = delete;
   RunFiles& operator=(const RunFiles&) = delete;
   ~RunFiles();

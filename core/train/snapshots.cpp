@@ -12,7 +12,12 @@ namespace mini {
 namespace fs = std::filesystem;
 
 std::string Snapshots::weights(int64_t iteration) const {
-  return cat(prefix_, "_iter_", iteration, ".caffemodel");
+  return cat(prefix_, "_iter_", iteration, format_);
+}
+
+std::vector<std::string> Snapshots::files(int64_t iteration) const {
+  const std::string stem = cat(prefix_, "_iter_", iteration);
+  return {stem + kCaffemodel, stem + kSafetensors, state(iteration)};
 }
 
 std::string Snapshots::state(int64_t iteration) const {
@@ -40,8 +45,7 @@ std::vector<int64_t> Snapshots::iterations() const {
     if (!ending.starts_with(kInfix)) continue;
     int64_t iteration = 0;
     std::from_chars(ending.data() + kInfix.size(), ending.data() + ending.size(), iteration);
-    if (prefix_ + ending == state(iteration) || prefix_ + ending == weights(iteration))
-      all.insert(iteration);
+    if (std::ranges::count(files(iteration), prefix_ + ending) > 0) all.insert(iteration);
   }
   return {all.rbegin(), all.rend()};
 }
@@ -93,9 +97,9 @@ void Snapshots::keep_last(int64_t count, uint64_t run,
     const Progress progress = StateFile::glance(state(old));
     if (progress.run != run) continue;
     const bool last_healthy = progress.healthy && !std::exchange(has_healthy, true);
-    if (count-- > 0 || last_healthy || is_input(weights(old)) || is_input(state(old))) continue;
-    fs::remove(weights(old), ignored);  // first, so that a kill in between leaves them known
-    fs::remove(state(old), ignored);
+    if (count-- > 0 || last_healthy || std::ranges::any_of(files(old), is_input)) continue;
+    // The state goes last, so that a kill in between leaves the weights known.
+    for (const std::string& path : files(old)) fs::remove(path, ignored);
   }
 }
 

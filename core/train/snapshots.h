@@ -7,12 +7,15 @@ namespace mini {
 
 class Snapshots {
  public:
-  explicit Snapshots(std::string prefix) : prefix_(std::move(prefix)) {}
+  // `format` is the ending of the weights that are to be written.
+  explicit Snapshots(std::string prefix, std::string format = kCaffemodel)
+      : prefix_(std::move(prefix)), format_(std::move(format)) {}
 
   const std::string& prefix() const { return prefix_; }
   std::string weights(int64_t iteration) const;
   std::string state(int64_t iteration) const;
-  std::string best_weights() const { return prefix_ + "_best.caffemodel"; }
+  std::string best_weights() const { return prefix_ + "_best" + format_; }
+  std::vector<std::string> files(int64_t iteration) const;  // weights of either format, then state
 
   std::vector<int64_t> iterations() const;  // that have either file, the highest first
 
@@ -31,6 +34,7 @@ class Snapshots {
   std::vector<std::string> endings() const;
 
   std::string prefix_;
+  std::string format_;
 };
 
 }  // namespace mini

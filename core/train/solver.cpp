@@ -39,7 +39,8 @@ Solver::Solver(TrainingRequest request, Trace* trace, Ranks& ranks) : ranks_(ran
   request.default_seed = std::stoull(ranks.gather(std::to_string(seed))[0]);
   ranks.together([&] {
     setup_.emplace(request);
-    files_.emplace(setup_->spec.snapshot_prefix, setup_->inputs, setup_->spec.keep_snapshots);
+    files_.emplace(Snapshots(setup_->spec.snapshot_prefix, setup_->spec.snapshot_format),
+                   setup_->inputs, setup_->spec.keep_snapshots);
     if (request.trains && ranks.leads()) files_->lock();
     if (setup_->job) examiner_.emplace(*setup_, request.one_batch);
     device_state_.emplace(setup_->settings, ranks);

@@ -7,6 +7,7 @@
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/config/prototxt.h"
+#include "core/model/weights_file.h"
 
 namespace mini {
 namespace {
@@ -203,6 +204,7 @@ void read_snapshots(const Options& o, SolverSpec& spec) {
   spec.snapshot_prefix = prefix.empty() ? solver.parent_path() / solver.stem()
                          : folder       ? prefix / solver.stem()
                                         : prefix;
+  spec.snapshot_format = o.text("snapshot_format") == "SAFETENSORS" ? kSafetensors : kCaffemodel;
   if (o.text("snapshot_format") == "HDF5") {
     spec.warnings.push_back(
         {Code::no_effect, o.where("snapshot_format").str() +

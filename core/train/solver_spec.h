@@ -41,7 +41,8 @@ struct SolverSpec {
   int64_t snapshot_interval = 0;
   bool snapshot_after_train = true;
   std::string snapshot_prefix;
-  int64_t keep_snapshots = 0;  // 0 for all
+  std::string snapshot_format;  // the ending of its weights files
+  int64_t keep_snapshots = 0;   // 0 for all
   std::vector<Report> warnings;
 };
 

@@ -6,6 +6,7 @@
 #include "core/base/files.h"
 #include "core/base/foreign_files.h"
 #include "core/base/text.h"
+#include "core/formats/safetensors.h"
 #include "proto/solver.pb.h"
 
 namespace mini {
@@ -73,10 +74,21 @@ std::string find_weights(const std::string& state, const std::string& written) {
 }  // namespace
 
 StateFile StateFile::read(const std::string& path) {
-  if (seal_of(read_file(path, "solver state")) == Seal::broken)
+  const Seal seal = seal_of_file(path, "solver state");
+  if (seal == Seal::broken)
     refuse_file(path, cat(path, " is damaged: its checksum does not match"), kDamageHelp);
   pb::SolverState stored;
-  const bool sealed = read_message(path, "solver state", stored) == Seal::whole;
+  std::optional<Safetensors> named;
+  if (is_safetensors(path)) {
+    stored.ParsePartialFromString(from_hex(named.emplace(path, "solver state").note("state")));
+  } else {
+    read_message(path, "solver state", stored);
+  }
+  const auto blob = [&](const pb::BlobProto& own, const std::string& name) {
+    if (named && !named->entries().contains(name))
+      refuse_file(path, cat(path, " lacks ", name), kDamageHelp);
+    return named ? StoredBlob{named->read(name)} : from_proto(own, path);
+  };
   if (!stored.has_iter() || stored.iter() < 0 || stored.current_step() < 0 ||
       stored.learned_net().empty()) {
     refuse_if_foreign(path, start_of_file(path, 4096), "solver state");
@@ -93,25 +105,34 @@ StateFile StateFile::read(const std::string& path) {
                    .help = "update minitrain",
                    .where = {path}});
     }
-    if (!sealed) refuse_file(path, cat(path, " is damaged: its checksum is missing"), kDamageHelp);
-    for (const pb::ResumePoint::Carried& carried : ours.carried())
-      state.progress.carried[carried.key()] = from_proto(carried.blob(), path).array;
+    if (seal != Seal::whole)
+      refuse_file(path, cat(path, " is damaged: its checksum is missing"), kDamageHelp);
+    for (int i = 0; i < ours.carried_size(); ++i)
+      state.progress.carried[ours.carried(i).key()] =
+          blob(ours.carried(i).blob(), cat("carried.", i)).array;
   }
-  for (const pb::BlobProto& blob : stored.history())
-    state.histories.push_back(from_proto(blob, path));
+  for (int i = 0; i < stored.history_size(); ++i)
+    state.histories.push_back(blob(stored.history(i), cat("history.", i)));
   return state;
 }
 
 Progress StateFile::glance(const std::string& path) {
   pb::SolverState stored;
-  read_our_fields(path, stored);
+  try {
+    if (is_safetensors(path)) {
+      stored.ParsePartialFromString(from_hex(Safetensors(path, "solver state").note("state")));
+    } else {
+      read_our_fields(path, stored);
+    }
+  } catch (const Error&) {  // then it is nobody's
+  }
   return progress_in(stored);
 }
 
 void StateFile::require_its_weights() const {
   require_exists(weights, "weights file");
   if (!progress.weights_checksum ||
-      checksum_of(read_file(weights, "weights file")) == *progress.weights_checksum)
+      checksum_of(MappedFile(weights, "weights file").bytes()) == *progress.weights_checksum)
     return;
   refuse_file(weights,
               cat(weights, " is damaged, or was replaced after its solver state was saved"),
@@ -157,6 +178,13 @@ std::string state_file_bytes(const std::string& path, const std::string& weights
                              const Progress& progress, const KeyedNet& keyed,
                              const UpdateRule& rule, DeviceState& device_state) {
   pb::SolverState state;
+
+  // Beside safetensors the state is one too, whose metadata holds this message without its blobs.
+  const bool named = weights.ends_with(kSafetensors);
+  std::vector<TensorToStore> tensors;
+  const auto store = [&](TensorToStore tensor, pb::BlobProto& blob) {
+    named ? tensors.push_back(std::move(tensor)) : to_proto(tensor.fetch(), blob);
+  };
   state.set_iter(static_cast<int32_t>(progress.iteration));
   state.set_learned_net(weights);
   state.set_current_step(
@@ -167,8 +195,11 @@ std::string state_file_bytes(const std::string& path, const std::string& weights
     for (size_t id = 0; id < keyed.keys.size(); ++id) {
       const Format& format = keyed.net->params[id].format;
       const std::string key = history_key(keyed.keys[id], list);
-      to_proto(device_state.has(key) ? device_state.read(key, format) : Array::zeros(format.shape),
-               *state.add_history());
+      const auto fetch = [&, key] {
+        return device_state.has(key) ? device_state.read(key, format) : Array::zeros(format.shape);
+      };
+      const std::string name = cat("history.", state.history_size());
+      store({name, format.shape, fetch}, *state.add_history());
     }
   }
   pb::ResumePoint& ours = *state.mutable_mini();
@@ -180,7 +211,9 @@ std::string state_file_bytes(const std::string& path, const std::string& weights
   for (const auto& [key, array] : progress.carried) {
     pb::ResumePoint::Carried& carried = *ours.add_carried();
     carried.set_key(key);
-    to_proto(array, *carried.mutable_blob());
+    store({cat("carried.", ours.carried_size() - 1), array.shape,
+           [values = &array] { return *values; }},
+          *carried.mutable_blob());
   }
   if (progress.run) ours.set_run(*progress.run);
   for (const auto& [name, value] : progress.course) {
@@ -205,6 +238,7 @@ std::string state_file_bytes(const std::string& path, const std::string& weights
   }
   ours.set_healthy(progress.healthy);
   std::string bytes = serialized(path, state);
+  if (named) return safetensors_bytes(tensors, {{"state", to_hex(bytes)}});
   bytes += seal_for(bytes);
   return bytes;
 }

@@ -90,6 +90,7 @@ TrainingSetup::TrainingSetup(const TrainingRequest& request) : turn_(request.tur
     }
     zeros = give_starts(keyed[0], parameters);
     attempt([&] { make_recipe(); });
+    choose_format();
     if (request.trains && problems.empty()) attempt([&] { require_room(); });
     attempt([&] { size_tests(); });
     if (request.with_tests) attempt([&] { find_measure(); });
@@ -225,8 +226,7 @@ void TrainingSetup::require_loss() const {
   throw Error(report);
 }
 
-// Even with no snapshot planned: a fault or a signal makes one.
-void TrainingSetup::require_room() const {
+std::array<int64_t, 3> TrainingSetup::snapshot_sizes() const {
   int64_t weights = std::ssize(recipe);
   int64_t histories = 0;
   int64_t framing = 0;  // at most
@@ -241,17 +241,21 @@ void TrainingSetup::require_room() const {
   for (const Param& param : nets[0].params)
     histories += (spec.rule.optimizer.histories() + (spec.rule.ema_decay > 0 ? 1 : 0)) *
                  param.format.bytes();
+  return {weights, histories, framing};
+}
+
+void TrainingSetup::choose_format() {
+  const auto [weights, histories, framing] = snapshot_sizes();
+  if (std::max(weights, histories) + framing <= kLargestFile ||
+      std::exchange(spec.snapshot_format, kSafetensors) == kSafetensors)
+    return;
+  notes.emplace_back("Snapshots are written as safetensors: Caffe's format holds less than 2 GiB");
+}
+
+// Even with no snapshot planned: a fault or a signal makes one.
+void TrainingSetup::require_room() const {
+  const auto [weights, histories, framing] = snapshot_sizes();
   const int64_t largest = std::max(weights, histories);
-  if (largest + framing > kLargestFile) {
-    throw Error({.code = Code::size_overflow,
-                 .message = cat("a snapshot's ", histories > weights ? "solver state" : "weights",
-                                " would hold ", byte_size(static_cast<double>(largest)),
-                                ", and Caffe's format holds less than 2 GiB"),
-                 .help = weights + framing > kLargestFile
-                             ? "use a smaller net"
-                             : "use a smaller net, or SGD, which keeps one history and not two",
-                 .where = prototxt.where()});
-  }
   try {
     if (turn_.rank == 0)
       require_writable_place(spec.snapshot_prefix + "_iter_N", largest, weights + histories);

@@ -69,6 +69,8 @@ class TrainingSetup {
   void resume(StateFile& state);
   void require_length() const;
   void require_loss() const;
+  std::array<int64_t, 3> snapshot_sizes() const;  // of weights, state, and at most their framing
+  void choose_format();
   void require_room() const;
   void make_recipe();
   void examine(std::set<std::string> trained, const std::vector<Report>& zeros);

@@ -48,6 +48,7 @@ class BatchNorm : public Layer {
       const Port blob = s.param({size}, Filler{}).named(name).no_gradient();
       if (batch_statistics_) blob.updated_by_forward();
     }
+    s.node().params[2].if_absent = 1;  // others store the moments themselves
     if (overruled) {
       s.node().params[1].if_all_zeros = {
           .code = Code::weights_mismatch,

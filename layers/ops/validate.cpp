@@ -28,12 +28,38 @@ struct Validate {
   }
 };
 
+struct RequireSomeInRow {
+  View<const Real, 1> values;
+  int64_t row;
+  Validate check;
+  int64_t channels;  // of a channels-last tensor
+
+  MINI_KERNEL float operator()(int64_t number, int64_t i) const {
+    const int64_t at = number * row + i;
+    const int64_t pixels = check.order.pixels;
+    const int64_t line = at / pixels;
+    return fabsf(values(channels == 1 ? at
+                                      : (line / channels * pixels + at % pixels) * channels +
+                                            line % channels));
+  }
+  MINI_KERNEL void finish(int64_t number, float total) const {
+    if (total == 0) check.state->pending.bad.report(check.step, number * row, 0);
+  }
+};
+
 void validate(Run& r) {
   const StepContext& context = r.context();
   const Tensor values = r.bottom(0);
-  r.for_each({ceil_div(values.count(), AnyReals::kWidth)},
-             Validate{AnyReals(values), values.count(), context.constants<Domain>(),
-                      CaffeOrder(values.format()), context.state, context.step_number});
+  const Validate check{AnyReals(values),
+                       values.count(),
+                       context.constants<Domain>(),
+                       CaffeOrder(values.format()),
+                       context.state,
+                       context.step_number};
+  r.for_each({ceil_div(values.count(), AnyReals::kWidth)}, check);
+  if (const int64_t row = check.domain.row; row > 0)
+    r.reduce(values.count() / row, row,
+             RequireSomeInRow{values.as_stored({-1}), row, check, check.order.channels});
 }
 MINI_REGISTER_OP("validate", validate);
 

@@ -1,6 +1,7 @@
 // Layers whose top is picked from their bottom, or is their parameter.
 #include <algorithm>
 
+#include "layers/dense/sum_rows.h"
 #include "layers/loss/classes.h"
 
 namespace mini {
@@ -303,23 +304,50 @@ MINI_REGISTER_LAYER("BatchReindex", BatchReindex)
     .example("", {{3, 2, 2}, {5}})
     .example("", {{4, 4, 2, 2}, {6}});
 
+struct RepeatRow {
+  View<const float, 1> row;
+  View<float, 2> out;
+
+  MINI_KERNEL void operator()(int64_t n, int64_t i) const { out(n, i) = row(i); }
+};
+
 class Parameter : public Layer {
   void setup(Setup& s) override {
-    const Shape shape(s.options("parameter_param").child("shape").integers("dim"));
-    s.param(shape, Filler{}).named("weight");
-    s.top(0, shape);
+    const Options o = s.options("parameter_param");
+    const Shape shape(o.child("shape").integers("dim"));
+    s.param(shape, o.has("filler") ? Filler::from(o.child("filler"), shape) : Filler{})
+        .named("weight");
+    repeats_ = s.bottom_count() > 0;
+    const Shape samples =
+        repeats_ ? Shape{s.bottom(0).no_gradient().any_type().any_layout().dim(0)} : Shape{};
+    s.top(0, samples + shape).seen_as({samples.count(), shape.count()});
     s.backward_reads({});
   }
 
-  void forward(Run& r) const override { r.map(r.top(0), Identity{}, r.param(0)); }
-  void backward(Run& r) const override { r.map(r.param_diff(0), Identity{}, r.top_diff(0)); }
+  void forward(Run& r) const override {
+    r.for_each(r.top(0).shape(), RepeatRow{r.param(0).reshaped({-1}), r.top(0)});
+  }
+  void backward(Run& r) const override {
+    sum_rows(r, r.top_diff(0), r.param_diff(0).reshaped({-1}));
+  }
 
-  void to_onnx(OnnxWriter& w) const override { w.top(0, w.param(0)); }
+  void to_onnx(OnnxWriter& w) const override {
+    if (!repeats_) return w.top(0, w.param(0));
+    const auto shape =
+        w.op("Concat", {w.size(0, 0), w.integers(w.param_shape(0).dims())}, {{"axis", 0}});
+    w.top(0, w.op("Expand", {w.param(0), shape}));
+  }
+
+  bool repeats_ = false;
 };
 MINI_REGISTER_LAYER("Parameter", Parameter)
+    .options("parameter_param", {{"filler", Field::Kind::filler}})
     .traits({.learnt = true})
-    .doc("Its top is a parameter that training learns.")
-    .example("parameter_param { shape { dim: [2, 3] } }", {});
+    .doc(
+        "Its top is a parameter that training learns. Given a bottom, it repeats that once for "
+        "each of the bottom's samples, as a class token needs.")
+    .example("parameter_param { shape { dim: [2, 3] } }", {})
+    .example("parameter_param { shape { dim: [1, 4] } filler { type: 'gaussian' } }", {{3, 2, 4}});
 
 }  // namespace
 }  // namespace mini

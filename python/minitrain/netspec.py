@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import pathlib
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -20,6 +21,9 @@ from .layer import TRAIN, Phase
 from .settings import Path, Settings, applied
 
 SERIALS = itertools.count()
+
+# A list of one number is written without its brackets. Quoted text is passed over.
+LONE_NUMBER = re.compile(r'("(?:\\.|[^"\\])*")|\[([^,\]]*)\]')
 
 
 def item_of(block: _core.Options, name: str, value: object) -> object:
@@ -193,7 +197,8 @@ class NetSpec:
             tops = [tops] if isinstance(tops, str) else list(tops)
             blobs.update(zip(own, tops, strict=False))
             layer = _core.Options.layer(name_of(Top(call, 0)), call.kind, bottoms, tops)
-            lines.append(f"layer {{ {filled(layer, call.fields).line()} }}")
+            text = LONE_NUMBER.sub(r"\1\2", filled(layer, call.fields).line())
+            lines.append(f"layer {{ {text} }}")
         return "".join(line + "\n" for line in lines)
 
     def to_proto(self) -> "NetSpec":

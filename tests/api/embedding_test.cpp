@@ -60,7 +60,7 @@ TEST_P(Embedding, ABadBatchThrowsAndChangesNothing) {
   EXPECT_EQ(with("x", Array::zeros({3, 5})).message,
             "score.0 would need the shape [2, 5], and it has [2, 2]");
   EXPECT_EQ(with("x", {{3, 2}, {1}}).message, "the input x has the shape [3, 2] and holds 1 value");
-  EXPECT_EQ(with("z", {}).code, Code::unknown_blob);
+  EXPECT_EQ(with("z", Array::zeros({1})).code, Code::unknown_blob);
   EXPECT_EQ(error_from([&] { hurt.step(); }).message, "iter_size is 1, and step() was given 0");
   for (int i = 0; i < 2; ++i) EXPECT_EQ(hurt.step({kBatch}), clean.step({kBatch}));
 

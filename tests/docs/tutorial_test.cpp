@@ -52,6 +52,19 @@ TEST_F(Tutorial, ItsCommandsLeadToTheRightPrediction) {
   EXPECT_EQ(shell("test -s photos.onnx -a -s snapshots/photos_metrics.svg").status, 0);
 }
 
+TEST_F(Tutorial, TextLeadsFromAFileToMoreOfIt) {
+  write_file("book.txt", join(std::vector<std::string>(900, "The cat sat."), " "));
+  copy_model("characters");
+  ASSERT_EQ(shell("sed -i -E 's/batch_size: 16/batch_size: 2/; s/window: 64/window: 16/; "
+                  "s/^max_iter.*/max_iter: 40/; "
+                  "s/^(warmup_iter|test_interval).*/\\1: 20/' models/characters/*")
+                .status,
+            0);
+  const Outcome outcome = run_page("text.md");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.out, testing::HasSubstr("The cat sat. The "));
+}
+
 // On bright squares, which are class 1.
 TEST_F(Tutorial, SegmentationLeadsFromFoldersToPictures) {
   constexpr int kSide = 16;

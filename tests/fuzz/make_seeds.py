@@ -4,6 +4,7 @@ usage: make_seeds.py BIN FOLDER
 """
 
 import gzip
+import json
 import re
 import struct
 import subprocess
@@ -102,6 +103,18 @@ def prototxts():
             yield f"force_backward: true {inputs}layer {{ {' '.join(ports)} {text} }}\n".encode()
 
 
+def tokenizers():
+    vocabulary = {token: i for i, token in enumerate([*"abcs'12<>ĠĊÃ©", "ab", "Ġab", "abc"])}
+    added = [{"id": 16, "content": "<s>", "special": True, "lstrip": True}]
+    level = {"type": "ByteLevel", "use_regex": True}
+    split = {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": r" ?\p{L}+|\s+"}}
+    several = {"type": "Sequence", "pretokenizers": [{"type": "Digits"}, split, level]}
+    for steps, merges in ((level, ["a b", "Ġ ab"]), (several, [["a", "b"], ["ab", "c"]])):
+        model = {"type": "BPE", "vocab": vocabulary, "merges": merges}
+        whole = {"added_tokens": added, "pre_tokenizer": steps, "model": model}
+        yield json.dumps(whole, ensure_ascii=False).encode()
+
+
 def dictionary():
     schema = "".join(path.read_text() for path in ROOT.glob("proto/*.proto"))
     words = {f" {name}: " for name in re.findall(r"(?:optional|repeated) [\w.]+ (\w+) =", schema)}
@@ -123,6 +136,8 @@ def main(tools, work):
         "net: 'net.prototxt' base_lr: 0.1 lr_policy: 'fixed' max_iter: 1 snapshot_prefix: 'run'"
     )
     run("mini_train", "--solver solver.prototxt --device cpu --seed 1 --trace reference.trace")
+    named = "--set snapshot_format=SAFETENSORS --set snapshot_prefix=named"
+    run("mini_train", f"--solver solver.prototxt --device cpu --seed 1 {named}")
     if not (work / "lmdb").exists():
         (work / "idx").write_bytes(struct.pack(">4B3I", 0, 0, 8, 3, 1, 28, 28) + bytes(28 * 28))
         run("mini_data", "idx --images idx --out lmdb")
@@ -139,6 +154,8 @@ def main(tools, work):
         "trace": [b"".join(trace[:2]), b"".join(trace[:1] + trace[-3:])],
         "prototxt": prototxts(),
         "weights": [(work / "run_iter_1.caffemodel").read_bytes()],
+        "safetensors": [path.read_bytes() for path in work.glob("named_iter_1.*")],
+        "tokenizer": tokenizers(),
     }
     for target, files in seeds.items():
         folder = work / "corpus" / target

@@ -13,8 +13,9 @@
 #include "core/config/prototxt.h"
 #include "core/formats/image_table.h"
 #include "core/formats/npy.h"
-#include "core/model/weights_file.h"
+#include "core/formats/tokenizer.h"
 #include "core/train/solver_spec.h"
+#include "core/train/state_file.h"
 #include "tools/common/trace_diff.h"
 #include "tools/convert/converters.h"
 
@@ -107,12 +108,31 @@ void weights(const std::string& path) {
   plan(kNet, keyed.keys, std::filesystem::file_size(path));
 }
 
+void tokenizer(const std::string& path) {
+  Tokenizer made = Tokenizer::read(path);
+  std::vector<Token> tokens;
+  for (const bool ends : {false, true}) made.encode("a ab  abc's 12 <s> é\n\nb", ends, tokens);
+  for (const Token& token : tokens) MINI_CHECK(!made.text_of(token.id).empty());
+}
+
+void safetensors(const std::string& path) {
+  may_refuse([&] { StateFile::read(path); });
+  may_refuse([&] { read_recipe({path}); });
+  weights(path);
+}
+
 using Target = void (*)(const std::string&);
 
 Target chosen_target() {
-  const std::map<std::string, Target> targets = {
-      {"list", list},   {"csv", csv},           {"npy", npy},        {"idx", idx},
-      {"trace", trace}, {"prototxt", prototxt}, {"weights", weights}};
+  const std::map<std::string, Target> targets = {{"list", list},
+                                                 {"csv", csv},
+                                                 {"npy", npy},
+                                                 {"idx", idx},
+                                                 {"trace", trace},
+                                                 {"prototxt", prototxt},
+                                                 {"weights", weights},
+                                                 {"safetensors", safetensors},
+                                                 {"tokenizer", tokenizer}};
   const char* name = std::getenv("MINI_FUZZ_TARGET");
   quieten_log(true);
   if (name != nullptr && targets.contains(name)) return targets.at(name);

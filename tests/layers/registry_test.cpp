@@ -9,6 +9,7 @@
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
 #include "tests/support/whole_net.h"
+#include "tools/convert/converters.h"
 
 namespace mini {
 namespace {
@@ -37,6 +38,8 @@ std::vector<LayerCase> all_cases() {
       {"image_data_param { source: 'images.txt' batch_size: 2 new_height: 3 new_width: 5 }",
        {},
        2});
+  add("TokenData",
+      {"token_data_param { source: 'text/train.tokens' batch_size: 2 window: 4 }", {}, 2});
   add("InfogainLoss", {"infogain_loss_param { source: 'gains' }", {{3, 2}, {3}}});
   return cases;
 }
@@ -48,6 +51,8 @@ void write_sources() {
   write_file("hdf5.txt", "rows.h5\n");
   write_file("a.png", png_bytes(1, 2, 2, {0, 50, 100, 150}));
   write_file("images.txt", "a.png 1\n");
+  write_file("text.txt", "A short text, for the data layer to read.");
+  tokenize_texts({.files = {"text.txt"}, .folder = "text", .tokenizer = "bytes"});
   // A BlobProto of the shape [2, 2], with four floats that are near 0.75 and 3.
   write_file("gains", "\x3A\x04\x0A\x02\x02\x02\x2A\x10????@@@@@@@@????");
 }
@@ -188,7 +193,7 @@ TEST_P(Layers, TakeTheLastIndexAndRefuseAnyOtherNumber) {
       {"HingeLoss", {{1, 3}}},
       {"InfogainLoss", {{1, 4}, {1, 2}}},
       {"MultinomialLogisticLoss", {{1, 3}}},
-      {"SoftmaxWithLoss", {{1, 5}, {1, 3}, {1, 4}, {1, 43}, {1, 3}}}};
+      {"SoftmaxWithLoss", {{1, 5}, {1, 3}, {1, 4}, {1, 43}, {1, 4}, {1, 3}}}};
   std::map<std::string, std::vector<std::pair<int, float>>> declared;
   for (const LayerCase& c : all_cases()) {
     for (const bool debug : {false, true}) {
@@ -196,7 +201,8 @@ TEST_P(Layers, TakeTheLastIndexAndRefuseAnyOtherNumber) {
       const Node& node = seeded.model.net().nodes.back();
       for (int i = 0; i < std::ssize(node.bottoms); ++i) {
         const std::vector<Contract>& contracts = node.bottoms[i].contracts;
-        if (contracts.empty() || !contracts[0].domain.whole) continue;
+        if (contracts.empty() || !contracts[0].domain.whole || contracts[0].domain.row > 0)
+          continue;
         const float limit = contracts[0].domain.high;
         if (!debug) declared[c.type].emplace_back(i, limit);
         Array& indices = seeded.inputs.at(cat('x', i));

@@ -181,7 +181,7 @@ def example(name, data, trial):
             )
     else:
         text = FORTUNES / "wisdom"
-        trial.tool("mini_data", "text", "--context", "16", "--out", "data/characters", text)
+        trial.tool("mini_data", "text", "--tokenizer", "bytes", "--out", "data/characters", text)
     Path("net.prototxt").write_text((MODELS / name / "train_val.prototxt").read_text())
     Path("solver.prototxt").write_text(
         "net: 'net.prototxt' base_lr: 0.02 momentum: 0.9 lr_policy: 'fixed' max_iter: 50 "
@@ -268,7 +268,7 @@ def main():
     checks["U-Net at any size"] = partial(any_size, unet_layers(), sides)
     checks["FCN at any size"] = partial(any_size, FCN, sides)
     checks["LeNet"] = partial(example, "lenet", "data")
-    checks["characters"] = partial(example, "characters", "context")
+    checks["characters"] = partial(example, "characters", "ids")
     if options.zoo:
         checks |= {f"zoo {name}": partial(zoo_net, *net) for name, net in ZOO.items()}
     checks = {name: check for name, check in checks.items() if options.only in name}

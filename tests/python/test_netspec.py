@@ -26,7 +26,7 @@ def test_pycaffes_spelling_gives_one_layer_a_line():
     assert str(n.to_proto()).splitlines() == [
         'name: "a \\"net\\""',
         'layer { name: "data" type: "Input" top: "data" top: "label" input_param { '
-        "shape { dim: 1 dim: 1 dim: 4 dim: 4 } shape { dim: 1 } } }",
+        "shape { dim: [1, 1, 4, 4] } shape { dim: 1 } } }",
         'layer { name: "conv" type: "Convolution" bottom: "data" top: "conv" '
         "param { lr_mult: 0.1 } convolution_param { num_output: 2 kernel_size: 3 } }",
         'layer { name: "relu" type: "ReLU" bottom: "conv" top: "conv" }',
@@ -66,8 +66,8 @@ def test_each_option_in_the_manual_is_a_keyword():
 
 
 def test_the_generated_models_are_up_to_date():
-    shutil.copy(SHARE / "models/generate.py", "generate.py")
-    runpy.run_path("generate.py", run_name="__main__")
+    for script in (SHARE / "models").glob("generate*.py"):
+        runpy.run_path(shutil.copy(script, script.name), run_name="__main__")
     written = list(Path().glob("**/*.prototxt"))
     assert len(written) > 20
     for path in written:

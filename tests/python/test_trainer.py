@@ -223,6 +223,7 @@ def test_a_second_save_holds_what_was_written_since_the_first(make, data, classi
 def test_ctrl_c_saves_and_the_trainer_goes_on(script):
     assert script("""
         import os, signal, threading, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         trainer = minitrain.Trainer("solver.prototxt")
 
         def press():

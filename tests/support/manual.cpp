@@ -20,6 +20,7 @@ std::string words_for(const Contract& contract) {
                              : "holds indices";
     case Contract::Kind::targets:
       return cat("lies in [", domain.low, ", ", domain.high, ']', ignored);
+    case Contract::Kind::mask: return "is a mask, with a 1 in each row";
     case Contract::Kind::range: return "lies in the function's domain";
     default: return "is finite";
   }

@@ -103,14 +103,17 @@ TEST_P(Tools, DebugAndReleaseGiveTheSameBitsAfter200IterationsOfBothExamples) {
     return banded_image(i, {1, 28, 28}, 10);
   });
   write_lmdb("data/fashion/test_lmdb", 10, [](int i) { return banded_image(i, {1, 28, 28}, 10); });
-  ASSERT_EQ(shell("seq 3000 >text && mini_data text text --out data/characters").status, 0);
+  ASSERT_EQ(
+      shell("seq 3000 >text && mini_data text text --tokenizer bytes --out data/characters").status,
+      0);
   for (const std::string example : {"lenet", "characters"}) {
     const std::string train =
         cat("mini_train --solver solver.prototxt --no-metrics --deterministic --device ",
             on_gpu() ? "gpu" : "cpu");
     const Outcome outcome = shell(
         cat("from=", installed("share/minitrain/models/" + example),
-            "; sed -E 's/batch_size: [0-9]+/batch_size: 8/' $from/train_val.prototxt "
+            "; sed -E 's/batch_size: [0-9]+/batch_size: 8/; s/window: [0-9]+/window: 8/' "
+            "$from/train_val.prototxt "
             ">train_val.prototxt"
             "; sed -E '/^test_/d; s/^max_iter.*/max_iter: 200/; s/^base_lr.*/base_lr: 0.005/' "
             "$from/solver.prototxt >solver.prototxt; ",

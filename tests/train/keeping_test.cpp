@@ -237,19 +237,20 @@ TEST_F(Endings, ASnapshotThatCannotBeWrittenGoesElsewhereAndThenHome) {
 TEST_F(Endings, ASnapshotThatCouldNeverBeWrittenIsRefusedAtTheStart) {
   write_job(cat("max_iter: 1 snapshot_prefix: '", std::string(240, 'n'), "'"));
   EXPECT_THAT(error_from([] { train(kCpu); }).message, testing::EndsWith("File name too long"));
+}
 
+TEST_F(Endings, ASnapshotBeyondCaffesLimitIsWrittenAsSafetensors) {
   // 2^28 weights: one history fits, and two do not.
   write_file("net.prototxt",
              "layer { name: 'in' type: 'DummyData' top: 'x' dummy_data_param { shape { dim: [1, "
              "8192] } } }"
              "layer { name: 'w' type: 'InnerProduct' bottom: 'x' top: 'y' loss_weight: 1 "
              "inner_product_param { num_output: 32768 } }");
-  write_solver("max_iter: 1 type: 'Adam'");
-  EXPECT_EQ(error_text([] { TrainingSetup({.solver = "solver.prototxt"}); }),
-            "error[size-overflow]: a snapshot's solver state would hold 2.0 GiB, and Caffe's "
-            "format holds less than 2 GiB\n"
-            "  file     solver.prototxt\n"
-            "  help     use a smaller net, or SGD, which keeps one history and not two\n");
+  for (const auto& [type, format] : {std::pair("SGD", ".caffemodel"), {"Adam", ".safetensors"}}) {
+    write_solver(cat("max_iter: 1 type: '", type, '\''));
+    EXPECT_EQ(TrainingSetup({.solver = "solver.prototxt", .trains = false}).spec.snapshot_format,
+              format);
+  }
 }
 
 TEST_F(Endings, ResultsThatAreLostAreAnError) {

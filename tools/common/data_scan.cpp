@@ -22,6 +22,9 @@ class Forgiving : public Source {
   int64_t size() const override { return source_->size(); }
   int64_t row_bytes() const override { return source_->row_bytes(); }
   std::string record_at(int64_t position) const override { return source_->record_at(position); }
+  std::string place_in(int64_t position, int top, int64_t element) const override {
+    return source_->place_in(position, top, element);
+  }
   bool is_costly() const override { return source_->is_costly(); }
   bool varies() const override { return source_->varies(); }
 

@@ -4,10 +4,10 @@
 
 #include "core/base/error.h"
 #include "core/base/limits.h"
+#include "core/base/mapped_file.h"
 #include "core/base/text.h"
 #include "core/formats/npy.h"
 #include "tools/convert/dataset.h"
-#include "tools/convert/mapped_file.h"
 
 namespace mini {
 namespace {

@@ -7,9 +7,9 @@
 #include "core/base/error.h"
 #include "core/base/files.h"
 #include "core/base/foreign_files.h"
+#include "core/base/mapped_file.h"
 #include "core/base/text.h"
 #include "tools/convert/dataset.h"
-#include "tools/convert/mapped_file.h"
 
 namespace mini {
 namespace {

@@ -57,6 +57,7 @@ struct TextRequest {
   std::string folder;
   int64_t context = 16;
   double test_share = 0.1;
+  std::string tokenizer;  // a file, or "bytes"
 };
 
 struct ConvertedText {
@@ -69,6 +70,9 @@ struct ConvertedText {
 // Writes train_lmdb, test_lmdb and vocabulary.txt. A record is `context` character ids, and its
 // label is the next character.
 ConvertedText convert_text(const TextRequest& request);
+
+// Writes train.tokens and test.tokens, with what tells their places in the texts.
+Summary tokenize_texts(const TextRequest& request);
 
 // With a `file`, it also writes the mean image there.
 Summary compute_mean(const std::string& dataset, const std::string& file);

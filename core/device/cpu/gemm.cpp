@@ -15,8 +15,17 @@ bool uses_avx512() {
 #endif
 }
 
-Matrix matrix_of(const Tensor& tensor) {
-  return {tensor.data<float>(), tensor.dim(0), tensor.dim(1), tensor.dim(1)};
+Matrix matrix_of(const Tensor& tensor, int64_t offset = 0) {
+  return {tensor.data<float>() + offset, tensor.dim(-2), tensor.dim(-1), tensor.dim(-1)};
+}
+
+void multiply_pairs(const Product& p) {
+  const int64_t pairs = p.c.dim(0);
+#pragma omp parallel for schedule(static) if (pairs > 1)
+  for (int64_t i = 0; i < pairs; ++i) {
+    gemm(matrix_of(p.c, i * p.stride(0)), matrix_of(p.a, i * p.stride(1)), p.transpose_a,
+         matrix_of(p.b, i * p.stride(2)), p.transpose_b);
+  }
 }
 
 }  // namespace
@@ -37,6 +46,7 @@ void finish_rows(const Matrix& c, const float* bias, bool relu) {
 }
 
 void multiply(const Product& p, Run& run) {
+  if (p.c.shape().rank() == 3) return multiply_pairs(p);
   const Matrix a = matrix_of(p.a);
   const Matrix b = matrix_of(p.b);
   const Matrix c = matrix_of(p.c);

@@ -1,5 +1,7 @@
 #include "core/device/cpu/strips.h"
 
+#include "core/base/exponential.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -13,23 +15,6 @@ namespace {
 MINI_KERNEL float maximum(float a, float b) { return (a > b) | (a != a) ? a : b; }
 MINI_KERNEL float minimum(float a, float b) { return (a < b) | (a != a) ? a : b; }
 MINI_KERNEL float reciprocal(float x) { return 1 / x; }
-
-// expf would keep a loop from being vectorised. This is 2^n e^r, with r within half of log(2), and
-// the power is applied in two halves so that it overflows and underflows as it should.
-MINI_KERNEL float exponential(float x) {
-  constexpr float kRounder = 0x1.8p23F;
-  const float held = minimum(maximum(x, -105), 89);
-  const float shifted = held * 1.44269504F + kRounder;
-  const float n = shifted - kRounder;
-  const float r = held - n * 0.693359375F + n * 2.12194440e-4F;
-  const float high = 1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720 + r * (1.0F / 5040)));
-  const float series = 1 + r * (1 + r * (0.5F + r * (1.0F / 6 + r * high)));
-  const auto power = static_cast<int32_t>(bits_as<uint32_t>(shifted) - bits_as<uint32_t>(kRounder));
-  const auto two_to = [](int32_t k) {
-    return bits_as<float>((static_cast<uint32_t>(k) + 127) << 23);
-  };
-  return series * two_to(power >> 1) * two_to(power - (power >> 1));
-}
 
 void apply(Verb verb, const std::array<const float*, 3>& in, float* out, int64_t count) {
   const float* first = in[0];

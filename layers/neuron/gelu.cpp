@@ -1,0 +1,51 @@
+// GELU, from Hendrycks and Gimpel, 2016.
+#include "layers/neuron/pointwise.h"
+
+namespace mini {
+namespace {
+
+struct Gelu {
+  static constexpr float kRootHalf = 0.70710678F;
+  static constexpr float kPeak = 0.39894228F;  // of the normal density
+  static constexpr float kLinear = 4 * kPeak;
+  static constexpr float kCubic = 0.044715F * kLinear;
+
+  bool approximates;
+
+  static Gelu from(Setup& s, Port /*x*/) { return {s.options("gelu_param").flag("tanh")}; }
+
+  // (1 + tanh(u)) / 2 is the sigmoid of 2 u.
+  Term gate(Term x) const {
+    return approximates ? sigmoid(x * (kLinear + kCubic * x * x))
+                        : 0.5F + 0.5F * erf(kRootHalf * x);
+  }
+
+  Term operator()(Term x) const { return x * gate(x); }
+
+  Term gradient(Term dy, Term x) const {
+    const Term slope = approximates ? gate(x) * (1 - gate(x)) * (kLinear + 3 * kCubic * x * x)
+                                    : kPeak * exp(-0.5F * x * x);
+    return dy * (gate(x) + x * slope);
+  }
+
+  OnnxWriter::Name to_onnx(OnnxWriter& w, const OnnxWriter::Name& x) const {
+    const auto curve =
+        approximates
+            ? w.op("Tanh",
+                   {w.op("Mul", {x, w.affine(w.op("Mul", {x, x}), kCubic / 2, kLinear / 2)})})
+            : w.op("Erf", {w.affine(x, kRootHalf, 0)});
+    return w.op("Mul", {x, w.affine(curve, 0.5F, 0.5F)});
+  }
+};
+
+MINI_REGISTER_LAYER("GELU", Pointwise<Gelu>)
+    .options("gelu_param", {{"tanh", false}})
+    .doc(
+        "`y = x * (1 + erf(x / sqrt(2))) / 2`. With `tanh` it is the approximation that GPT-2 "
+        "uses, "
+        "`y = x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2`.")
+    .example("", {{3, 7}})
+    .example("gelu_param { tanh: true }", {{2, 3, 5}});
+
+}  // namespace
+}  // namespace mini
