@@ -17,10 +17,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 NETS = ["lenet", "alexnet", "googlenet", "vgg16", "resnet50"]
-NETS += ["efficientnet_b0", "mobilenet_v2", "densenet121", "unet"]
+NETS += ["efficientnet_b0", "mobilenet_v2", "densenet121", "unet", "gpt2", "vit"]
 
-# Each of these processes takes a whole step on the card, in up to 20 GiB.
-COMPILING_AT_ONCE = 4
+# Each of these processes takes a whole step on the card, in up to 25 GiB.
+COMPILING_AT_ONCE = 3
 
 IN_PYTORCH = {"bf16": "bf16", "fp16": "bf16", "tf32": "tf32"}
 

@@ -10,6 +10,7 @@ import re
 import statistics
 import sys
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -30,6 +31,22 @@ def read_layers(path: Path) -> list[Fields]:
     return layers
 
 
+def fast_size(words: int) -> int:
+    """PyTorch's users pad their vocabulary by hand."""
+    return words + -words % 64
+
+
+class Table(nn.Module):  # type: ignore[misc]
+    """Weights that a function combines with the input."""
+
+    def __init__(self, shape: Sequence[int], use: Callable[[Tensor, Tensor], Tensor]) -> None:
+        super().__init__()
+        self.weight, self.use = nn.Parameter(0.02 * torch.randn(*shape)), use
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.use(x, self.weight)
+
+
 def module_for(layer: Fields, x: Tensor) -> nn.Module:
     def number(key: str, default: int = 0) -> int:
         return int(layer[key][0]) if key in layer else default
@@ -40,6 +57,10 @@ def module_for(layer: Fields, x: Tensor) -> nn.Module:
         case "Convolution":
             biased = layer.get("bias_term") != ["false"]
             return nn.Conv2d(x.shape[1], outputs, *window, groups=number("group", 1), bias=biased)
+        case "InnerProduct" if len(layer["name"]) > 1:  # Peer ties it to the embedding
+            return Table([fast_size(outputs), x.shape[-1]], nn.functional.linear)
+        case "InnerProduct" if layer.get("axis") == ["-1"]:
+            return nn.Linear(x.shape[-1], outputs)
         case "InnerProduct":
             return nn.Sequential(nn.Flatten(), nn.Linear(x[0].numel(), outputs))
         case "Pooling" if "global_pooling" in layer:
@@ -58,17 +79,41 @@ def module_for(layer: Fields, x: Tensor) -> nn.Module:
         case "Sigmoid":
             return nn.Sigmoid()
         case "Flatten":
-            return nn.Flatten()
+            return nn.Flatten(number("axis", 1))
+        case "Embed" if "positions" in layer:
+            return Table([x.shape[1], outputs], lambda _, places: places)
+        case "Embed":
+            return Table([fast_size(number("input_dim")), outputs], nn.functional.embedding)
+        case "Parameter":
+            return Table(json.loads(layer["dim"][0]), lambda x, w: w.expand(len(x), -1, -1))
+        case "Bias":
+            return Table(x.shape[1:], torch.add)
+        case "LayerNorm":
+            return nn.LayerNorm(x.shape[-1])
+        case "GELU":
+            return nn.GELU("tanh" if "tanh" in layer else "none")
         case "Dropout":
             return nn.Dropout(float(layer["dropout_ratio"][0]))
         case "LRN":
             return nn.LocalResponseNorm(number("local_size"), float(layer["alpha"][0]))
         case "Scale" | "Eltwise" | "Concat" | "Interp":  # BatchNorm2d scales; join() does the rest
             return nn.Identity()
+        case "Attention" | "Permute" | "Slice":
+            return nn.Identity()
     raise ValueError(f"no PyTorch form for {layer['type'][0]}")
 
 
-def join(kind: str, bottoms: list[Tensor]) -> Tensor:
+def join(layer: Fields, bottoms: list[Tensor]) -> Tensor:
+    kind = layer["type"][0]
+    if kind == "Attention":
+        parts = bottoms if len(bottoms) == 3 else bottoms[0].chunk(3, 2)
+        heads = [x.unflatten(2, (int(layer["heads"][0]), -1)).transpose(1, 2) for x in parts]
+        mixed = nn.functional.scaled_dot_product_attention(*heads, is_causal="causal" in layer)
+        return mixed.transpose(1, 2).flatten(2)
+    if kind == "Permute":
+        return bottoms[0].transpose(1, 2)
+    if kind == "Slice":
+        return bottoms[0][:, : int(layer["slice_point"][0])]
     if kind == "Concat":
         return torch.cat(bottoms, 1)
     if kind == "Interp":
@@ -82,41 +127,56 @@ def join(kind: str, bottoms: list[Tensor]) -> Tensor:
 class Peer(nn.Module):  # type: ignore[misc]
     def __init__(self, layers: list[Fields], sample: Tensor) -> None:
         super().__init__()
-        self.wiring = [(layer["type"][0], layer["bottom"], layer["top"][0]) for layer in layers]
+        self.layers = [layer for layer in layers if "top" in layer]
         self.parts = nn.ModuleList()
-        blobs = {"data": sample}
-        for layer, (kind, bottoms, top) in zip(layers, self.wiring, strict=True):
-            x = join(kind, [blobs[name] for name in bottoms])
-            self.parts.append(module_for(layer, x))
-            blobs[top] = self.parts[-1](x).detach()
+        self.input = layers[0]["bottom"][0]
+        blobs = {self.input: sample}
+        shared: dict[str, nn.Parameter] = {}
+        for layer in self.layers:
+            x = join(layer, [blobs[name] for name in layer["bottom"]])
+            part = module_for(layer, x)
+            for name in layer["name"][1:]:
+                part.weight = shared.setdefault(name, part.weight)
+            self.parts.append(part)
+            blobs[layer["top"][0]] = part(x).detach()
 
     def scores(self, images: Tensor) -> Tensor:
-        blobs = {"data": images}
-        for i, part in enumerate(self.parts):
-            kind, bottoms, top = self.wiring[i]
-            blobs[top] = part(join(kind, [blobs[name] for name in bottoms]))
-        return blobs[top]
+        blobs = {self.input: images}
+        for layer, part in zip(self.layers, self.parts, strict=True):
+            x = part(join(layer, [blobs[name] for name in layer["bottom"]]))
+            blobs[layer["top"][0]] = x
+        return x
 
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
         scores = self.scores(images)
+        if scores.ndim == 3:  # samples, tokens and words
+            scores, labels = scores.flatten(0, 1), labels.flatten()
         return nn.functional.cross_entropy(scores if labels.ndim > 1 else scores.flatten(1), labels)
 
 
+def random_batch(shape: list[int]) -> Tensor:
+    if len(shape) == 2:
+        return torch.randint(50257, shape)
+    return torch.randn(shape).contiguous(memory_format=torch.channels_last)
+
+
 def capture_step(
-    net: nn.Module, shape: list[int], of_labels: int | list[int], bf16: bool
+    net: nn.Module, shape: list[int], of_labels: int | list[int], bf16: bool, adamw: bool
 ) -> tuple[torch.cuda.CUDAGraph, object]:
     """The graph of one step, and what must live as long as it does."""
-    images = torch.randn(shape, device="cuda").contiguous(memory_format=torch.channels_last)
+    images = random_batch(shape).cuda()
     labels = torch.ones(of_labels, dtype=torch.long, device="cuda")
-    sgd = torch.optim.SGD(net.parameters(), 1e-4, momentum=0.9, weight_decay=5e-4, fused=True)
+    solver = torch.optim.SGD(net.parameters(), 1e-4, momentum=0.9, weight_decay=5e-4, fused=True)
+    if adamw:
+        solver = torch.optim.AdamW(net.parameters(), 1e-4, fused=True, capturable=True)
     compiled = torch.compile(net)
 
     def step() -> None:
-        sgd.zero_grad()
+        solver.zero_grad()
         with torch.autocast("cuda", torch.bfloat16, enabled=bf16, cache_enabled=False):
             loss = compiled(images, labels)
         loss.backward()
-        sgd.step()
+        solver.step()
 
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda.synchronize()
@@ -136,8 +196,9 @@ def main(prototxt: str, precision: str, repeats: int) -> None:
     torch.set_float32_matmul_precision("high")
     data, *layers, _loss = read_layers(Path(prototxt))
     shape, of_labels = map(json.loads, data["dim"])
-    net = Peer(layers, torch.randn(2, *shape[1:])).to("cuda", memory_format=torch.channels_last)
-    graph, _alive = capture_step(net, shape, of_labels, precision == "bf16")
+    net = Peer(layers, random_batch([2, *shape[1:]])).to("cuda", memory_format=torch.channels_last)
+    adamw = "AdamW" in Path(prototxt).with_name("solver.prototxt").read_text()
+    graph, _alive = capture_step(net, shape, of_labels, precision == "bf16", adamw)
     times = []
     for _ in range(6):
         start = time.perf_counter()

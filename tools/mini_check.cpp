@@ -121,7 +121,7 @@ int check(const Words& words) {
   NetFlags flags;
   line.text("--solver", solver_file, "FILE", "Check a solver and its nets");
   line.text("--model", prototxt, "FILE", "Or one phase of a net");
-  line.comma_list("--weights", weights, "A,B", "Check that these .caffemodel files fit");
+  line.comma_list("--weights", weights, "A,B", "Check that these weights files fit");
   line.text("--snapshot", snapshot, "FILE", "Check that this .solverstate fits");
   line.flag("--scan-data", wishes.scan_data,
             "Read whole datasets: list bad records, and count the labels");

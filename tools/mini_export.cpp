@@ -45,7 +45,7 @@ int run(const Words& words) {
   std::optional<int64_t> level;
   line.text("--model", request.model, "FILE", "The net's prototxt, for training or deploying",
             true);
-  line.comma_list("--weights", request.weights, "A,B", "Its .caffemodel files");
+  line.comma_list("--weights", request.weights, "A,B", "Its weights files");
   line.text("--out", request.out, "FILE",
             "NAME.onnx, or NAME.prototxt, which gets NAME.caffemodel beside it", true);
   line.texts("--shape", shapes, "BLOB=N,C,H,W", "An input's shape. Default: as the net has it");

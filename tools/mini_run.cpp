@@ -100,7 +100,7 @@ int run(const Words& words) {
   NetFlags flags;
   line.text("--model", prototxt, "FILE", "The net's prototxt", true);
   line.comma_list("--weights", weights, "A,B",
-                  "Its .caffemodel files; without them, arrays go through the fillers' weights");
+                  "Its weights files; without them, arrays go through the fillers' weights");
   line.texts("--input", input_flags, "BLOB=FILE.npy",
              "Fill a top of an Input layer, and reshape the net to it");
   line.text("--out", folder, "DIR", "Where to write; it is created");

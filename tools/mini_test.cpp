@@ -73,7 +73,7 @@ int test(const Words& words) {
   std::string json_file;
   NetFlags flags;
   line.text("--model", prototxt, "FILE", "The net's prototxt, with data layers", true);
-  line.comma_list("--weights", weights, "A,B", "Its .caffemodel files", true);
+  line.comma_list("--weights", weights, "A,B", "Its weights files", true);
   line.integer("--iterations", iterations, 1, "Batches to read. Default: each record once");
   line.text("--classes", class_file, "FILE", "A name on each line. Default: those in the weights");
   line.text("--confusion", matrix_file, "FILE", "Write the confusion matrix as CSV");

@@ -90,8 +90,7 @@ int time_it(const Words& words) {
   NetFlags flags;
   line.text("--model", prototxt, "FILE", "Time forward and backward of this net");
   line.text("--solver", solver_file, "FILE", "Time whole iterations, with the update");
-  line.comma_list("--weights", weights, "A,B",
-                  "Use these .caffemodel files in place of the fillers");
+  line.comma_list("--weights", weights, "A,B", "Use these weights files in place of the fillers");
   line.integer("--iterations", wishes.iterations, 1, "In each of five timed runs. Default: 50");
   line.flag("--collectives", collectives, "With --solver: take the path of several ranks, on one");
   line.flag("--brief", wishes.brief, "Time only the whole");

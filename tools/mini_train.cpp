@@ -43,7 +43,7 @@ struct Wishes {
   void add_to(CommandLine& line) {
     line.text("--solver", solver, "FILE", "The solver's prototxt", true);
     line.comma_list("--weights", weights, "A,B",
-                    "Start from these .caffemodel files, matched by layer name");
+                    "Start from these weights files, matched by layer name");
     line.flag("--reinit-changed", reinit_changed,
               "Leave a layer at its fillers if its shape is not that in --weights");
     line.texts(

@@ -17,6 +17,7 @@ struct Clock {
   // Of the iteration under way.
   float rate = 0;
   float correction = 1;  // Adam's
+  float delta = 0;       // Adam's too
 
   // These two the host sets.
   float loss_scale = 1;

@@ -95,11 +95,13 @@ void RunFiles::claim(const Progress& start, const std::string& state) {
   }
 
   // A later best of the same run stays the one to beat.
-  const std::string best = own_.best_weights();
-  const std::optional<BestScore> score = WeightsNotes::read(best).best;
-  const bool counts = score && is_ours(score->run) && is_undamaged(best);
-  if (!counts || score->iteration > start.iteration) set_aside(best, counts || is_input(best));
-  if (!is_input(best)) release_input(best);
+  for (const char* format : {kCaffemodel, kSafetensors}) {
+    const std::string best = Snapshots(own_.prefix(), format).best_weights();
+    const std::optional<BestScore> score = WeightsNotes::read(best).best;
+    const bool counts = score && is_ours(score->run) && is_undamaged(best);
+    if (!counts || score->iteration > start.iteration) set_aside(best, counts || is_input(best));
+    if (!is_input(best)) release_input(best);
+  }
 
   const auto [table, chart, events] = Metrics::files(own_.prefix());
   const uintmax_t kept = goes_on ? Metrics::bytes_before(table, start.iteration) : 0;

@@ -125,8 +125,11 @@ struct SetRate {
                                      : schedule.steps_at(iteration, stepvalues, stepvalue_count));
     if (!optimizer.is_adam()) return;
     const auto t = static_cast<double>(iteration + 1);
-    clock->correction = static_cast<float>(sqrt(1 - pow(double{optimizer.momentum2}, t)) /
-                                           (1 - pow(double{optimizer.momentum}, t)));
+    const double spread = sqrt(1 - pow(double{optimizer.momentum2}, t));
+    clock->correction = static_cast<float>(spread / (1 - pow(double{optimizer.momentum}, t)));
+    // Caffe's Adam adds delta before the correction, and PyTorch's AdamW after it.
+    clock->delta = static_cast<float>(optimizer.delta *
+                                      (optimizer.kind == Optimizer::Kind::adamw ? spread : 1));
   }
 };
 
@@ -218,6 +221,7 @@ struct Update {
   MINI_KERNEL void at(const Param& param, int64_t i) const {
     const float base_rate = a.clock->rate;
     const float correction = a.clock->correction;
+    const float delta = a.clock->delta;
     const Pack<N> gradient = param.gradient.load<N>(i);
     if constexpr (Trial) {
       if (starts_calm() && is_calm(gradient)) return;
@@ -239,9 +243,9 @@ struct Update {
       const float rate = base_rate * param.lr_mult;
       const float g = gradient[k] * scale;
       if constexpr (Rule == Kind::adamw) {
-        w[k] -= change(g, rate, correction, h[k], v[k]) + rate * decay;
+        w[k] -= change(g, rate, correction, delta, h[k], v[k]) + rate * decay;
       } else {
-        w[k] -= change(g + decay, rate, correction, h[k], v[k]);
+        w[k] -= change(g + decay, rate, correction, delta, h[k], v[k]);
       }
     }
     const bool calm = is_calm(w) && is_calm(h) && (!kTwoHistories || is_calm(v));
@@ -274,7 +278,8 @@ struct Update {
   }
 
   // Caffe's rules. In SGD and Nesterov the rate is inside the history.
-  MINI_KERNEL float change(float g, float rate, float correction, float& h, float& v) const {
+  MINI_KERNEL float change(float g, float rate, float correction, float delta, float& h,
+                           float& v) const {
     const Optimizer& o = a.optimizer;
     const float mu = o.momentum;
     if constexpr (Rule == Kind::sgd) {
@@ -294,7 +299,7 @@ struct Update {
     } else {
       h = mu * h + (1 - mu) * g;
       v = o.momentum2 * v + (1 - o.momentum2) * g * g;
-      return rate * correction * h / (sqrtf(v) + o.delta);
+      return rate * correction * h / (sqrtf(v) + delta);
     }
   }
 };

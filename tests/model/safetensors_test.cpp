@@ -85,7 +85,7 @@ TEST_P(NamedWeights, SnapshotsResumeExactlyAndAreTidiedLikeCaffes) {
   const Array in_caffes = weights_in("run_iter_6.caffemodel");
   write_job(solver + "snapshot_format: SAFETENSORS", kBatchNorm);
   train(settings());
-  EXPECT_EQ(shell("ls run_iter* run_best.s*").out,
+  EXPECT_EQ(shell("ls run_iter* run_best.*").out,
             "run_best.safetensors\nrun_iter_4.safetensors\nrun_iter_4.solverstate\nrun_iter_6."
             "safetensors\nrun_iter_6.solverstate\n");
   EXPECT_EQ(weights_in("run_iter_6.safetensors"), in_caffes);

@@ -7,6 +7,7 @@ It needs those packages and minitrain's, and downloads the weights.
 
 import argparse
 import contextlib
+import gzip
 import random
 import re
 import subprocess
@@ -54,13 +55,23 @@ def peer(name):
     return timm.create_model(f"hf_hub:{HOMES[name]}", pretrained=True)
 
 
+def clothes(part, header):
+    with gzip.open(f"/usr/share/datasets/fashion-mnist/t10k-{part}-ubyte.gz") as file:
+        return np.frombuffer(file.read(), np.uint8, offset=header)
+
+
 def batch(name, seed):
     draw = np.random.default_rng(seed)
     if name == "gpt2":
         ids = draw.integers(0, 50257, (2, 71))
         return {"ids": ids[:, :-1], "label": ids[:, 1:]}
-    pixels = draw.normal(size=(4, 3, 224, 224)).astype(np.float32)
-    return {"data": pixels, "label": draw.integers(0, 1000, 4)}
+    picks = draw.integers(0, 10000, 8)
+    images = clothes("images-idx3", 16).reshape(-1, 1, 28, 28)[picks] / 128 - 1
+    pixels = torch.nn.functional.interpolate(torch.tensor(images).float(), 224, mode="bicubic")
+    return {
+        "data": pixels.repeat(1, 3, 1, 1).numpy(),
+        "label": clothes("labels-idx1", 8)[picks].astype(int),
+    }
 
 
 def logits_of(model, inputs):

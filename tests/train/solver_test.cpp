@@ -47,6 +47,8 @@ TEST_P(Solvers, TakeTheStepsOfCaffesFormulas) {
       {"max_iter: 3 lr_policy: 'cosine'", 0.2 * (1 + 0.75 + 0.25)},
       {"max_iter: 4 lr_policy: 'cosine' warmup_iter: 2 min_lr: 0.02", 0.2 * (0.5 + 1 + 1 + 0.6)},
       {"max_iter: 2 type: 'AdamW' momentum: 0.9 weight_decay: 0.5", 0.15 + 0.1 + 0.05 * 0.85},
+      {"max_iter: 1 type: 'Adam' momentum2: 0.75 delta: 2", 0.1 / 3},
+      {"max_iter: 1 type: 'AdamW' momentum2: 0.75 delta: 2", 0.1 / 2},
   };
   for (const auto& [lines, change] : cases)
     EXPECT_NEAR(weight_after(lines, settings()), 1 - change, 1e-5) << lines;
