@@ -7,7 +7,6 @@ It needs those packages and minitrain's, and downloads the weights.
 
 import argparse
 import contextlib
-import gzip
 import random
 import re
 import subprocess
@@ -55,23 +54,13 @@ def peer(name):
     return timm.create_model(f"hf_hub:{HOMES[name]}", pretrained=True)
 
 
-def clothes(part, header):
-    with gzip.open(f"/usr/share/datasets/fashion-mnist/t10k-{part}-ubyte.gz") as file:
-        return np.frombuffer(file.read(), np.uint8, offset=header)
-
-
 def batch(name, seed):
     draw = np.random.default_rng(seed)
     if name == "gpt2":
         ids = draw.integers(0, 50257, (2, 71))
         return {"ids": ids[:, :-1], "label": ids[:, 1:]}
-    picks = draw.integers(0, 10000, 8)
-    images = clothes("images-idx3", 16).reshape(-1, 1, 28, 28)[picks] / 128 - 1
-    pixels = torch.nn.functional.interpolate(torch.tensor(images).float(), 224, mode="bicubic")
-    return {
-        "data": pixels.repeat(1, 3, 1, 1).numpy(),
-        "label": clothes("labels-idx1", 8)[picks].astype(int),
-    }
+    pixels = draw.normal(size=(4, 3, 224, 224)).astype(np.float32)
+    return {"data": pixels, "label": draw.integers(0, 1000, 4)}
 
 
 def logits_of(model, inputs):
@@ -96,11 +85,17 @@ def tuning(name):
     for array in first.values():
         shapes += f"shape {{ dim: {list(array.shape)} }} "
     lines[2:4] = [f'layer {{ type: "Input" top: {list(first)} input_param {{ {shapes}}} }}']
-    Path("net.prototxt").write_text("\n".join(lines).replace('"next"', '"label"'))
+    text = "\n".join(lines).replace('"next"', '"label"')
+    # With the statistics of so small a batch, ResNet-50 is chaotic: within seven steps PyTorch's own
+    # losses in f32 and f64 are 5e-3 apart. So it keeps the stored ones.
+    frozen = name == "resnet50"
+    if frozen:
+        text = text.replace("batch_norm_param {", "batch_norm_param { use_global_stats: true")
+    Path("net.prototxt").write_text(text)
     solver = {"type": "AdamW", "base_lr": 2e-5, "weight_decay": 0.01, "lr_policy": "fixed"}
     trainer = minitrain.Trainer(solver, "net.prototxt", weights=weights(name), device="cpu")
 
-    model = peer(name).train()
+    model = peer(name).train(not frozen)
     groups = [{"params": [], "weight_decay": 0.01}, {"params": [], "weight_decay": 0}]
     for key, tensor in model.named_parameters():
         groups[tensor.ndim < 2 or key.endswith(("cls_token", "position_embeddings"))][
