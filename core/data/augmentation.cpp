@@ -83,18 +83,20 @@ void draw_box(Random draws, const Image& image, Variation& v) {
 
 }  // namespace
 
-Augmentation Augmentation::from(const Options& o) {
-  const Options colours = o.child("color_jitter");
+Augmentation Augmentation::from(const Options& transform) {
+  const Options colours = transform.child("color_jitter");
   const auto share = [&](const char* field) {
     return up_to(colours, field, 1, "the factor is drawn from 1 minus it to 1 plus it");
   };
-  return {share("brightness"),
-          share("contrast"),
-          share("saturation"),
-          up_to(colours, "hue", 0.5F, "it is a share of the colour circle"),
-          up_to(o, "random_rotation", 180, "it is the most degrees either way"),
-          up_to(o, "random_scale", 9, "the image grows or shrinks by a factor of up to 1 plus it"),
-          up_to(o, "random_erasing", 1, "it is the share of the images that lose a rectangle")};
+  return {
+      share("brightness"),
+      share("contrast"),
+      share("saturation"),
+      up_to(colours, "hue", 0.5F, "it is a share of the colour circle"),
+      up_to(transform, "random_rotation", 180, "it is the most degrees either way"),
+      up_to(transform, "random_scale", 9,
+            "the image grows or shrinks by a factor of up to 1 plus it"),
+      up_to(transform, "random_erasing", 1, "it is the share of the images that lose a rectangle")};
 }
 
 Variation Augmentation::draw(Random draws, const Image& image, bool rgb) const {

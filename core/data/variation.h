@@ -34,7 +34,7 @@ struct alignas(16) Variation {
     return {reflected(warp[0] * v + warp[1] * h + rows / 2, rows),
             reflected(warp[2] * v + warp[3] * h + columns / 2, columns)};
   }
-
+  // NOLINTNEXTLINE(bugprone-incorrect-roundings): a reflected place is inside the image
   MINI_KERNEL static int64_t nearest(float place) { return static_cast<int>(place + 0.5F); }
 
   // Calls give(c, value) for each channel of one pixel of the result; read(c, y, x) has the image.

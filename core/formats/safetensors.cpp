@@ -173,7 +173,7 @@ std::string to_hex(std::string_view bytes) {
 std::string from_hex(std::string_view digits) {
   std::string bytes;
   for (unsigned char byte = 0; digits.size() >= 2; digits.remove_prefix(2)) {
-    std::from_chars(digits.data(), digits.data() + 2, byte, 16);
+    std::from_chars(&digits[0], &digits[1] + 1, byte, 16);
     bytes += static_cast<char>(byte);
   }
   return bytes;

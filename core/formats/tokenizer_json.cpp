@@ -35,7 +35,7 @@ std::string usual_words() {
 bool is_set(const Json& block, const char* key) {
   const auto found = block.find(key);
   return found != block.end() && !found->is_null() && *found != false && *found != 0 &&
-         *found != "";
+         !(found->is_string() && found->get<std::string>().empty());
 }
 
 }  // namespace

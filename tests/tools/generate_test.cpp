@@ -120,8 +120,8 @@ TEST(Sampling, FollowsTemperatureAndTopP) {
       counts[draw_token(scores, temperature, top_p, static_cast<float>(i) / 1000)] += 0.001F;
     return counts;
   };
-  const auto near = [](std::vector<float> values) {
-    return testing::Pointwise(testing::FloatNear(0.002), std::move(values));
+  const auto near = [](const std::vector<float>& values) {
+    return testing::Pointwise(testing::FloatNear(0.002), values);
   };
   EXPECT_THAT(shares(1, 1), near({0.1, 0.6, 0.3}));
   EXPECT_THAT(shares(0.5, 1), near({0.01 / 0.46, 0.36 / 0.46, 0.09 / 0.46}));

@@ -30,7 +30,7 @@ void apply(Verb verb, const std::array<const float*, 3>& in, float* out, int64_t
       out[k] = text;                                          \
     }                                                         \
     return;
-    MINI_ELEMENTWISE_VERBS(MINI_LOOP)
+    MINI_ELEMENTWISE_VERBS(MINI_LOOP)  // NOLINT(bugprone-branch-clone): it cannot see into pragmas
 #undef MINI_LOOP
     default: return;
   }
