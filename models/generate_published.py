@@ -2,9 +2,10 @@
 """Writes the nets whose layers are named like their publishers' tensors, and their relatives."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from minitrain import NetSpec, layers
 
@@ -41,7 +42,8 @@ class Net:
         path.write_text(f"{NOTE}{self.spec}")
 
 
-class Gpt(NamedTuple):
+@dataclass
+class Gpt:
     words: int = 50257
     width: int = 768
     heads: int = 12
@@ -58,8 +60,11 @@ class Gpt(NamedTuple):
                 "wpe", "Embed", "ids", input_dim=self.positions, positions=True, **table
             )
             x = net.add("embedded", "Eltwise", x, places)
-        rotary = {} if self.positions else {"rotary_base": 1000}
-        dense = partial(net.dense, transpose=True, **start)
+        rotary: dict[str, Any] = {} if self.positions else {"rotary_base": 1000}
+
+        def dense(name: str, x: str, outputs: int) -> str:
+            return net.dense(name, x, outputs, transpose=True, **start)
+
         for block in (f"h.{i}" for i in range(self.depth)):
             y = dense(f"{block}.attn.c_attn", net.norm(f"{block}.ln_1", x), 3 * self.width)
             y = net.add(f"{block}.attn", "Attention", y, heads=self.heads, causal=True, **rotary)
@@ -76,7 +81,7 @@ class Gpt(NamedTuple):
 def vit(net: Net) -> str:
     """ViT-B/16. Only the class token goes on to the last norm."""
     width, stem = 768, "vit.embeddings"
-    patch = {"num_output": width, "kernel_size": 16, "stride": 16}
+    patch: dict[str, Any] = {"num_output": width, "kernel_size": 16, "stride": 16}
     patch |= net.learning(weight_filler=SMALL, param=[{}, NO_DECAY])
     x = net.add(f"{stem}.patch_embeddings.projection", "Convolution", "data", **patch)
     x = net.add("patches", "Permute", net.add("flat", "Flatten", x, axis=2), order=[0, 2, 1])
@@ -106,7 +111,12 @@ def resnet(net: Net, depths: tuple[int, ...], *, bottleneck: bool) -> str:
     """As timm and torchvision name it."""
 
     def normed(names: tuple[str, str], x: str, outputs: int, kernel: int, stride: int = 1) -> str:
-        shape = {"num_output": outputs, "kernel_size": kernel, "stride": stride, "pad": kernel // 2}
+        shape: dict[str, Any] = {
+            "num_output": outputs,
+            "kernel_size": kernel,
+            "stride": stride,
+            "pad": kernel // 2,
+        }
         start = net.learning(weight_filler={"type": "msra"})
         x = net.add(names[0], "Convolution", x, bias_term=False, **shape, **start)
         gathers = net.learning(moving_average_fraction=0.9, param=[{}, {}, {}, NO_DECAY, NO_DECAY])

@@ -78,7 +78,7 @@ TEST_F(Tokens, OtherKindsAreRefusedByName) {
   EXPECT_EQ(message("/normalizer", {{"type", "NFC"}}), "the tokenizer has the normalizer NFC");
   EXPECT_EQ(message("/pre_tokenizer/type", "Metaspace"),
             "the tokenizer has the pre-tokenizer Metaspace");
-  EXPECT_EQ(message("/model/merges/0", "x yz"), "a merge names \"yz\", which is no token");
+  EXPECT_EQ(message("/model/merges/0", "x y"), "a merge names \"xy\", which is no token");
   EXPECT_THAT(message("/model", 3), testing::StartsWith("t.json is not a tokenizer.json"));
 }
 

@@ -61,7 +61,8 @@ TEST_F(Causes, OtherFrameworksNamesPointToOursAndAFarNameToNone) {
       {"MSELoss", "use EuclideanLoss"},
       {"Resize", "use Interp, which is bilinear, or Deconvolution"},
       {"leaky_relu", "use ReLU with a negative_slope"},
-      {"GELU", "minitrain has none like it: write it as a custom layer (docs/custom-layers.md)"},
+      {"RMSNorm", "use LayerNorm with rms: true"},
+      {"SELU", "minitrain has none like it: write it as a custom layer (docs/custom-layers.md)"},
       {"Poolnig", "did you mean Pooling?"},
       {"ROIPooling", "docs/layers.md lists the types; load a custom one with --plugin"},
       {"Region", "docs/layers.md lists the types; load a custom one with --plugin"}};
@@ -131,15 +132,15 @@ TEST_F(Causes, AWholeFileOfAnotherFormatIsCalledWhatItIs) {
   write_job("max_iter: 1");
   train(kCpu);
   write_file("a.pt", "PK\x03\x04\0\0archive/data.pkl"s);
-  write_file("a.safetensors", "\x10\0\0\0\0\0\0\0{\"weight\": {}}  "s);
   ASSERT_EQ(shell("mini_export --model net.prototxt --weights run_iter_1.caffemodel --out a.onnx "
                   "&& mini_data mean train_lmdb a.mean")
                 .status,
             0);
-  const std::pair<std::string, const char*> cases[] = {
-      {"a.pt", "PyTorch checkpoint"}, {"a.safetensors", "safetensors file"},
-      {"a.onnx", "model in ONNX"},    {"a.mean", "mean file"},
-      {"net.prototxt", "text file"},  {"run_iter_1.solverstate", "solver state"}};
+  const std::pair<std::string, const char*> cases[] = {{"a.pt", "PyTorch checkpoint"},
+                                                       {"a.onnx", "model in ONNX"},
+                                                       {"a.mean", "mean file"},
+                                                       {"net.prototxt", "text file"},
+                                                       {"run_iter_1.solverstate", "solver state"}};
   for (const auto& [file, format] : cases) {
     EXPECT_EQ(error_from([file = file] { train(kCpu, "", {file}); }).message,
               cat(file, " is a ", format, ", not a weights file"));

@@ -115,7 +115,8 @@ TEST_P(Tools, DebugAndReleaseGiveTheSameBitsAfter200IterationsOfBothExamples) {
             "; sed -E 's/batch_size: [0-9]+/batch_size: 8/; s/window: [0-9]+/window: 8/' "
             "$from/train_val.prototxt "
             ">train_val.prototxt"
-            "; sed -E '/^test_/d; s/^max_iter.*/max_iter: 200/; s/^base_lr.*/base_lr: 0.005/' "
+            "; sed -E '/^(test_|keep_best|snapshot_format)/d; s/^max_iter.*/max_iter: 200/; "
+            "s/^base_lr.*/base_lr: 0.005/' "
             "$from/solver.prototxt >solver.prototxt; ",
             train, " && mv snapshots release && ", train,
             " --mode debug && diff -r release snapshots && ls release && rm -r release snapshots"));
