@@ -82,9 +82,9 @@ class Trial:
         self.tool("mini_run", *flags)
         return {name: np.load(f"arrays/{name.replace('/', '_')}.npy") for name in blobs}
 
-    def make_weights(self, inputs, input_size=1.0):
+    def make_weights(self, inputs, input_size=1.0, masks=()):
         # Anything but zeros would overflow in a deep net whose BatchNorm has no statistics yet.
-        zeros = {name: np.zeros_like(array) for name, array in inputs.items()}
+        zeros = {name: np.full_like(array, name in masks) for name, array in inputs.items()}
         self.run(zeros, (), "--save-weights", "net.caffemodel", weights=False)
         randomise(Path("net.caffemodel"), self.rng, input_size)
 
@@ -151,11 +151,15 @@ def registered_example(kind, options, shapes, tops, trial):
         )
 
     inputs = {f"x{i}": draw(dims) for i, dims in enumerate(shapes)}
+    masks = [name for name, array in inputs.items() if kind == "Attention" and array.ndim == 2]
+    for name in masks:
+        inputs[name] = np.float32(inputs[name] > 0)
+        inputs[name][:, 2] = 1
     names = [f"y{i}" for i in range(tops)]
     layer = f"{kind} {','.join(inputs)} {','.join(names)} {options}"
     case = Case([layer], {name: array.shape for name, array in inputs.items()})
     Path("net.prototxt").write_text(case.prototxt(None))
-    trial.make_weights(inputs)
+    trial.make_weights(inputs, masks=masks)
     if options in REFUSED:
         flags = ["--model", "net.prototxt", "--out", "net.onnx"]
         refusal = subprocess.run([trial.options.bin / "mini_export", *flags], capture_output=True)
@@ -165,12 +169,12 @@ def registered_example(kind, options, shapes, tops, trial):
     trial.compare(inputs, trial.run(inputs, names), False)
 
 
-def softmax(scores):
-    powers = np.exp(scores - scores.max(1, keepdims=True))
-    return powers / powers.sum(1, keepdims=True)
+def softmax(scores, axis=1):
+    powers = np.exp(scores - scores.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
 
 
-def example(name, data, trial):
+def example(name, data, score, trial):
     """Trains an example for a moment, and feeds the export what its test net's data layer gave."""
     if name == "lenet":
         for part in ("train", "test"):
@@ -189,12 +193,12 @@ def example(name, data, trial):
     )
     trial.tool("mini_train", "--solver", "solver.prototxt", "--device", "cpu")
     Path("run_iter_50.caffemodel").rename("net.caffemodel")
-    arrays = trial.run({}, [data, "score"])
-    trial.require_telling(arrays["score"])
-    expected = {"prob": softmax(arrays["score"]), "score": arrays["score"]}
+    arrays = trial.run({}, [data, score])
+    trial.require_telling(arrays[score])
+    expected = {"prob": softmax(arrays[score], -1), score: arrays[score]}
     assert trial.export() == ["prob"]
-    trial.export("--outputs", "score,prob")
-    trial.compare({data: arrays[data]}, expected, True)
+    trial.export("--outputs", f"{score},prob")
+    trial.compare({data: arrays[data]}, expected, name == "lenet")
     if name == "lenet":
         trial.export("--outputs", "score,prob", "--raw-inputs")
         trial.compare({data: arrays[data][:7] * 256}, {k: v[:7] for k, v in expected.items()}, True)
@@ -267,8 +271,8 @@ def main():
     sides = [(32, 32), (37, 50), (64, 19), (30, 31)]
     checks["U-Net at any size"] = partial(any_size, unet_layers(), sides)
     checks["FCN at any size"] = partial(any_size, FCN, sides)
-    checks["LeNet"] = partial(example, "lenet", "data")
-    checks["characters"] = partial(example, "characters", "ids")
+    checks["LeNet"] = partial(example, "lenet", "data", "score")
+    checks["characters"] = partial(example, "characters", "ids", "logits")
     if options.zoo:
         checks |= {f"zoo {name}": partial(zoo_net, *net) for name, net in ZOO.items()}
     checks = {name: check for name, check in checks.items() if options.only in name}
