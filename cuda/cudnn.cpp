@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/device/step_context.h"
 #include "cuda/libraries.h"
 #include "cuda/machine.h"
 
@@ -25,19 +26,24 @@ enum Uid : int64_t { kFirst = 1, kSecond, kOut, kBias };
                .because = describe(read_versions())});
 }
 
+std::shared_ptr<fe::graph::Graph> graph_in(Type type) {
+  auto graph = std::make_shared<fe::graph::Graph>();
+  graph
+      ->set_io_data_type(type == Type::bf16   ? fe::DataType_t::BFLOAT16
+                         : type == Type::fp16 ? fe::DataType_t::HALF
+                                              : fe::DataType_t::FLOAT)
+      .set_intermediate_data_type(fe::DataType_t::FLOAT)
+      .set_compute_data_type(fe::DataType_t::FLOAT);
+  return graph;
+}
+
 class GraphMaker {
  public:
   explicit GraphMaker(const Convolution& c)
       : c_(c), s_(c.shape), flat_(s_.in[0] == 1 && s_.kernel[0] == 1 && s_.pad[0] == 0) {}
 
   std::shared_ptr<fe::graph::Graph> make(bool fused) const {
-    auto graph = std::make_shared<fe::graph::Graph>();
-    graph
-        ->set_io_data_type(c_.x.type() == Type::bf16   ? fe::DataType_t::BFLOAT16
-                           : c_.x.type() == Type::fp16 ? fe::DataType_t::HALF
-                                                       : fe::DataType_t::FLOAT)
-        .set_intermediate_data_type(fe::DataType_t::FLOAT)
-        .set_compute_data_type(fe::DataType_t::FLOAT);
+    auto graph = graph_in(c_.x.type());
     const Format x = format(s_.batch, s_.in_channels, s_.in);
     const Format w = format(s_.out_channels, s_.in_channels / s_.groups, s_.kernel);
     const Format y = format(s_.batch, s_.out_channels, s_.out);
@@ -169,18 +175,124 @@ Candidates suggest(cudnnHandle_t handle, const std::shared_ptr<fe::graph::Graph>
   return {static_cast<int>(graph->get_execution_plan_count()), build, compiles};
 }
 
+// The four values and their four gradients are numbered from the first two.
+enum AttentionUid : int64_t { kValues = 1, kGradients = 5, kTotals = 9, kMask, kSeed, kOffset };
+
+std::shared_ptr<fe::graph::Graph> attention_graph(const Attending& a, bool backward,
+                                                  bool deterministic) {
+  using Port = std::shared_ptr<fe::graph::Tensor_attributes>;
+  auto graph = graph_in(a.values[0].tensor.type());
+  const auto fresh = [&] { return graph->tensor(fe::graph::Tensor_attributes()); };
+  const auto as_part = [&](const Port& port, int i, int64_t uid) {
+    const Tensor& t = a.values[i].tensor;
+    port->set_dim({t.dim(0), i == 1 || i == 2 ? a.groups : a.heads, t.dim(1), a.size})
+        .set_stride({t.dim(1) * t.dim(2), a.size, t.dim(2), 1})
+        .set_uid(uid + i);
+    return port;
+  };
+  const auto as_dense = [](const Port& port, const Shape& shape, int64_t uid) {
+    port->set_dim(shape.dims())
+        .set_stride({shape.count(1), shape.count(2), shape.count(3), 1})
+        .set_uid(uid);
+    return port;
+  };
+  const int64_t samples = a.values[0].tensor.dim(0);
+  const auto as_totals = [&](const Port& port) {
+    port->set_data_type(fe::DataType_t::FLOAT);
+    return as_dense(port, {samples, a.heads, a.values[0].tensor.dim(1), 1}, kTotals);
+  };
+  const auto word = [&](int64_t uid) {
+    Port port = as_dense(fresh(), {1, 1, 1, 1}, uid);
+    port->set_data_type(fe::DataType_t::INT64);
+    return port;
+  };
+  const auto with_options = [&](auto attributes) {
+    attributes.set_attn_scale(a.scale).set_causal_mask(a.causal);
+    if (a.bias) attributes.set_bias(as_dense(fresh(), {samples, 1, 1, a.bias.dim(1)}, kMask));
+    if (a.dropout > 0) attributes.set_dropout(a.dropout, word(kSeed), word(kOffset));
+    return attributes;
+  };
+  const auto value = [&](int i) { return as_part(fresh(), i, kValues); };
+
+  if (backward) {
+    const auto gradients = graph->sdpa_backward(
+        value(0), value(1), value(2), value(3), as_part(fresh(), 3, kGradients), as_totals(fresh()),
+        with_options(
+            fe::graph::SDPA_backward_attributes().set_deterministic_algorithm(deterministic)));
+    for (int i = 0; i < 3; ++i) as_part(gradients[i], i, kGradients)->set_output(true);
+  } else {
+    const auto [result, totals] =
+        graph->sdpa(value(0), value(1), value(2),
+                    with_options(fe::graph::SDPA_attributes().set_generate_stats(true)));
+    as_part(result, 3, kValues)->set_output(true);
+    as_totals(totals)->set_output(true);
+  }
+  return graph;
+}
+
 }  // namespace
 
-Problem Cudnn::problem(const Convolution& c) {
-  if (!handle_) {
-    cudnnHandle_t handle = nullptr;
-    cudnnStatus_t status = cudnnCreate(&handle);
-    if (status == CUDNN_STATUS_SUCCESS) {
-      handle_.reset(handle, cudnnDestroy);
-      status = cudnnSetStream(handle, stream_);
+struct Cudnn::AttentionGraphs {
+  std::array<std::shared_ptr<fe::graph::Graph>, 2> each_way;
+  bool accepted = true;
+};
+
+std::shared_ptr<const Cudnn::AttentionGraphs> Cudnn::graphs_for(const Attending& a, Run& run) {
+  std::string key =
+      cat(a.heads, ' ', a.groups, ' ', a.size, ' ', bits_as<uint32_t>(a.scale), ' ',
+          bits_as<uint32_t>(a.dropout), ' ', a.causal ? 'c' : ' ', a.bias ? 'b' : ' ');
+  for (const Attending::Part& part : a.values) key += part.tensor.format().str();
+  std::shared_ptr<const AttentionGraphs> graphs = attentions_[key].lock();
+  if (!graphs) {
+    // Its kernels are compiled on the spot, which shapes that may not come again are not worth.
+    AttentionGraphs made{.accepted = !numerics_.passing};
+    for (int way = 0; way < 2 && made.accepted; ++way) {
+      made.each_way[way] = attention_graph(a, way == 1, numerics_.deterministic);
+      made.accepted = made.each_way[way]->build(handle(), {fe::HeurMode_t::A}).is_good();
     }
-    if (status != CUDNN_STATUS_SUCCESS) fail(cudnnGetErrorString(status));
+    std::erase_if(attentions_, [](const auto& entry) { return entry.second.expired(); });
+    attentions_[key] = graphs = std::make_shared<AttentionGraphs>(std::move(made));
   }
+  run.context().library_plans->insert(graphs);
+  return graphs;
+}
+
+bool Cudnn::can_attend(const Attending& a, Run& run) {
+  const auto is_small = [](const Attending::Part& p) { return p.tensor.count() <= INT32_MAX; };
+  return std::ranges::all_of(a.values, is_small) && graphs_for(a, run)->accepted;
+}
+
+void Cudnn::attend(const Attending& a, Run& run) {
+  const bool backward = static_cast<bool>(a.gradients[3].tensor);
+  const fe::graph::Graph& graph = *graphs_for(a, run)->each_way[backward ? 1 : 0];
+  std::unordered_map<int64_t, void*> pointers = {{kTotals, a.totals.raw()}};
+  for (int i = 0; i < (backward ? 8 : 4); ++i) {
+    const auto& [tensor, first] = i < 4 ? a.values[i] : a.gradients[i - 4];
+    pointers[kValues + i] = static_cast<std::byte*>(tensor.raw()) + first * size_of(tensor.type());
+  }
+  if (a.bias) pointers[kMask] = a.bias.raw();
+  if (a.dropout > 0) {
+    pointers[kSeed] = a.seed.raw();
+    pointers[kOffset] = static_cast<int64_t*>(a.seed.raw()) + 1;
+  }
+  const Tensor workspace = run.temporary({graph.get_workspace_size() + 1}, Type::u8);
+  fe::error_t status = graph.execute(handle(), pointers, workspace.raw());
+  if (status.is_bad()) fail(status.get_message());
+}
+
+cudnnContext* Cudnn::handle() {
+  if (handle_) return handle_.get();
+  cudnnHandle_t made = nullptr;
+  cudnnStatus_t status = cudnnCreate(&made);
+  if (status == CUDNN_STATUS_SUCCESS) {
+    handle_.reset(made, cudnnDestroy);
+    status = cudnnSetStream(made, stream_);
+  }
+  if (status != CUDNN_STATUS_SUCCESS) fail(cudnnGetErrorString(status));
+  return made;
+}
+
+Problem Cudnn::problem(const Convolution& c) {
   const bool exact_f32 = c.x.type() == Type::f32 && !numerics_.tf32;
   const char* type = is_narrow(c.x.type()) ? name_of(c.x.type()) : exact_f32 ? "fp32" : "tf32";
   const char* what = c.result == Result::y   ? "convolution"
@@ -196,12 +308,11 @@ Problem Cudnn::problem(const Convolution& c) {
           .largest = std::max({c.x.count(), c.w.count(), c.y.count()}),
           .candidates =
               [this, &c, exact_f32](bool fused, const std::shared_ptr<std::string>& refusals) {
-                return suggest(handle_.get(), GraphMaker(c).make(fused), numerics_, exact_f32,
-                               refusals);
+                return suggest(handle(), GraphMaker(c).make(fused), numerics_, exact_f32, refusals);
               },
           .named =
               [this, &c](const std::string& name) {
-                return build_named(handle_.get(), GraphMaker(c).make(false), name);
+                return build_named(handle(), GraphMaker(c).make(false), name);
               }};
 }
 

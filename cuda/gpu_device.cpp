@@ -163,6 +163,10 @@ class GpuDevice : public Device {
   void multiply(const Product& product, Run& run) override {
     vetting_.let_pass([&] { tuner_.run(cublas_.problem(product), run); });
   }
+  bool can_attend(const Attending& attending, Run& run) override {
+    return cudnn_.can_attend(attending, run);
+  }
+  void attend(const Attending& attending, Run& run) override { cudnn_.attend(attending, run); }
   void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows,
                    Run& run) override {
     cuda::scatter_add(out, indices, rows, numerics.deterministic, run);

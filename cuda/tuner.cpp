@@ -138,6 +138,14 @@ Tuner::Choice Tuner::choose(const Problem& problem, Run& run) {
                  .help = "try a smaller batch, another --precision, or --device cpu",
                  .because = refusals->empty() ? "it suggested none" : *refusals});
   }
+  // What fits may be a fallback engine, a hundred times slower than one that needs a little more.
+  constexpr float kGainForMoreRoom = 4;
+  if (best && oversized && oversized->algorithm.workspace <= 4 * kWorkspaceCap && least > 2 &&
+      run.context().device.free_bytes() > 8 * kWorkspaceCap &&
+      kGainForMoreRoom * milliseconds(*oversized, problem,
+                                      spare.at_least(oversized->algorithm.workspace), run) <
+          least)
+    best = oversized;
   if (!best) return *oversized;
   cache_.store(problem.key, {best->fused, best->number, best->algorithm.name});
   return *best;

@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 
+#include "core/device/attention.h"
 #include "core/device/collective.h"
 #include "core/device/convolution.h"
 #include "core/net/run.h"
@@ -114,6 +115,11 @@ class Device {
 
   virtual void convolve(const Convolution& convolution, Run& run) = 0;
   virtual void multiply(const Product& product, Run& run) = 0;
+
+  // The first says whether a library has both directions of it, and only then is the second called.
+  virtual bool can_attend(const Attending& /*attending*/, Run& /*run*/) { return false; }
+  virtual void attend(const Attending& /*attending*/, Run& /*run*/) {}
+
   virtual void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows,
                            Run& run) = 0;
 

@@ -45,6 +45,15 @@ struct ProductTypes {
   Type result;
 };
 
+// A matrix in this type with zeros below it and to its right, and the corner of such a one.
+Term padded(Term matrix, const Shape& from, const Shape& to, Type type);
+Term corner(Term matrix, const Shape& from, const Shape& to);
+
+// The length of rows that a library's quick kernels take: they start on 16 bytes, or better on 128.
+inline int64_t aligned_length(int64_t length) {
+  return length % 8 == 0 ? length : round_up(length, length < 4096 ? 8 : 64);
+}
+
 // If `a` is not transposed, the result has its samples and pixels.
 Term matrix_product(Term a, Term b, Transposes transposes, ProductTypes types,
                     const std::string& label = "");

@@ -1,6 +1,7 @@
 // A layer in its net, with everything that its set-up declared.
 #pragma once
 
+#include <any>
 #include <deque>
 
 #include "core/config/layer_spec.h"
@@ -87,6 +88,11 @@ struct Node {
   int64_t cache_size = 0;         // as NetRequest has it
   int64_t most_tokens = 0;        // of a table of positions
   int64_t upsampling_groups = 0;  // of a Deconvolution
+
+  // For chunk_losses(). Of a product, the axis of its weights that counts the outputs. Of a loss
+  // that can take its scores some rows at a time, what the op "loss_in_chunks" has to know.
+  int outputs_axis = -1;
+  std::any in_chunks;
 
   // Data layers read `batch_size` records of a source. An Input's tops are filled by the caller,
   // or from its own `batches`, and either may give them other shapes.

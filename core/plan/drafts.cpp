@@ -238,7 +238,11 @@ void Drafts::emit_store(int draft, int n, Place place, const std::set<Sided>& lo
         .pitch = place.pitch,
         .bits = place.bits});
   place.ready = draft;
-  if (buffers_[place.buffer].key.empty()) note_place(n, place);
+  if (!buffers_[place.buffer].key.empty()) return;
+  note_place(n, place);
+  if (const Expr& e = expr(n);
+      e.verb == Verb::round && e.type == type_of(place) && usual_type(e.in[0]) == e.type)
+    note_place(e.in[0], place);
 }
 
 // The size of the partial sums is known only once the kernel is whole.

@@ -73,6 +73,7 @@ void add_buckets(PlanBuilder& b, const std::map<int, Operand>& gradients);
 std::vector<Operand> add_agreement(PlanBuilder& b);  // returns the averaged statistics
 
 void drop_unused_steps(Plan& plan, const std::map<int, Operand>& gradients);
+void chunk_losses(PlanBuilder& b);
 void fuse(Plan& plan, const PlanRequest& request, const std::map<int, Operand>& gradients);
 void recompute_to_fit(Plan& plan, const std::map<int, Operand>& gradients, int64_t arena);
 void place_buffers(Plan& plan);

@@ -28,6 +28,7 @@ Plan plan_within(const Net& net, const PlanRequest& request, std::optional<int64
   const std::map<int, Operand> gradients =
       request.backward ? add_backward(b) : std::map<int, Operand>{};
   drop_unused_steps(plan, gradients);
+  if (request.fuse) chunk_losses(b);
   fuse(plan, request, gradients);
   if (arena) recompute_to_fit(plan, gradients, *arena);
   add_update(b, gradients);

@@ -171,8 +171,8 @@ bool RunFiles::deliver(std::optional<Parcel>& parcel) {
     for (size_t& done = parcel->in_place; done < parcel->files.size(); ++done) {
       const std::string path = own_.prefix() + parcel->files[done].first;
       if (is_snapshot) {
-        log_info(
-            cat("Snapshotting ", done > 0 ? "solver state " : "", "to binary proto file ", path));
+        log_info(cat("Snapshotting ", done > 0 ? "solver state " : "",
+                     path.ends_with(".safetensors") ? "to " : "to binary proto file ", path));
       }
       if (is_snapshot || is_input(path)) {
         std::erase_if(inputs_, [&](const std::string& input) { return is_same_file(input, path); });

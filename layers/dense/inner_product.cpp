@@ -26,6 +26,7 @@ class InnerProduct : public Layer {
     if (has_bias_) s.param({outputs}, o.child("bias_filler")).named("bias");
     s.backward_reads({x});
     s.formulas();
+    s.node().outputs_axis = transposed_ ? 1 : 0;
   }
 
   void forward(Run& r) const override {

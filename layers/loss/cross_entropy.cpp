@@ -4,18 +4,10 @@
 #include <numeric>
 
 #include "core/net/class_weights.h"
-#include "layers/loss/targets.h"
+#include "layers/loss/cross_entropy.h"
 
 namespace mini {
 namespace {
-
-struct Shares {
-  View<const float, 1> weights;
-  bool weighted;
-  float kept, spread;  // of a target, and for each class
-
-  MINI_KERNEL float weight(int64_t c) const { return weighted ? weights(c) : 1; }
-};
 
 // Where q is not just the label's: gives each position its cost, its sum of q, and what it counts.
 struct WeighCosts {
@@ -63,11 +55,8 @@ struct SumLosses {
     if (alone) kept.store(Pack<2>{{all.max, all.sum}}, position, 0);
     const int label = targets.label(position);
     if (label < 0) return {};
-    // Caffe floors the probability at FLT_MIN. The comparison lets NaN through.
-    constexpr float kMostLoss = 87.336544F;
-    const float cost = logf(all.sum) - (x(targets.axis.offset(position, label)) - all.max);
     const float weight = shares.weight(label);
-    return {weight * (cost > kMostLoss ? kMostLoss : cost), weight};
+    return {weight * cost_of(x(targets.axis.offset(position, label)), all), weight};
   }
   MINI_KERNEL void finish(int64_t /*output*/, const Tally& tally) const {
     divisor(0) = normalizer(tally);
@@ -136,6 +125,8 @@ class SoftmaxWithLoss : public Layer {
     std::vector<Slot> reads = {x, s.bottom(1), s.scratch({axis_.positions(), 2}), s.scratch({1})};
     if (spreads_) reads.push_back(s.scratch({axis_.positions(), 4}));
     s.backward_reads(reads);
+    if (!spreads_ && s.top_count() < 2)
+      s.node().in_chunks = WholeLabels{*targets_, normalizer_, weights_};
   }
 
   void forward(Run& r) const override {

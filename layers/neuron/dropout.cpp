@@ -10,11 +10,15 @@ class Dropout : public Layer {
     ratio_ = o.real("dropout_ratio");
     if (ratio_ < 0 || ratio_ >= 1)
       o.refuse("dropout_ratio", cat("dropout_ratio is ", ratio_), "set it in [0, 1)");
-    // One layout whatever comes before, since the draws follow the order in memory.
-    const Port x = s.bottom(0).any_type().channels_last();
-    const Port y = s.top(0, x.shape()).any_type().channels_last();
+    const Port x = s.bottom(0).any_type();
+    const Port y = s.top(0, x.shape()).any_type();
     if (s.phase() == Phase::test) ratio_ = 0;
     if (ratio_ == 0) y.aliases(x);
+    // One layout whatever comes before, since the draws follow the order in memory. Tokens lie as
+    // the products leave them.
+    for (const Port& port : {x, y})
+      x.rank() == 3 && ratio_ > 0 ? port.seen_as({x.shape().count(0, 2), x.dim(2)})
+                                  : port.channels_last();
     s.backward_reads({});
     s.formulas();
   }

@@ -29,7 +29,11 @@ class LayerNorm : public Layer {
   void forward(Run& r) const override {
     const Term x = input(r);
     const Term mean = centres_ ? x.mean(by_row(x)) : 0;
-    const Term inverse = 1 / sqrt(((x - mean) * (x - mean)).mean(by_row(x)) + eps_);
+    // The squares of 16-bit numbers are exact in f32, so one pass can take both moments.
+    const Term variance = is_narrow(r.bottom(0).type()) && centres_
+                              ? max((x * x).mean(by_row(x)) - mean * mean, 0)
+                              : ((x - mean) * (x - mean)).mean(by_row(x));
+    const Term inverse = 1 / sqrt(variance + eps_);
     r.write(r.scratch(0), inverse);
     if (centres_) r.write(r.scratch(1), mean);
     const Term y = (x - mean) * inverse * Term(r.param(0)).as(by_column(x));
@@ -40,11 +44,11 @@ class LayerNorm : public Layer {
     const Term inverse = r.scratch(0);
     const Term y = (centres_ ? input(r) - r.scratch(1) : input(r)) * inverse;
     const Term dy = r.top_diff(0);
-    r.write(r.param_diff(0), (dy * y).sum(by_column(y)));
-    if (has_bias_) r.write(r.param_diff(1), dy.sum(by_column(y)));
     const Term scaled = dy * Term(r.param(0)).as(by_column(y));
     const Term dx = scaled - y * (scaled * y).mean(by_row(y));
     r.write(r.bottom_diff(0), (centres_ ? dx - scaled.mean(by_row(y)) : dx) * inverse);
+    r.write(r.param_diff(0), (dy * y).sum(by_column(y)));
+    if (has_bias_) r.write(r.param_diff(1), dy.sum(by_column(y)));
   }
 
   // As it would be stored, so that every pass sees the numbers that the moments are of.

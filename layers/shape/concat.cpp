@@ -19,44 +19,55 @@ class Parts : public Layer {
 
   void lay_out(Setup& s, const Port& whole, const std::vector<Port>& parts, int axis) {
     axis_ = axis;
-    const Shape shape = whole.shape();
-    rows_ = {shape.count(0, axis > 0 ? 1 : 0),
-             axis == 1  ? shape.count(2)
-             : axis > 1 ? shape.count(2, axis)
-                        : 1,
-             1};
+    shape_ = whole.shape();
+    // Three axes are those of tokens, which lie plain, as often as those of a signal's channels.
+    const auto declare = [&](const Port& port) {
+      shape_.rank() == 3 ? port.any_type().any_layout() : port.any_type().channels_last();
+    };
     for (const Port& part : parts) {
-      widths_.push_back(part.any_type().channels_last().count() / (rows_[0] * rows_[1]));
+      declare(part);
+      counts_.push_back(part.count());
     }
-    whole.any_type().channels_last();
+    declare(whole);
     s.backward_reads({});
     s.formulas();
   }
 
-  int count() const { return static_cast<int>(widths_.size()); }
+  int count() const { return static_cast<int>(counts_.size()); }
 
   void put_together(Run& r, Role parts, const Tensor& whole) const {
     std::vector<Term> all;
-    all.reserve(widths_.size());
-    for (int i = 0; i < count(); ++i) all.push_back(as_rows(r.at({parts, i})));
+    all.reserve(counts_.size());
+    for (int i = 0; i < count(); ++i)
+      all.push_back(Term(r.at({parts, i})).as(rows(whole, counts_[i])));
     r.write(whole, join_channels(all, whole.type()));
   }
 
   void take_apart(Run& r, const Tensor& whole, Role parts) const {
+    const Term all = Term(whole).as(rows(whole, whole.count()));
     int64_t first = 0;
-    for (int i = 0; i < count(); first += widths_[i++])
-      r.write(r.at({parts, i}), slice_channels(as_rows(whole), first, widths_[i]));
+    for (int i = 0; i < count(); ++i) {
+      const int64_t width = rows(whole, counts_[i])[2];
+      r.write(r.at({parts, i}), slice_channels(all, first, width));
+      first += width;
+    }
   }
 
   int axis_ = 1;
 
  private:
-  Term as_rows(const Tensor& t) const {
-    return Term(t).as({rows_[0], rows_[1], t.count() / count_of(rows_)});
+  // Of so many elements, which lie as the whole does.
+  Dims rows(const Tensor& whole, int64_t elements) const {
+    const int64_t samples = axis_ > 0 ? shape_[0] : 1;
+    const int64_t lines = axis_ == 0                               ? 1
+                          : whole.format().layout == Layout::plain ? shape_.count(1, axis_)
+                          : axis_ == 1                             ? shape_.count(2)
+                                                                   : shape_.count(2, axis_);
+    return {samples, lines, elements / (samples * lines)};
   }
 
-  Dims rows_{};
-  std::vector<int64_t> widths_;
+  Shape shape_;
+  std::vector<int64_t> counts_;
 };
 
 class Concat : public Parts {

@@ -108,6 +108,7 @@ MINI_REGISTER_LAYER("Convolution", ConvolutionLayer)
         "sets that do not mix.")
     .example("convolution_param { num_output: 8 kernel_size: 3 pad: 1 stride: 2 }", {{2, 8, 7, 6}})
     .example("convolution_param { num_output: 4 kernel_size: 7 pad: 3 stride: 2 }", {{2, 3, 9, 8}})
+    .example("convolution_param { num_output: 9 kernel_size: 2 group: 3 }", {{2, 9, 3, 4}})
     .example("convolution_param { num_output: 8 kernel_size: 3 pad: 1 group: 8 }", {{2, 8, 5, 6}})
     .example("convolution_param { num_output: 1 kernel_size: 1 }", {{1, 1, 1, 1}})
     .example(

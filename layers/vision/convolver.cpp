@@ -1,5 +1,7 @@
 #include "layers/vision/convolver.h"
 
+#include <bit>
+
 namespace mini {
 namespace {
 
@@ -12,6 +14,33 @@ Sliding window_of(const ConvShape& s, Type type) {
                          narrow(s.stride[a]), narrow(s.pad[a])};
   };
   return {axis(1), axis(2), false, type};
+}
+
+// cuDNN's quick kernels for many groups take only these widths, and the others are three to five
+// times slower.
+int64_t quick_width(int64_t width) {
+  return width > 64 ? round_up(width, 64) : static_cast<int64_t>(std::bit_ceil<uint64_t>(width));
+}
+
+ConvShape with_quick_groups(ConvShape s, Type type) {
+  if (!is_narrow(type) || s.groups < 3 || s.in_channels != s.out_channels) return s;
+  s.in_channels = s.out_channels = s.groups * quick_width(s.in_channels / s.groups);
+  return s;
+}
+
+// A tensor of one convolution as that of another, whose groups are wider or narrower.
+Term regrouped(Term t, Convolution::Result which, const ConvShape& from, const ConvShape& to,
+               Type type) {
+  const int64_t has = from.in_channels / from.groups;
+  const int64_t wanted = to.in_channels / to.groups;
+  const auto each_row = [&](int64_t unit) {
+    const int64_t rows = count_of(t.dims()) / (has * unit);
+    const Shape before = {rows, has * unit};
+    const Shape after = {rows, wanted * unit};
+    return wanted > has ? padded(t, before, after, type) : corner(t, before, after);
+  };
+  t = each_row(1);
+  return which == Convolution::Result::w ? each_row(wanted * ConvShape::volume(to.kernel)) : t;
 }
 
 }  // namespace
@@ -70,6 +99,13 @@ Format Convolver::format_of(Convolution::Result which) const {
 
 Term Convolver::from_library(Convolution::Result result, Term a, Term b, const char* label) const {
   using Result = Convolution::Result;
+  if (const ConvShape wide = with_quick_groups(shape_, type_);
+      wide.in_channels > shape_.in_channels) {
+    a = regrouped(a, result == Result::x ? Result::w : Result::x, shape_, wide, type_);
+    b = regrouped(b, result == Result::y ? Result::w : Result::y, shape_, wide, type_);
+    const Term made = Convolver(wide, type_).from_library(result, a, b, label);
+    return regrouped(made, result, wide, shape_, type_).as(dims_of(format_of(result)));
+  }
   Call what{.op = "convolve",
             .label = label,
             .constants = Convolution{result, shape_},

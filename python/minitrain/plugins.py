@@ -72,7 +72,8 @@ def load_layer(source: Path) -> list[str]:
 
         # A library that is loaded again under one name would silently stay the old one.
         built = folder / "build/liblayer.so"
-        library = folder / f"{digest(built.read_bytes())}.so"
+        objects = sorted(folder.glob("build/CMakeFiles/layer.dir/**/*.o"))  # linking may vary
+        library = folder / f"{digest(*(part.read_bytes() for part in objects))}.so"
         if not library.exists():
             pathlib.Path(shutil.copy(built, folder / "copy")).rename(library)
     return load_plugin(library)

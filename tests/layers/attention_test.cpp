@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 #include <mini.h>
 
+#include <numeric>
+
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
 
@@ -74,6 +76,48 @@ TEST_P(Attention, FollowsItsDefinitionAcrossTiles) {
                 testing::Pointwise(testing::FloatNear(2e-4), c.by_definition(bottoms).values))
         << c.layer();
   }
+}
+
+// On a GPU these are the library's, but for the last two.
+TEST_P(Attention, SixteenBitsGiveWhatSinglePrecisionDoes) {
+  const std::vector<Case> cases = {
+      {4, 4, 64, 197, 197, false, false, false}, {4, 2, 16, 130, 130, true, false, true},
+      {2, 1, 8, 5, 21, false, true, false},      {2, 2, 32, 64, 128, false, true, true},
+      {1, 1, 12, 9, 9, false, false, false},     {2, 2, 8, 9, 9, true, true, false}};
+  for (size_t i = 0; i < cases.size(); ++i) {
+    const Case& c = cases[i];
+    const Shape of_keys = {2, c.keys, c.groups * c.size};
+    std::vector<Shape> shapes = {{2, c.queries, c.heads * c.size}, of_keys, of_keys};
+    if (i < 2) shapes = {{2, c.queries, (c.heads + 2 * c.groups) * c.size}};
+    if (c.masked) shapes.push_back({2, c.keys});
+    const std::string net = net_around(c.layer(), shapes);
+    const Arrays exact = SeededNet(net, {.device = DeviceChoice::cpu}).run();
+    Settings narrow = settings(true);
+    narrow.precision = i % 2 == 0 ? Precision::bf16 : Precision::fp16;
+    const Arrays found = SeededNet(net, narrow).run();
+    for (const auto& [name, array] : exact)
+      EXPECT_LT(relative_difference(found.at(name), array), 0.02) << name << " of " << c.layer();
+  }
+}
+
+// The result is linear in the values, so their gradient gives it back if both ways drop the same.
+TEST_P(Attention, BackwardDropsWhatForwardDid) {
+  const Shape shape = {2, 64, 32};
+  Settings narrow = settings();
+  narrow.precision = Precision::fp16;
+  const auto net = [&](const char* ratio) {
+    return net_around(
+        cat("type: 'Attention' attention_param { heads: 2 dropout_ratio: ", ratio, " }"),
+        {shape, shape, shape});
+  };
+  SeededNet seeded(net("0.5"), narrow);
+  const Arrays found = seeded.run();
+  const std::vector<float>& values = seeded.inputs.at("x2").values;
+  EXPECT_NEAR(
+      std::inner_product(values.begin(), values.end(), found.at("x2.diff").values.begin(), 0.0),
+      seeded.objective(found), 0.05);
+  EXPECT_GT(relative_difference(found.at("y0"), SeededNet(net("0"), narrow).run().at("y0")), 0.3);
+  EXPECT_EQ(seeded.run(), found);
 }
 
 TEST_P(Attention, TakesMemoryInProportionToTheTokens) {

@@ -232,10 +232,12 @@ def test_mini_train_runs_them_to_the_bits_of_fit(device, tool):
     assert "saved tool_iter_3.solverstate" in failed.stderr
 
 
-def test_the_focal_loss_is_built_once_and_trains(device, solver, data):
+def test_the_focal_loss_is_built_once_and_trains(device, solver, data, monkeypatch):
+    cache = Path("../cache").resolve()  # for both devices, since a process loads a type only once
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
     source = minitrain.PREFIX / "share/minitrain/models/focal_loss/focal_loss.cpp"
     assert minitrain.load_layer(source) == ["FocalLoss"]
-    (library,) = Path("cache").glob("**/liblayer.so")
+    (library,) = cache.glob("**/layer.dir/**/*.o")
     built = library.stat().st_mtime_ns
     assert (minitrain.load_layer(source), library.stat().st_mtime_ns) == (["FocalLoss"], built)
 
