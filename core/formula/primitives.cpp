@@ -105,23 +105,10 @@ Term with_epilogue(Term called, std::optional<Term> bias, std::optional<Term> ad
   return formula.append(operation, std::make_shared<Call>(std::move(what)));
 }
 
-Term padded(Term matrix, const Shape& from, const Shape& to, Type type) {
+Term resized(Term matrix, const Shape& from, const Shape& to, Type type) {
   if (from == to) return matrix;
-  Formula& formula = Formula::current();
-  if (formula[matrix].verb == Verb::round && formula[matrix].type == type)
-    matrix = term_of(formula[matrix].in[0]);
-  const auto widened = [&](int64_t rows, int64_t has, int64_t wanted) {
-    return join_channels({matrix.as({rows, 1, has}), formula.spread(0, {rows, 1, wanted - has})},
-                         type);
-  };
-  if (to[1] > from[1]) matrix = widened(from[0], from[1], to[1]);
-  if (to[0] > from[0]) matrix = widened(1, from[0] * to[1], to.count());
-  return matrix.as({to[0], 1, to[1]});
-}
-
-Term corner(Term matrix, const Shape& from, const Shape& to) {
-  if (to[0] < from[0]) matrix = slice_channels(matrix.as({1, 1, from.count()}), 0, to[0] * from[1]);
-  return to[1] < from[1] ? slice_channels(matrix.as({to[0], 1, from[1]}), 0, to[1]) : matrix;
+  return call({.op = "resize", .label = "resize", .operands = {{from, type}}, .result = {to, type}},
+              {matrix});
 }
 
 Term matrix_product(Term a, Term b, Transposes transposes, ProductTypes types,
@@ -141,10 +128,10 @@ Term matrix_product(Term a, Term b, Transposes transposes, ProductTypes types,
   if (is_narrow(types.operands) && std::min({m, k, n}) >= kLeastPadded &&
       (Shape{m, n} != result || k != depth)) {
     const Term product =
-        matrix_product(padded(a, left, transposes.a ? Shape{k, m} : Shape{m, k}, types.operands),
-                       padded(b, right, transposes.b ? Shape{n, k} : Shape{k, n}, types.operands),
+        matrix_product(resized(a, left, transposes.a ? Shape{k, m} : Shape{m, k}, types.operands),
+                       resized(b, right, transposes.b ? Shape{n, k} : Shape{k, n}, types.operands),
                        transposes, types, label);
-    return corner(product, {m, n}, result).as(dims);
+    return resized(product, {m, n}, result, types.result).as(dims);
   }
 
   const auto what = std::make_shared<Call>(Call{"multiply", label, transposes});

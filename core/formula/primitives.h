@@ -45,9 +45,8 @@ struct ProductTypes {
   Type result;
 };
 
-// A matrix in this type with zeros below it and to its right, and the corner of such a one.
-Term padded(Term matrix, const Shape& from, const Shape& to, Type type);
-Term corner(Term matrix, const Shape& from, const Shape& to);
+// A copy in this type of a matrix's top left corner, with zeros where the matrix ends.
+Term resized(Term matrix, const Shape& from, const Shape& to, Type type);
 
 // The length of rows that a library's quick kernels take: they start on 16 bytes, or better on 128.
 inline int64_t aligned_length(int64_t length) {

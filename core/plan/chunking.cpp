@@ -62,7 +62,7 @@ class Chunker {
     if (product_node_ < 0 || b_.plan.nodes[product_node_].outputs_axis < 0) return false;
     const Shape& x = b_.bound[product_node_].at({Role::bottom, 0}).format.shape;
     const Shape& seen = scores.format.shape;
-    const int64_t rows = std::min(4 * x[1], kMostScores / seen[1]);
+    const int64_t rows = std::min(8 * x[1], kMostScores / seen[1]);
     chunk_ =
         std::max<int64_t>(kLeastRows, static_cast<int64_t>(std::bit_ceil<uint64_t>(rows / 2 + 1)));
     if (seen[0] != x[0] || seen[2] != 1 || seen[1] < kLeastClasses || x[0] < 2 * chunk_)
@@ -85,7 +85,7 @@ class Chunker {
   Operand padded_copy(const Operand& matrix, const Shape& from, const Shape& to, Type type) {
     if (from == to) return b_.fetch(matrix, {from, type});
     return b_.computed({.name = "an intermediate value"}, {to, type}, {matrix},
-                       [=](const std::vector<Term>& x) { return padded(x[0], from, to, type); });
+                       [=](const std::vector<Term>& x) { return resized(x[0], from, to, type); });
   }
 
   void add_forward(const std::vector<Step>& steps) {
@@ -142,7 +142,7 @@ class Chunker {
       const auto scaled = [from = raw.format.shape,
                            to = out.format.shape](const std::vector<Term>& x) {
         const Term own = to.rank() == 1 ? slice_channels(x[0], 0, to[0]).sum({1, 1, to[0]})
-                                        : corner(x[0], from, to);
+                                        : resized(x[0], from, to, Type::f32);
         return own * (x[1] / x[2]);
       };
       b_.add({.pass = Pass::backward,

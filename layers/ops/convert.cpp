@@ -1,4 +1,7 @@
 // Changes of layout, which may change the type too.
+#include <numeric>
+
+#include "core/formula/formula.h"
 #include "layers/built_in.h"
 
 namespace mini {
@@ -38,6 +41,25 @@ void convert(Run& r) {
 }
 
 MINI_REGISTER_OP("convert", convert);
+
+template <int N>
+struct Resize {
+  View<const Real, 2> from;
+  View<Real, 2> to;
+
+  MINI_KERNEL void operator()(int64_t row, int64_t pack) const {
+    const bool inside = row < from.dim(0) && pack * N < from.dim(1);
+    to.store(from.load_if<N>(inside, row, pack * N), row, pack * N);
+  }
+};
+
+void resize(Run& r) {
+  const Tensor to = r.context().tensor(r.top(0).raw(), r.context().constants<Call>().result);
+  with_lanes(std::gcd(to.dim(1), r.bottom(0).dim(1)), [&]<int N>() {
+    r.for_each({to.dim(0), to.dim(1) / N}, Resize<N>{r.bottom(0), to});
+  });
+}
+MINI_REGISTER_OP("resize", resize);
 
 }  // namespace
 }  // namespace mini

@@ -37,7 +37,7 @@ Term regrouped(Term t, Convolution::Result which, const ConvShape& from, const C
     const int64_t rows = count_of(t.dims()) / (has * unit);
     const Shape before = {rows, has * unit};
     const Shape after = {rows, wanted * unit};
-    return wanted > has ? padded(t, before, after, type) : corner(t, before, after);
+    return resized(t, before, after, type);
   };
   t = each_row(1);
   return which == Convolution::Result::w ? each_row(wanted * ConvShape::volume(to.kernel)) : t;
