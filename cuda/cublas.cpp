@@ -55,9 +55,13 @@ struct Description {
     set(CUBLASLT_MATMUL_DESC_TRANSA, p.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_TRANSB, p.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (!fused) return;
-    set(CUBLASLT_MATMUL_DESC_EPILOGUE,
-        p.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS);
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, p.gelu   ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS
+                                       : p.relu ? CUBLASLT_EPILOGUE_RELU_BIAS
+                                                : CUBLASLT_EPILOGUE_BIAS);
     set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, p.bias.raw());
+    if (!p.gelu) return;
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, p.c.raw());
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, p.c.dim(1));
   }
 
   template <class Value>
@@ -113,10 +117,12 @@ Candidates suggest(cublasLtHandle_t handle, cudaStream_t stream,
       const float one = 1;
       const float added = operands.addend != nullptr ? 1 : 0;
       if (fused) d->set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias);
+      const bool both = fused && operands.gelu != nullptr;
+      if (both) d->set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, operands.out);
+      void* out = both ? operands.gelu : operands.out;
       check(cublasLtMatmul(handle, d->operation.get(), &one, operands.b, d->b.get(), operands.a,
-                           d->a.get(), &added, added != 0 ? operands.addend : operands.out,
-                           d->c.get(), operands.out, d->c.get(), &guess.algo, workspace,
-                           guess.workspaceSize, stream));
+                           d->a.get(), &added, added != 0 ? operands.addend : out, d->c.get(), out,
+                           d->c.get(), &guess.algo, workspace, guess.workspaceSize, stream));
     };
     return Algorithm{name_of(guess.algo), static_cast<int64_t>(guess.workspaceSize), launch};
   };
@@ -132,22 +138,25 @@ Problem Cublas::problem(const Product& p) {
     handle_.reset(handle, cublasLtDestroy);
   }
   const bool tf32 = p.a.type() == Type::f32 && numerics_.tf32;
-  return {.key = cat(tf32 ? "tf32 " : "", "product", p.addend ? " + addend" : "",
-                     p.bias ? " + bias" : "", p.relu ? " + ReLU" : "", ": ", p.a.format().str(),
-                     p.transpose_a ? " transposed" : "", " times ", p.b.format().str(),
-                     p.transpose_b ? " transposed" : "", " to ", p.c.format().str(),
-                     p.apart == Product().apart
-                         ? ""
-                         : ", apart by " + bracketed({p.apart.begin(), p.apart.end()})),
-          .operands = {p.a.raw(), p.b.raw(), p.c.raw(), p.bias.raw(), p.addend.raw()},
-          .out = p.c,
-          .bias = p.bias,
-          .relu = p.relu,
-          .largest = std::max({p.a.count(), p.b.count(), p.c.count()}),
-          .candidates = [this, &p, tf32](bool fused, const std::shared_ptr<std::string>& refusals) {
-            return suggest(handle_.get(), stream_, std::make_shared<Description>(p, fused, tf32),
-                           fused, *refusals);
-          }};
+  return {
+      .key = cat(tf32 ? "tf32 " : "", "product", p.addend ? " + addend" : "",
+                 p.bias ? " + bias" : "", p.relu ? " + ReLU" : "", p.gelu ? " + GELU" : "", ": ",
+                 p.a.format().str(), p.transpose_a ? " transposed" : "", " times ",
+                 p.b.format().str(), p.transpose_b ? " transposed" : "", " to ", p.c.format().str(),
+                 p.apart == Product().apart
+                     ? ""
+                     : ", apart by " + bracketed({p.apart.begin(), p.apart.end()})),
+      .operands = {p.a.raw(), p.b.raw(), p.c.raw(), p.bias.raw(), p.addend.raw(), p.gelu.raw()},
+      .out = p.c,
+      .bias = p.bias,
+      .relu = p.relu,
+      .gelu = p.gelu,
+      .largest = std::max({p.a.count(), p.b.count(), p.c.count()}),
+      .candidates = [this, &p, tf32](bool fused, const std::shared_ptr<std::string>& refusals) {
+        if (fused && p.gelu && p.c.dim(1) % 8 != 0) return Candidates{};
+        return suggest(handle_.get(), stream_, std::make_shared<Description>(p, fused, tf32), fused,
+                       *refusals);
+      }};
 }
 
 }  // namespace mini::cuda

@@ -208,7 +208,14 @@ std::shared_ptr<fe::graph::Graph> attention_graph(const Attending& a, bool backw
   };
   const auto with_options = [&](auto attributes) {
     attributes.set_attn_scale(a.scale).set_causal_mask(a.causal);
-    if (a.bias) attributes.set_bias(as_dense(fresh(), {samples, 1, 1, a.bias.dim(1)}, kMask));
+    // Given an axis of size 1 for the queries, the backward kernel computes nonsense.
+    if (a.bias) {
+      const int64_t keys = a.bias.dim(1);
+      attributes.set_bias(graph->tensor(fe::graph::Tensor_attributes()
+                                            .set_dim({samples, 1, a.values[0].tensor.dim(1), keys})
+                                            .set_stride({keys, keys, 0, 1})
+                                            .set_uid(kMask)));
+    }
     if (a.dropout > 0) attributes.set_dropout(a.dropout, word(kSeed), word(kOffset));
     return attributes;
   };

@@ -30,7 +30,7 @@ int in_flight(const std::vector<Instruction>& code, int lanes) {
   int words = 0;
   for (const Instruction& i : code) {
     if (i.verb == Verb::input && i.by_row)
-      words += i.bits ? 1 : std::max(lanes * size_of(i.type) / 4, 1);
+      words += i.bits || !i.by_channel ? 1 : std::max(lanes * size_of(i.type) / 4, 1);
   }
   return std::clamp<int>(32 / std::max(words, 1), 1, 8);
 }

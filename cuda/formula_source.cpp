@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "core/base/text.h"
 
@@ -50,14 +51,14 @@ class BodyWriter {
         "__device__ void fetch(const Arguments& a, Index group, Index row, Index c, Loaded& l) "
         "{{\n{}}}\n"
         "__device__ void work(const Arguments& a, Index group, Index row, Index c, const Loaded& "
-        "l, Port<V>& port) {{\n{}"
+        "l, Port<V>& port) {{\nconstexpr int k = 0;\n{}"
         "#pragma unroll\nfor (int k = 0; k < V; ++k) {{\n{}}}\n{}}}\n"
         "__device__ void gather(const Arguments& a, Index at) {{\n{}}}\n"
         "template <class Visit>\n__device__ void each_sum(const Arguments& a, const Visit& visit) "
         "{{\n{}}}\n}};\n",
         name, lanes_, !sums_.empty(), std::ranges::any_of(code_, is_by_group), members_,
-        std::max(totals_, 1), loaded_, fixed_loads_, fixed_lanes_, fetches_, outputs_, lanes_text_,
-        stores_, gathers_, sums_);
+        std::max(totals_, 1), loaded_, fixed_loads_, fixed_lanes_, fetches_, row_text_ + outputs_,
+        lanes_text_, stores_, gathers_, sums_);
   }
 
  private:
@@ -152,6 +153,14 @@ class BodyWriter {
     }
   }
 
+  // The compiler would take a row's root or quotient again for each lane.
+  bool is_shared_by_lanes(int n) {
+    const Instruction& i = code_[n];
+    const auto is_ready = [&](int m) { return !code_[m].by_row || shared_.contains(m); };
+    return !i.by_channel && (i.verb == Verb::input || i.verb < Verb::constant) &&
+           std::ranges::all_of(i.in, is_ready) && shared_.insert(n).second;
+  }
+
   void write(int n, const Instruction& i) {
     if (i.verb == Verb::output) {
       outputs_ += cat("float o", n, "[V];\n");
@@ -164,7 +173,8 @@ class BodyWriter {
     } else if (is_partial(i.verb) || i.verb == Verb::row_sum) {
       add_up(n, i);
     } else if (i.by_row) {
-      lanes_text_ += cat("const float v", n, " = ", expression(n, i), ";\n");
+      (is_shared_by_lanes(n) ? row_text_ : lanes_text_) +=
+          cat("const float v", n, " = ", expression(n, i), ";\n");
     } else {
       members_ += cat("float v", n, "[V];\n");
       fixed_lanes_ += cat(value(n), " = ", expression(n, i), ";\n");
@@ -177,9 +187,10 @@ class BodyWriter {
   std::vector<int64_t>& words_;
   std::map<int64_t, std::string> strides_;
   std::map<int, int> total_of_;  // by argument
+  std::set<int> shared_;
   int totals_ = 0;
-  std::string members_, loaded_, fixed_loads_, fixed_lanes_, fetches_, outputs_, lanes_text_,
-      stores_, gathers_, sums_;
+  std::string row_text_, members_, loaded_, fixed_loads_, fixed_lanes_, fetches_, outputs_,
+      lanes_text_, stores_, gathers_, sums_;
 };
 
 std::string window_text(const Kernel& kernel, const Blocks& b) {

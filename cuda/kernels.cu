@@ -1,3 +1,4 @@
+#include "core/base/exponential.h"
 #include "cuda/kernels.h"
 #include "cuda/launchers.cuh"
 
@@ -10,12 +11,17 @@ struct FinishRows {
   View<const T, 1> bias;
   bool has_bias;
   bool relu;
+  View<T, 2> gelu;
+  bool has_gelu;
 
   __device__ void operator()(int64_t row, int64_t pack) const {
     Pack<N> x = rows.template load<N>(row, pack * N);
     if (has_bias) x = x + bias.template load<N>(pack * N);
     for (int k = 0; k < N; ++k) x[k] = relu ? rectify(x[k]) : x[k];
     rows.store(x, row, pack * N);
+    if (!has_gelu) return;
+    for (int k = 0; k < N; ++k) x[k] = tanh_gelu(x[k]);
+    gelu.store(x, row, pack * N);
   }
 };
 
@@ -60,10 +66,14 @@ __global__ void scatter_in_order(View<float, 2> out, View<const float, 1> indice
 
 }  // namespace
 
-void finish_rows(const Tensor& rows, const Tensor& bias, bool relu, Run& run) {
+void finish_rows(const Tensor& rows, const Tensor& bias, bool relu, const Tensor& gelu, Run& run) {
   with_packs(rows.type(), rows.dim(1), [&]<class T, int N>() {
-    const FinishRows<T, N> kernel{rows, bias ? View<const T, 1>(bias) : View<const T, 1>(),
-                                  static_cast<bool>(bias), relu};
+    const FinishRows<T, N> kernel{rows,
+                                  bias ? View<const T, 1>(bias) : View<const T, 1>(),
+                                  static_cast<bool>(bias),
+                                  relu,
+                                  gelu ? gelu : rows,
+                                  static_cast<bool>(gelu)};
     for_each<2>({rows.dim(0), rows.dim(1) / N}, kernel, run);
   });
 }

@@ -6,7 +6,7 @@
 namespace mini::cuda {
 
 // Adds bias, if given, to each row, and then takes the ReLU if asked.
-void finish_rows(const Tensor& rows, const Tensor& bias, bool relu, Run& run);
+void finish_rows(const Tensor& rows, const Tensor& bias, bool relu, const Tensor& gelu, Run& run);
 
 void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows, bool ordered,
                  Run& run);

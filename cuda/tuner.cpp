@@ -56,7 +56,7 @@ void Tuner::run(const Problem& problem, Run& run) {
 void Tuner::launch(const Choice& choice, const Problem& problem, void* workspace, Run& run) const {
   choice.algorithm.launch(problem.operands, workspace);
   if (!choice.fused && (problem.bias || problem.relu))
-    finish_rows(problem.out, problem.bias, problem.relu, run);
+    finish_rows(problem.out, problem.bias, problem.relu, problem.gelu, run);
 }
 
 std::optional<Tuner::Choice> Tuner::recall(const Problem& problem) {

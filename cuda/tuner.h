@@ -18,6 +18,7 @@ struct Operands {
   void* out;
   void* bias;
   void* addend = nullptr;
+  void* gelu = nullptr;
 };
 
 struct Algorithm {
@@ -39,6 +40,7 @@ struct Problem {
   Tensor out;  // with a row for each pixel
   Tensor bias;
   bool relu = false;
+  Tensor gelu;
   int64_t largest = 0;  // the most elements in one tensor
 
   // With `fused`, algorithms that also add the bias and take the ReLU. What the library says in

@@ -27,4 +27,9 @@ MINI_KERNEL float exponential(float x) {
 #endif
 }
 
+// As a library's epilogue has it.
+MINI_KERNEL float tanh_gelu(float x) {
+  return x / (1 + exponential(-x * (1.5957691F + 0.071354816F * x * x)));
+}
+
 }  // namespace mini

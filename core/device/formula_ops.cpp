@@ -11,8 +11,8 @@ namespace {
 void kernel(Run& r) { r.context().device.compute(r.context()); }
 
 // The step has it under the shape of its blob.
-Tensor result_of(Run& r, const Call& call) {
-  return r.context().tensor(r.top(0).raw(), call.result);
+Tensor result_of(Run& r, const Call& call, int top = 0) {
+  return r.context().tensor(r.top(top).raw(), call.result);
 }
 
 void multiply(Run& r) {
@@ -25,7 +25,8 @@ void multiply(Run& r) {
               .transpose_b = transposes.b,
               .bias = call.bias ? r.bottom(2) : Tensor(),
               .relu = call.relu,
-              .addend = call.addend ? r.bottom(call.bias ? 3 : 2) : Tensor()});
+              .addend = call.addend ? r.bottom(call.bias ? 3 : 2) : Tensor(),
+              .gelu = r.count(Role::top) > 1 ? result_of(r, call, 1) : Tensor()});
 }
 
 // The operands are x, w and y in that order, without the result.

@@ -122,6 +122,9 @@ void Run::multiply(const Product& p) {
   if (p.bias) p.bias.require_type(p.c.type());
   if (p.addend) p.addend.require_type(p.c.type());
   if (p.addend) p.addend.require_like(p.c);
+  if (p.gelu && (!p.bias || p.addend || p.relu || p.gelu.format() != p.c.format()))
+    misuse("multiply() cannot take this GELU",
+           "give a tensor like c, a bias, and no addend or ReLU");
   for (const Tensor* tensor : {&p.a, &p.b, &p.c}) require_reachable(tensor->raw());
   // A step's products run in turn, so a recurrent layer's hundreds can share one workspace.
   Workspace* pool = context().workspace;

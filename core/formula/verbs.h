@@ -9,27 +9,28 @@
 
 // Each is a function of up to three floats. The CPU compiles this text, and the GPU's kernels are
 // written from it, so each device defines maximum(), minimum(), exponential() and reciprocal().
-#define MINI_ELEMENTWISE_VERBS(X)            \
-  X(less, a < b ? 1.0F : 0.0F)               \
-  X(at_most, a <= b ? 1.0F : 0.0F)           \
-  X(both, (a != 0) & (b != 0) ? 1.0F : 0.0F) \
-  X(spread, a)                               \
-  X(add, a + b)                              \
-  X(subtract, a - b)                         \
-  X(multiply, (a) * (b))                     \
-  X(divide, a / b)                           \
-  X(choose, a != 0 ? b : c)                  \
-  X(larger, maximum(a, b))                   \
-  X(smaller, minimum(a, b))                  \
-  X(abs, fabsf(a))                           \
-  X(sqrt, sqrtf(a))                          \
-  X(pow, powf(a, b))                         \
-  X(exp, exponential(a))                     \
-  X(expm1, expm1f(a))                        \
-  X(log, logf(a))                            \
-  X(log1p, log1pf(a))                        \
-  X(erf, erff(a))                            \
-  X(tanh, tanhf(a))                          \
+#define MINI_ELEMENTWISE_VERBS(X)                                                    \
+  X(less, a < b ? 1.0F : 0.0F)                                                       \
+  X(at_most, a <= b ? 1.0F : 0.0F)                                                   \
+  X(both, (a != 0) & (b != 0) ? 1.0F : 0.0F)                                         \
+  X(spread, a)                                                                       \
+  X(add, a + b)                                                                      \
+  X(subtract, a - b)                                                                 \
+  X(multiply, (a) * (b))                                                             \
+  X(divide, a / b)                                                                   \
+  X(choose, a != 0 ? b : c)                                                          \
+  X(larger, maximum(a, b))                                                           \
+  X(smaller, minimum(a, b))                                                          \
+  X(abs, fabsf(a))                                                                   \
+  X(sqrt, sqrtf(a))                                                                  \
+  X(pow, powf(a, b))                                                                 \
+  X(exp, exponential(a))                                                             \
+  X(expm1, expm1f(a))                                                                \
+  X(log, logf(a))                                                                    \
+  X(log1p, log1pf(a))                                                                \
+  X(erf, erff(a))                                                                    \
+  X(tanh, tanhf(a))                                                                  \
+  X(gelu, (a)*reciprocal(1 + exponential(-a * (1.5957691F + 0.071354816F * a * a)))) \
   X(sigmoid, reciprocal(1 + exponential(-a)))
 
 namespace mini {

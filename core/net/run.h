@@ -33,6 +33,9 @@ struct Product {
   // start so many elements apart, if they are the first rows of larger ones.
   std::array<int64_t, 3> apart = {};
 
+  Tensor
+      gelu;  // like c. If given, with a bias and nothing else, it gets the tanh form of GELU of c.
+
   int64_t stride(int operand) const {
     const Tensor& tensor = operand == 0 ? c : operand == 1 ? a : b;
     return apart[operand] > 0 ? apart[operand] : tensor.dim(-2) * tensor.dim(-1);

@@ -55,6 +55,14 @@ int Drafts::add(Step step) {
   return size() - 1;
 }
 
+int Drafts::add_result(int buffer, int layer) {
+  Step& step = drafts_.back().step;
+  step.arguments.push_back({{Role::top, 1}, {buffer, buffers_[buffer].format}, Access::write});
+  step.layers.insert(layer);
+  touch(buffer, size() - 1, true);
+  return size() - 1;
+}
+
 int Drafts::add_kernel(const Dims& domain, Pass pass, int layer) {
   drafts_.push_back(
       {{.pass = pass, .node = layer, .op = find_op("kernel"), .layers = {layer}}, Kernel{domain}});

@@ -60,6 +60,7 @@ class Drafts {
   Draft& operator[](int i) { return drafts_[i]; }
   const Draft& operator[](int i) const { return drafts_[i]; }
   int add(Step step);
+  int add_result(int buffer, int layer);  // a second one, to the last step
   int add_kernel(const Dims& domain, Pass pass, int layer);
 
   int written_at(int buffer) const;

@@ -157,8 +157,26 @@ class Scheduler {
         e.verb == Verb::round && e.type == type && drafts_.usual_type(e.in[0]) == type)
       return whole(e.in[0], type);
     Place into{drafts_.buffer_for(n, type), 0, expr(n).dims[2]};
-    into.ready = absorb(n, into.buffer) ? drafts_.size() - 1 : place({.n = n, .store = into});
+    const bool by_library = absorb(n, into.buffer) || absorb_gelu(n, into);
+    into.ready = by_library ? drafts_.size() - 1 : place({.n = n, .store = into});
     return into;
+  }
+
+  // A product with a bias can write GELU of its result as well, which backward then has both of.
+  bool absorb_gelu(int n, Place into) {
+    const Type type = drafts_.type_of(into);
+    if (expr(n).verb != Verb::gelu || !is_narrow(type)) return false;
+    const int sum = expr(n).in[0];
+    if (expr(sum).verb != Verb::add || is_stored(sum) || drafts_.usual_type(sum) != type)
+      return false;
+    const int product = expr(sum).in[0];
+    const Dims bias = expr(expr(sum).in[1]).dims;
+    if (!waiting_.contains(product) || !expr(product).call->widens() || bias[0] * bias[1] > 1 ||
+        !absorb(sum, drafts_.buffer_for(sum, type)))
+      return false;
+    into.ready = drafts_.add_result(into.buffer, expr(n).layer);
+    drafts_.note_place(n, into);
+    return true;
   }
 
   void launch(int n) {

@@ -9,6 +9,15 @@ namespace {
 
 constexpr int kScores = 8;  // that a thread takes at once
 
+// Of a number that is not positive. The hardware's own is then within 1e-6 of the row's sum.
+MINI_KERNEL float share_of(float below_max) {
+#ifdef __CUDA_ARCH__
+  return __expf(below_max);
+#else
+  return exponential(below_max);
+#endif
+}
+
 // Rows are padded, and what lies beyond the classes must count for nothing.
 MINI_KERNEL Pack<kScores> own_scores(const View<Real, 2>& scores, int64_t classes, int64_t row,
                                      int64_t pack) {
@@ -31,7 +40,7 @@ struct ScoreChunk {
     const Pack<kScores> x = own_scores(scores, targets.axis.classes, row, pack);
     Exponentials some;
     for (int k = 0; k < kScores; ++k) some.max = greater(some.max, x[k]);
-    for (int k = 0; k < kScores; ++k) some.sum += exponential(x[k] - some.max);
+    for (int k = 0; k < kScores; ++k) some.sum += share_of(x[k] - some.max);
     return some;
   }
   MINI_KERNEL void finish(int64_t row, const Exponentials& all) const {
@@ -58,10 +67,53 @@ struct SlopeChunk {
     const auto own = static_cast<int>(targets.label(first + row) - pack * kScores);
     MINI_LANES
     for (int k = 0; k < kScores; ++k)
-      x[k] = exponential(x[k] - about[0]) * share - (k == own ? mass : 0);
+      x[k] = share_of(x[k] - about[0]) * share - (k == own ? mass : 0);
     scores.store(mass == 0 ? Pack<kScores>{} : x, row, pack * kScores);
   }
 };
+
+#ifdef __CUDACC__
+// A block does both for one row, so that the second finds the row in the cache.
+constexpr int kRowThreads = 1024;
+
+__global__ void __launch_bounds__(kRowThreads, 2)
+    score_and_slope_rows(ScoreChunk score, SlopeChunk slope, int packs, uint64_t* miss_slot) {
+  __shared__ float2 of_warps[cuda::kWarp];
+  const auto of_warp = [](Exponentials all) {
+    for (int apart = cuda::kWarp / 2; apart > 0; apart /= 2)
+      all = all + Exponentials{__shfl_down_sync(~0U, all.max, apart),
+                               __shfl_down_sync(~0U, all.sum, apart)};
+    return all;
+  };
+  uint64_t miss = kNoFault;
+  detail::report_to(score, &miss);
+  detail::report_to(slope, &miss);
+  const int t = threadIdx.x;
+  Exponentials all;
+#pragma unroll 2
+  for (int pack = t; pack < packs; pack += kRowThreads) all = all + score(blockIdx.x, pack);
+  all = of_warp(all);
+  if (t % cuda::kWarp == 0) of_warps[t / cuda::kWarp] = {all.max, all.sum};
+  __syncthreads();
+  if (t < cuda::kWarp) all = of_warp({of_warps[t].x, of_warps[t].y});
+  if (t == 0) score.finish(blockIdx.x, all);
+  __syncthreads();
+  for (int pack = packs - 1 - t; pack >= 0; pack -= kRowThreads) slope(blockIdx.x, pack);
+  if (miss != kNoFault) atomic_min(miss_slot, miss);
+}
+#endif
+
+void score_and_slope(Run& r, const Shape& packs, const ScoreChunk& score, const SlopeChunk& slope) {
+#ifdef __CUDACC__
+  if (r.on_gpu() && packs[1] >= kRowThreads) {
+    score_and_slope_rows<<<packs[0], kRowThreads, 0, static_cast<cudaStream_t>(r.stream())>>>(
+        score, slope, static_cast<int>(packs[1]), r.miss_slot());
+    return r.context().device.check_launches();
+  }
+#endif
+  r.reduce(packs[0], packs[1], score);
+  r.for_each(packs, slope);
+}
 
 struct SumChunks {
   View<const float, 2> kept;
@@ -124,9 +176,10 @@ void loss_in_chunks(Run& r) {
                 .b = r.param(0),
                 .transpose_b = how.outputs_first,
                 .bias = r.count(Role::param) > 1 ? r.param(1).reshaped({-1}) : Tensor()});
-    r.reduce(count, packs, ScoreChunk{scores, kept, targets, first, shares});
-    if (for_x || for_weights || for_bias)
-      r.for_each({count, packs}, SlopeChunk{scores, kept, targets, first, factor});
+    const ScoreChunk score{scores, kept, targets, first, shares};
+    for_x || for_weights || for_bias
+        ? score_and_slope(r, {count, packs}, score, {scores, kept, targets, first, factor})
+        : r.reduce(count, packs, score);
     if (for_x) {
       r.multiply({.c = rows_of(r.bottom_diff(0), first, count),
                   .a = scores,

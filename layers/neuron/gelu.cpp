@@ -1,4 +1,5 @@
 // GELU, from Hendrycks and Gimpel, 2016.
+#include "core/formula/formula.h"
 #include "layers/neuron/pointwise.h"
 
 namespace mini {
@@ -20,7 +21,10 @@ struct Gelu {
                         : 0.5F + 0.5F * erf(kRootHalf * x);
   }
 
-  Term operator()(Term x) const { return x * gate(x); }
+  // The approximation is a verb of its own, since a product can take it on the way.
+  Term operator()(Term x) const {
+    return approximates ? Formula::current().elementwise(Verb::gelu, {x}) : x * gate(x);
+  }
 
   Term gradient(Term dy, Term x) const {
     const Term slope = approximates ? gate(x) * (1 - gate(x)) * (kLinear + 3 * kCubic * x * x)

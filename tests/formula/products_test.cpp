@@ -38,7 +38,7 @@ TEST_P(Products, ALossInChunksGivesWhatTheWholeScoresDo) {
   for (int c = 0; c < 1027; ++c) weights += cat(" class_weight: ", c % 5);
   const std::pair<const char*, std::string> nets[] = {
       {"num_output: 1027", weights + " }"},
-      {"num_output: 1027 transpose: true bias_term: false", ""},
+      {"num_output: 8201 transpose: true bias_term: false", ""},
       {"num_output: 1024", "loss_param { normalization: BATCH_SIZE }"}};
   const Precision precisions[] = {Precision::fp32, Precision::fp16, Precision::bf16};
   for (int i = 0; i < 3; ++i) {
@@ -57,6 +57,20 @@ TEST(ChunkedLoss, ScoresThatAnyoneElseReadsStayWhole) {
         vocabulary_net("num_output: 1027", "top: 'probabilities'"),
         vocabulary_net("num_output: 1027", "loss_param { label_smoothing: 0.1 }")})
     EXPECT_THAT(plan_from(net_from(other)).str(), Not(HasSubstr("in chunks")));
+}
+
+TEST_P(Products, TakeTheBiasAndGeluOnTheWay) {
+  Settings how = settings(true);
+  how.precision = Precision::bf16;
+  for (const int outputs : {64, 13}) {
+    expect_as_unfused(
+        cat("input: 'x' input_shape { dim: [4, 10, 32] } layer { name: 'up' type: 'InnerProduct' "
+            "bottom: 'x' top: 'a' inner_product_param { axis: 2 num_output: ",
+            outputs,
+            " } } "
+            "layer { name: 'act' type: 'GELU' bottom: 'a' top: 'b' gelu_param { tanh: true } }"),
+        how, cat("-> a bf16[40, ", outputs, "], b bf16"), 0.02);
+  }
 }
 
 TEST_P(Products, OddSizesArePaddedInSixteenBits) {

@@ -9,6 +9,7 @@
 
 #include "core/base/allowance.h"
 #include "core/base/error.h"
+#include "core/base/exponential.h"
 #include "core/base/text.h"
 #include "core/device/cpu/dense.h"
 #include "core/device/cpu/interpreter.h"
@@ -111,6 +112,12 @@ class CpuDevice : public Device {
     widened.output(p.c);
     cpu::multiply(p, run);
     widened.finish();
+    if (!p.gelu) return;
+    Widened activated(run);
+    activated.output(p.gelu);
+    std::transform(p.c.data<float>(), p.c.data<float>() + p.c.count(), p.gelu.data<float>(),
+                   tanh_gelu);
+    activated.finish();
   }
 
   // Each thread owns some rows of the result, and adds to them in the order of the indices.
