@@ -1,4 +1,4 @@
-file(GLOB shared_sources CONFIGURE_DEPENDS common/*.cpp convert/*.cpp predict/*.cpp)
+file(GLOB shared_sources CONFIGURE_DEPENDS common/*.cpp convert/*.cpp import/*.cpp predict/*.cpp)
 add_library(mini_tools STATIC ${shared_sources})
 target_link_libraries(mini_tools PUBLIC mini_sources minitrain fmt::fmt nlohmann_json::nlohmann_json PRIVATE CLI11::CLI11 ZLIB::ZLIB)
 target_compile_definitions(mini_tools PUBLIC MINI_VERSION="${PROJECT_VERSION}" MINI_CPU_ARCH="${MINI_CPU_ARCH}")

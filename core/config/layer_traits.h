@@ -28,6 +28,7 @@ struct LayerTraits {
 
   bool gives_probabilities = false;  // of the classes that its bottom scores
   bool picks_classes = false;        // the best of those that its bottom scores
+  bool gives_boxes = false;          // in rows, as DetectionOutput does
   bool blends_samples = false;       // of bottom 0, and their labels in bottom 1 with them
   bool discards = false;             // nothing comes of what it reads
 

@@ -18,8 +18,6 @@ void refuse_if_unsupported(const std::string& type) {
     const char* owner;
     const char* instead;
   };
-  constexpr const char* kDecodeOutside =
-      "remove SSD's box layers, and decode the location and confidence blobs that mini_run writes";
   constexpr const char* kTrainDetector =
       "to train a detector, write its targets to HDF5Data and its loss as a custom layer";
   static const std::map<std::string, Refusal> kRefusals = {
@@ -29,18 +27,10 @@ void refuse_if_unsupported(const std::string& type) {
         "ignore_label"}},
       {"WindowData",
        {"Caffe", "cut the windows out beforehand, and read them with ImageData or Data"}},
-      {"MemoryData",
-       {"Caffe", "use an Input layer with mini_run --input, or HDF5Data for training"}},
       {"HDF5Output", {"Caffe", "remove it, and write blobs with mini_run --blobs"}},
-      {"PriorBox", {"SSD", kDecodeOutside}},
-      {"DetectionOutput", {"SSD", kDecodeOutside}},
-      {"DetectionEvaluate", {"SSD", kDecodeOutside}},
+      {"DetectionEvaluate", {"SSD", "remove it, and score the boxes that mini_run writes"}},
       {"AnnotatedData", {"SSD", kTrainDetector}},
-      {"MultiBoxLoss", {"SSD", kTrainDetector}},
-      {"BN",
-       {"PSPNet and SegNet",
-        "use BatchNorm, then Scale with bias_term: true; trained weights need converting "
-        "(docs/caffe.md)"}}};
+      {"MultiBoxLoss", {"SSD", kTrainDetector}}};
   const auto found = kRefusals.find(type);
   if (found == kRefusals.end()) return;
   throw Error(
@@ -68,7 +58,7 @@ std::string advice_for_foreign_type(const std::string& type) {
        "Attention, between InnerProduct layers"},
       {"bmm", "MatMul"},
       {"instancenorm instancenorm2d instancenormalization",
-       "MVN, and then Scale with bias_term: true"},
+       "GroupNorm with a group for each channel"},
       {"localresponsenorm", "LRN"},
       {"leakyrelu", "ReLU with a negative_slope"},
       {"silu", "Swish"},
@@ -80,17 +70,15 @@ std::string advice_for_foreign_type(const std::string& type) {
       {"add sum mul multiply maximum", "Eltwise"},
       {"cat concatenate", "Concat"},
       {"view", "Reshape"},
-      {"transpose", "Permute"},
       {"chunk", "Slice"},
       {"identity", "Split"},
-      {"resize upsample upsampling upsampling2d interpolate",
-       "Interp, which is bilinear, or Deconvolution"},
+      {"upsampling upsampling2d interpolate", "Resize"},
       {"crossentropy crossentropyloss sparsecategoricalcrossentropy categoricalcrossentropy "
        "softmaxloss nllloss",
        "SoftmaxWithLoss, on raw scores"},
       {"bceloss bcewithlogitsloss binarycrossentropy", "SigmoidCrossEntropyLoss, on raw scores"},
       {"mse mseloss meansquarederror l2loss", "EuclideanLoss"},
-      {"selu celu gru hardswish hardsigmoid logsoftmax groupnorm", ""}};
+      {"selu celu gru logsoftmax", ""}};
   std::string name = lower_case(type);
   std::erase(name, '_');
   if (name.starts_with("nn.")) name.erase(0, 3);

@@ -34,6 +34,22 @@ MINI_REGISTER_LAYER("Input", Input)
         " `mini_test` refuse it.")
     .example("input_param { shape { dim: 3 } }", {});
 
+class MemoryData : public Layer {
+  void setup(Setup& s) override {
+    const Options o = s.options("memory_data_param");
+    const Shape images = {o.extent("batch_size"), o.extent("channels"), o.extent("height"),
+                          o.extent("width")};
+    s.node().is_input = true;
+    for (int i = 0; i < std::clamp(s.top_count(), 1, 2); ++i) {
+      const bool given = i < s.top_count() && s.node().given_shapes[i];
+      s.top(i, given ? *s.node().given_shapes[i] : images.slice(0, i == 0 ? 4 : 1));
+    }
+  }
+};
+MINI_REGISTER_LAYER("MemoryData", MemoryData)
+    .doc("An Input of images, and with a second top of their labels.")
+    .example("memory_data_param { batch_size: 2 channels: 3 height: 4 width: 5 }", {}, 2);
+
 struct Draw {
   Filler filler;
   BatchRandom random;

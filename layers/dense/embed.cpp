@@ -1,5 +1,6 @@
 // Embed: each index picks a row of a table, to which a bias is added.
 
+#include "core/import/reader.h"
 #include "layers/dense/sum_rows.h"
 
 namespace mini {
@@ -101,6 +102,18 @@ MINI_REGISTER_LAYER("Embed", Embed)
     .example("embed_param { input_dim: 5 num_output: 3 }", {{40, 2}})
     .example("embed_param { input_dim: 3 num_output: 16 bias_term: false }", {{5}})
     .example("embed_param { input_dim: 6 num_output: 8 positions: true }", {{2, 5}});
+
+// The layer reports an index that is no whole number, so it needs no Cast.
+MINI_REGISTER_IMPORT({"Gather($table, ids)", "Gather($table, cast=Cast(ids))"}, [](OnnxReader& r) {
+  const Given& table = r["table"];
+  if (r.has_node("cast")) r.of("cast").integer("to");
+  r.expect("axis", 0);
+  require(table.rank() == 2 && !r["ids"].is_constant(), "it is no embedding");
+  return r.net.add("Embed", {r["ids"]},
+                   cat("embed_param { num_output: ", table.dim(1), " input_dim: ", table.dim(0),
+                       " bias_term: false }"),
+                   {table});
+});
 
 }  // namespace
 }  // namespace mini

@@ -1,5 +1,6 @@
 // InnerProduct: y = x w' + b, with the axes of x from `axis` on flattened.
 #include "core/formula/primitives.h"
+#include "core/import/reader.h"
 #include "layers/built_in.h"
 
 namespace mini {
@@ -76,5 +77,38 @@ MINI_REGISTER_LAYER("InnerProduct", InnerProduct)
     .example("inner_product_param { num_output: 8 }", {{3, 2, 4}})
     .example("inner_product_param { num_output: 3 axis: 2 transpose: true bias_term: false }",
              {{2, 3, 5}});
+
+Given as_inner_product(OnnxReader& r, const Given& x, Givens weights, bool outputs_first) {
+  require(weights[0].rank() == 2 && x.dim(-1) == weights[0].dim(outputs_first ? 1 : 0),
+          "its factors do not fit");
+  const int64_t outputs = weights[0].dim(outputs_first ? 0 : 1);
+  require(weights.size() == 1 || (weights[1].rank() <= x.rank() && weights[1].dim(-1) == outputs),
+          "its bias is no row");
+  const auto layer = [&](const Given& bottom, bool by_row) {
+    return r.net.add("InnerProduct", {bottom},
+                     cat("inner_product_param { num_output: ", outputs,
+                         weights.size() > 1 ? "" : " bias_term: false", by_row ? " axis: -1" : "",
+                         outputs_first ? "" : " transpose: true", " }"),
+                     weights);
+  };
+  // The layer flattens an image by itself.
+  if (const Given whole = r.net.blob_of(x);
+      x.rank() == 2 && !x.numbers && whole.rank() > 1 && whole.dim(0) == x.dim(0))
+    return layer(whole, false);
+  return r.net.add_by_row(x, [&](const Given& rows) { return layer(rows, rows.rank() != 2); });
+}
+
+MINI_REGISTER_IMPORT({"MatMul(x, $w)"},
+                     [](OnnxReader& r) { return as_inner_product(r, r["x"], {r["w"]}, false); });
+MINI_REGISTER_IMPORT({"Add(MatMul(x, $w), $b)"}, [](OnnxReader& r) {
+  return as_inner_product(r, r["x"], {r["w"], r["b"]}, false);
+});
+MINI_REGISTER_IMPORT({"Gemm(x, $w)"}, [](OnnxReader& r) {
+  r.expect("transA", 0);
+  require(r.real("alpha", 1) == 1 && r.real("beta", 1) == 1, "it has factors");
+  return as_inner_product(r, r["x"], r.has(2) ? Givens{r["w"], r.in(2)} : Givens{r["w"]},
+                          r.integer("transB", 0) != 0);
+});
+
 }  // namespace
 }  // namespace mini

@@ -1,4 +1,5 @@
 // MatMul: the products of two bottoms' matrices, pair by pair.
+#include "core/import/reader.h"
 #include "layers/built_in.h"
 
 namespace mini {
@@ -65,6 +66,40 @@ MINI_REGISTER_LAYER("MatMul", MatMul)
     .example("matmul_param { transpose_a: true }", {{2, 5, 4}, {2, 5, 3}})
     .example("matmul_param { transpose_a: true transpose_b: true }", {{2, 8, 16}, {2, 8, 8}})
     .example("matmul_param { transpose_b: true }", {{2, 4, 5}, {2, 3, 5}});
+
+// A vector is a matrix of one row on the left, and of one column on the right.
+MINI_REGISTER_IMPORT({"MatMul"}, [](OnnxReader& r) {
+  const auto matrix = [&](int i) {
+    const Given& x = r.in(i);
+    return x.rank() > 1 ? x : x.reshaped(i == 0 ? Shape{1, x.dim(0)} : Shape{x.dim(0), 1});
+  };
+  Givens factors = {matrix(0), matrix(1)};
+  const auto pairs_of = [](const Given& x) { return x.shape.slice(0, x.rank() - 2); };
+  Shape out = broadcast(pairs_of(factors[0]), pairs_of(factors[1]));
+  for (Given& factor : factors) {
+    if (factors[1].rank() > 2)
+      factor = r.net.moved(factor, [&](const Given& x) { return x.expanded(out + ones(2)); });
+  }
+  if (r.in(0).rank() > 1) out = out + Shape{factors[0].dim(-2)};
+  if (r.in(1).rank() > 1) out = out + Shape{factors[1].dim(-1)};
+  return r.net.add("MatMul", factors).reshaped(out);
+});
+
+MINI_REGISTER_IMPORT({"Gemm"}, [](OnnxReader& r) {
+  const auto scaled = [&](const Given& x, const char* name) {
+    const double factor = r.real(name, 1);
+    return factor == 1
+               ? x
+               : r.net.add("Power", {x}, cat("power_param { scale: ", real_text(factor), " }"));
+  };
+  const auto flag = [&](const char* name) { return r.integer(name, 0) != 0 ? "true" : "false"; };
+  const Given y = scaled(r.net.add("MatMul", {r.in(0), r.in(1)},
+                                   cat("matmul_param { transpose_a: ", flag("transA"),
+                                       " transpose_b: ", flag("transB"), " }")),
+                         "alpha");
+  r.real("beta", 1);
+  return r.has(2) ? r.net.add("Arithmetic", {y, scaled(r.in(2), "beta")}) : y;
+});
 
 }  // namespace
 }  // namespace mini

@@ -1,4 +1,7 @@
 // Layers that sum up or rank each row of their bottom: Reduction and ArgMax.
+#include <numeric>
+
+#include "core/import/reader.h"
 #include "layers/loss/classes.h"
 
 namespace mini {
@@ -153,6 +156,85 @@ MINI_REGISTER_LAYER("ArgMax", ArgMax)
     .example("argmax_param { axis: 1 }", {{2, 5, 3}})
     .example("argmax_param { axis: 1 top_k: 3 }", {{2, 40}})
     .example("argmax_param { top_k: 2 out_max_val: true }", {{2, 3, 2}});
+
+// The axes that go are moved to the end, unless they are those of an image.
+MINI_REGISTER_IMPORT(
+    {"ReduceMean", "ReduceSum", "ReduceL1", "ReduceSumSquare", "ReduceL2", "ReduceMax"},
+    [](OnnxReader& r) {
+      const Given& x = r.in();
+      const std::string kind = r.type().substr(6);
+      std::set<int64_t> axes;
+      for (const int64_t axis : r.list("axes", 1).value_or(Integers{})) axes.insert(x.axis(axis));
+      const bool as_it_is = r.integer("noop_with_empty_axes", 0) != 0 && axes.empty();
+      const bool keeps = r.integer("keepdims", 1) != 0;
+      require(!as_it_is && !x.integral && x.rank() > 0, "it works on whole numbers, or on no axis");
+      Integers order;
+      Shape out;
+      for (int a = 0; a < x.rank(); ++a) {
+        const bool stays = !axes.empty() && !axes.contains(a);
+        if (stays) order.push_back(a);
+        if (stays || keeps) out = out + Shape{stays ? x.dim(a) : 1};
+      }
+      const auto pooled = [&](const Given& images) {
+        return r.net
+            .add("Pooling", {images},
+                 cat("pooling_param { pool: ", kind == "Max" ? "MAX" : "AVE",
+                     " global_pooling: true }"))
+            .reshaped(out);
+      };
+      if (x.rank() == 4 && order == Integers{0, 1} && (kind == "Mean" || kind == "Max"))
+        return pooled(x);
+      const auto kept = static_cast<int>(order.size());
+      for (int a = 0; a < x.rank(); ++a) {
+        if (axes.empty() || axes.contains(a)) order.push_back(a);
+      }
+      const Given rows = r.net.moved(x, [&](const Given& from) { return from.transposed(order); });
+      const int64_t outer = kept > 0 ? rows.dim(0) : 1;
+      if (kind == "Max")
+        return pooled(rows.reshaped({outer, out.count() / outer, 1, rows.shape.count(kept)}));
+      const char* operation = kind == "Mean"  ? "MEAN"
+                              : kind == "Sum" ? "SUM"
+                              : kind == "L1"  ? "ASUM"
+                                              : "SUMSQ";
+      const Given y =
+          r.net.add("Reduction", {rows},
+                    cat("reduction_param { operation: ", operation, " axis: ", kept, " }"));
+      return (kind == "L2" ? r.net.add("Power", {y}, "power_param { power: 0.5 }") : y)
+          .reshaped(out);
+    });
+
+// Gives the values and the places. Where the lowest place is to win a tie, the axis is reversed.
+Givens as_argmax(OnnxReader& r, int axis, int64_t k, bool last_wins) {
+  Given x = r.in();
+  Integers backwards(tracked_count({x.dim(axis)}));
+  std::iota(backwards.rbegin(), backwards.rend(), 0);
+  if (!last_wins) x = r.net.taken(x, axis, backwards);
+  const std::string options = cat("argmax_param { axis: ", axis, " top_k: ", k);
+  Given places = r.net.add("ArgMax", {x}, options + " }");
+  if (!last_wins)
+    places =
+        r.net.add("Power", {places}, cat("power_param { scale: -1 shift: ", x.dim(axis) - 1, " }"));
+  places.integral = true;
+  return {r.net.add("ArgMax", {x}, options + " out_max_val: true }"), places};
+}
+
+MINI_REGISTER_IMPORT({"ArgMax"}, [](OnnxReader& r) {
+  const int axis = r.in().axis(r.integer("axis", 0));
+  const Given y = as_argmax(r, axis, 1, r.integer("select_last_index", 0) != 0)[1];
+  return r.integer("keepdims", 1) != 0
+             ? y
+             : y.reshaped(y.shape.slice(0, axis) + y.shape.slice(axis + 1));
+});
+
+MINI_REGISTER_IMPORT({"TopK"}, [](OnnxReader& r) {
+  r.expect("largest", 1);
+  r.integer("sorted", 1);
+  const Integers k = r.list("k", 1).value_or(Integers{});
+  require(k.size() == 1, "it lacks k");
+  const Givens both = as_argmax(r, r.in().axis(r.integer("axis", -1)), k[0], false);
+  r.out(1, both[1]);
+  return both[0];
+});
 
 }  // namespace
 }  // namespace mini

@@ -1,4 +1,5 @@
 // Softmax.
+#include "core/import/reader.h"
 #include "layers/loss/exponentials.h"
 
 namespace mini {
@@ -74,6 +75,16 @@ MINI_REGISTER_LAYER("Softmax", Softmax)
     .example("softmax_param { axis: 2 }", {{2, 3, 16}})
     .example("", {{3, 21}})
     .example("", {{2, 700}});
+
+// Before opset 13 it takes all the axes from `axis` on as one.
+MINI_REGISTER_IMPORT({"Softmax"}, [](OnnxReader& r) {
+  Given x = r.in();
+  const int axis = x.axis(r.integer("axis", r.opset() < 13 ? 1 : -1));
+  if (r.opset() < 13 && x.shape.count(axis + 1) > 1)
+    x = x.reshaped(x.shape.slice(0, axis) + Shape{x.shape.count(axis)});
+  return r.net.add("Softmax", {x}, axis == 1 ? "" : cat("softmax_param { axis: ", axis, " }"))
+      .reshaped(r.in().shape);
+});
 
 }  // namespace
 }  // namespace mini

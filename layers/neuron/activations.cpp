@@ -1,4 +1,7 @@
 // Functions of one element.
+#include <cfloat>
+
+#include "core/import/reader.h"
 #include "core/net/node.h"
 #include "layers/neuron/pointwise.h"
 
@@ -288,6 +291,87 @@ MINI_REGISTER_LAYER("Log", Pointwise<Log>)
         "The logarithm of `shift + scale * x`, which must not be negative. A `base` of -1 "
         "stands for e.")
     .example("log_param { base: 2 scale: 3 shift: 1 }", {{3, 7}});
+
+Importer as_layer(const char* type) {
+  return [type](OnnxReader& r) { return r.net.add_by_element(type, r.in()); };
+}
+
+Given as_power(OnnxReader& r, const Given& x, double scale, double shift, double power = 1) {
+  const auto field = [](const char* name, double value, double usual) {
+    return value == usual ? "" : cat(name, ": ", real_text(value), ' ');
+  };
+  const std::string fields =
+      field("power", power, 1) + field("scale", scale, 1) + field("shift", shift, 0);
+  Given y = fields.empty() ? x : r.net.add_by_element("Power", x, "power_param { " + fields + '}');
+  y.integral = x.integral;
+  return y;
+}
+
+Given as_clip(OnnxReader& r, const Given& x, double low, double high) {
+  if (low == 0 && (high == 6 || high >= FLT_MAX))
+    return r.net.add_by_element(high == 6 ? "ReLU6" : "ReLU", x);
+  return r.net.add_by_element(
+      "Clip", x,
+      cat("clip_param { min: ", real_text(std::min(low, high)), " max: ", real_text(high), " }"));
+}
+
+MINI_REGISTER_IMPORT({"Relu"}, as_layer("ReLU"));
+MINI_REGISTER_IMPORT({"Sigmoid"}, as_layer("Sigmoid"));
+MINI_REGISTER_IMPORT({"Tanh"}, as_layer("TanH"));
+MINI_REGISTER_IMPORT({"Abs"}, as_layer("AbsVal"));
+MINI_REGISTER_IMPORT({"Softplus"}, as_layer("BNLL"));
+MINI_REGISTER_IMPORT({"Exp"}, as_layer("Exp"));
+MINI_REGISTER_IMPORT({"Log"}, as_layer("Log"));
+MINI_REGISTER_IMPORT({"LeakyRelu"}, [](OnnxReader& r) {
+  return r.net.add_by_element(
+      "ReLU", r.in(), cat("relu_param { negative_slope: ", real_text(r.real("alpha", 0.01)), " }"));
+});
+MINI_REGISTER_IMPORT({"Elu"}, [](OnnxReader& r) {
+  return r.net.add_by_element("ELU", r.in(),
+                              cat("elu_param { alpha: ", real_text(r.real("alpha", 1)), " }"));
+});
+MINI_REGISTER_IMPORT({"Mul(x, Sigmoid(x))"},
+                     [](OnnxReader& r) { return r.net.add_by_element("Swish", r["x"]); });
+MINI_REGISTER_IMPORT({"Mul(x, Sigmoid(Mul(x, #beta)))"}, [](OnnxReader& r) {
+  return r.net
+      .add_by_element("Swish", r["x"],
+                      cat("swish_param { beta: ", real_text(r.scalar("beta")), " }"))
+      .expanded(r["beta"].shape);
+});
+MINI_REGISTER_IMPORT({"Clip"}, [](OnnxReader& r) {
+  return as_clip(r, r.in(), r.scalar(1, r.real("min", -FLT_MAX)),
+                 r.scalar(2, r.real("max", FLT_MAX)));
+});
+MINI_REGISTER_IMPORT({"Greater(x, #c)"}, [](OnnxReader& r) {
+  Given y = r.net.add_by_element(
+      "Threshold", r["x"], cat("threshold_param { threshold: ", real_text(r.scalar("c")), " }"));
+  y.integral = true;
+  return y.expanded(r["c"].shape);
+});
+MINI_REGISTER_IMPORT({"Neg"}, [](OnnxReader& r) { return as_power(r, r.in(), -1, 0); });
+MINI_REGISTER_IMPORT({"Not"}, [](OnnxReader& r) { return as_power(r, r.in(), -1, 1); });
+MINI_REGISTER_IMPORT({"Sqrt"}, [](OnnxReader& r) { return as_power(r, r.in(), 1, 0, 0.5); });
+MINI_REGISTER_IMPORT({"Reciprocal"}, [](OnnxReader& r) { return as_power(r, r.in(), 1, 0, -1); });
+MINI_REGISTER_IMPORT({"Sub(#c, x)"}, [](OnnxReader& r) {
+  return as_power(r, r["x"], -1, r.scalar("c")).expanded(r["c"].shape);
+});
+MINI_REGISTER_IMPORT({"Add(x, #c)", "Sub(x, #c)", "Mul(x, #c)", "And(x, #c)", "Div(x, #c)",
+                      "Pow(x, #c)"},
+                     [](OnnxReader& r) {
+                       const std::string& op = r.type();
+                       const double c = r.scalar("c");
+                       require(!r["x"].integral || (op != "Div" && op != "Pow"),
+                               "it works on whole numbers");
+                       return as_power(r, r["x"],
+                                       op == "Div"                  ? 1 / c
+                                       : op == "Mul" || op == "And" ? c
+                                                                    : 1,
+                                       op == "Add"   ? c
+                                       : op == "Sub" ? -c
+                                                     : 0,
+                                       op == "Pow" ? c : 1)
+                           .expanded(r["c"].shape);
+                     });
 
 }  // namespace
 }  // namespace mini

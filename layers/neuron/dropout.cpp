@@ -1,4 +1,5 @@
 // Dropout. Backward draws the same numbers again.
+#include "core/import/reader.h"
 #include "layers/mini.h"
 
 namespace mini {
@@ -45,6 +46,14 @@ MINI_REGISTER_LAYER("Dropout", Dropout)
         "In training it sets each element to 0 with the probability `dropout_ratio`, and "
         "divides the rest by `1 - dropout_ratio`. In testing it changes nothing.")
     .example("", {{3, 5, 2}});
+
+// An exported model does not train, unless it says so.
+MINI_REGISTER_IMPORT({"Dropout"}, [](OnnxReader& r) {
+  require(r.scalar(2, 0) == 0, "it stays random");
+  r.scalar(1, r.real("ratio", 0));
+  r.integer("seed", 0);
+  return r.in();
+});
 
 }  // namespace
 }  // namespace mini

@@ -1,5 +1,6 @@
 // GELU, from Hendrycks and Gimpel, 2016.
 #include "core/formula/formula.h"
+#include "core/import/reader.h"
 #include "layers/neuron/pointwise.h"
 
 namespace mini {
@@ -50,6 +51,34 @@ MINI_REGISTER_LAYER("GELU", Pointwise<Gelu>)
         "`y = x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2`.")
     .example("", {{3, 7}})
     .example("gelu_param { tanh: true }", {{2, 3, 5}});
+
+Given as_gelu(OnnxReader& r, const Given& x, bool approximates) {
+  return r.net.add_by_element("GELU", x, approximates ? "gelu_param { tanh: true }" : "");
+}
+
+// The ways in which exporters write x (1 + curve) / 2.
+std::vector<std::string> halves_of(const std::vector<std::string>& curves) {
+  std::vector<std::string> all;
+  for (const std::string& curve : curves) {
+    all.insert(
+        all.end(),
+        {"Mul(Mul(x, Add(" + curve + ", 1)), 0.5)", "Mul(Mul(x, 0.5), Add(" + curve + ", 1))",
+         "Mul(x, Mul(Add(" + curve + ", 1), 0.5))", "Mul(x, Add(Mul(" + curve + ", 0.5), 0.5))"});
+  }
+  return all;
+}
+
+MINI_REGISTER_IMPORT({"Gelu"}, [](OnnxReader& r) {
+  const std::string form = r.text("approximate", "none");
+  require(form == "none" || form == "tanh", cat("its approximation ", form, " is unknown"));
+  return as_gelu(r, r.in(), form == "tanh");
+});
+MINI_REGISTER_IMPORT(halves_of({"Erf(Div(x, 1.4142135))", "Erf(Mul(x, 0.70710678))"}),
+                     [](OnnxReader& r) { return as_gelu(r, r["x"], false); });
+MINI_REGISTER_IMPORT(halves_of({"Tanh(Mul(Add(x, Mul(Pow(x, 3), 0.044715)), 0.79788456))",
+                                "Tanh(Mul(Add(x, Mul(Mul(x, Mul(x, x)), 0.044715)), 0.79788456))",
+                                "Tanh(Mul(x, Add(Mul(Mul(x, x), 0.035677408), 0.79788456)))"}),
+                     [](OnnxReader& r) { return as_gelu(r, r["x"], true); });
 
 }  // namespace
 }  // namespace mini

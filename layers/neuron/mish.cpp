@@ -1,4 +1,5 @@
 // Mish, from Misra, 2019: a smooth ReLU that dips a little below 0.
+#include "core/import/reader.h"
 #include "layers/neuron/pointwise.h"
 
 namespace mini {
@@ -24,6 +25,9 @@ struct Mish {
 MINI_REGISTER_LAYER("Mish", Pointwise<Mish>)
     .doc("`y = x * tanh(log(1 + exp(x)))`.")
     .example("", {{3, 7}});
+
+MINI_REGISTER_IMPORT({"Mish(x)", "Mul(x, Tanh(Softplus(x)))"},
+                     [](OnnxReader& r) { return r.net.add_by_element("Mish", r["x"]); });
 
 }  // namespace
 }  // namespace mini

@@ -1,4 +1,5 @@
 // PReLU: a ReLU whose slope below zero is learned, for each channel or for all.
+#include "core/import/reader.h"
 #include "layers/mini.h"
 
 namespace mini {
@@ -41,6 +42,16 @@ MINI_REGISTER_LAYER("PReLU", Prelu)
         "one for each channel unless `channel_shared` is set.")
     .example("", {{2, 3, 4}})
     .example("prelu_param { channel_shared: true }", {{2, 3, 4}});
+
+MINI_REGISTER_IMPORT({"PRelu"}, [](OnnxReader& r) {
+  const Given& x = r.in();
+  const Given& slopes = r.in(1);
+  const bool shared = slopes.count() == 1;
+  require(x.rank() > 1 && slopes.rank() <= x.rank() &&
+              (shared || (slopes.count() == x.dim(1) && slopes.dim(1 - x.rank()) == x.dim(1))),
+          "it has neither one slope nor one for each channel");
+  return r.net.add("PReLU", {x}, shared ? "prelu_param { channel_shared: true }" : "", {slopes});
+});
 
 }  // namespace
 }  // namespace mini

@@ -1,5 +1,6 @@
 // Scale and Bias: y = x * scale + bias, where the two span some axes of x and repeat along the
 // others. The layer's own operand is a parameter or a second bottom.
+#include "core/import/reader.h"
 #include "layers/mini.h"
 
 namespace mini {
@@ -124,6 +125,42 @@ MINI_REGISTER_LAYER("Bias", AffineLayer<false>)
         " others. A second bottom takes the place of the parameter.")
     .example("bias_param { num_axes: -1 }", {{2, 3, 4}})
     .example("", {{2, 3, 4}, {3}});
+
+// The constants must fill a run of the axes of x.
+Given as_affine_layer(OnnxReader& r, const Given& x, bool scales, Givens operands) {
+  for (Given& operand : operands) {
+    require(operand.rank() <= x.rank() && broadcast(x.shape, operand.shape) == x.shape, "it grows");
+    operand = operand.shrunk(x.rank());
+  }
+  const Shape shape = operands[0].shape;
+  int first = 0;
+  int end = x.rank();
+  while (first < end && shape[first] == 1) ++first;
+  while (first < end && shape[end - 1] == 1) --end;
+  require(first < end && shape.slice(first, end) == x.shape.slice(first, end) &&
+              operands.back().shape == shape,
+          "it repeats between its axes");
+  const bool by_row = first > 1 && first == x.rank() - 1;
+  const std::string fields = cat(first == 1 ? "" : cat("axis: ", by_row ? -1 : first),
+                                 end - first == 1 ? "" : cat(" num_axes: ", end - first),
+                                 operands.size() > 1 ? " bias_term: true" : "");
+  const auto layer = [&](const Given& bottom) {
+    return r.net.add(
+        scales ? "Scale" : "Bias", {bottom},
+        fields.empty() ? "" : cat(scales ? "scale" : "bias", "_param { ", fields, " }"), operands);
+  };
+  Given y = by_row ? r.net.add_by_row(x, layer) : layer(x);
+  y.integral = x.integral;
+  return y;
+}
+
+MINI_REGISTER_IMPORT({"Add(x, $b)"},
+                     [](OnnxReader& r) { return as_affine_layer(r, r["x"], false, {r["b"]}); });
+MINI_REGISTER_IMPORT({"Mul(x, $w)"},
+                     [](OnnxReader& r) { return as_affine_layer(r, r["x"], true, {r["w"]}); });
+MINI_REGISTER_IMPORT({"Add(Mul(x, $w), $b)"}, [](OnnxReader& r) {
+  return as_affine_layer(r, r["x"], true, {r["w"], r["b"]});
+});
 
 }  // namespace
 }  // namespace mini

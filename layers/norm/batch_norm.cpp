@@ -4,6 +4,7 @@
 // Caffe keeps sums. Its third blob divides nothing; here it says whether a batch has been seen.
 #include "core/base/log.h"
 #include "core/formula/primitives.h"
+#include "core/import/reader.h"
 #include "layers/built_in.h"
 
 namespace mini {
@@ -223,6 +224,23 @@ MINI_REGISTER_LAYER("BatchNorm", BatchNorm)
     .example("batch_norm_param { use_global_stats: true }", {{2, 3, 4}})
     .example("batch_norm_param { scale_bias: true }", {{3, 8, 4, 3}})
     .example("batch_norm_param { scale_bias: true use_global_stats: true }", {{2, 3, 4}});
+
+MINI_REGISTER_IMPORT({"BatchNormalization"}, [](OnnxReader& r) {
+  r.expect("training_mode", 0);
+  r.expect("spatial", 1);
+  require(r.outputs() == 1, "it takes each batch's statistics");
+  const auto eps = static_cast<float>(r.real("epsilon", 1e-5));
+  const std::string options =
+      cat("batch_norm_param { moving_average_fraction: ", real_text(r.real("momentum", 0.9)),
+          " eps: ", real_text(eps));
+  const Given one = Given::constant({1}, {1});
+  if (eps >= 1e-5F)
+    return r.net.add("BatchNorm", {r.in()}, options + " scale_bias: true }",
+                     {r.in(3), r.in(4), one, r.in(1), r.in(2)});
+  return r.net.add("Scale",
+                   {r.net.add("BatchNorm", {r.in()}, options + " }", {r.in(3), r.in(4), one})},
+                   "scale_param { bias_term: true }", {r.in(1), r.in(2)});
+});
 
 }  // namespace
 }  // namespace mini

@@ -1,4 +1,5 @@
 // LayerNorm, and RMSNorm as an option of it.
+#include "core/import/reader.h"
 #include "layers/mini.h"
 
 namespace mini {
@@ -79,6 +80,64 @@ MINI_REGISTER_LAYER("LayerNorm", LayerNorm)
     .example("", {{2, 3, 16}})
     .example("layer_norm_param { rms: true }", {{3, 5}})
     .example("layer_norm_param { axis: 1 eps: 0.1 bias_term: false }", {{2, 3, 2, 2}});
+
+Given as_layer_norm(OnnxReader& r, const Given& x, int axis, double eps, bool rms, Givens weights) {
+  const Shape span = x.shape.slice(axis);
+  for (Given& weight : weights) {
+    require(weight.rank() <= x.rank(), "its weights have too many axes");
+    weight = weight.expanded(span).reshaped(span);
+  }
+  const std::string fields = cat("eps: ", real_text(eps), rms ? " rms: true" : "",
+                                 (weights.size() > 1) != rms ? ""
+                                 : rms                       ? " bias_term: true"
+                                                             : " bias_term: false");
+  if (axis < x.rank() - 1)
+    return r.net.add("LayerNorm", {x}, cat("layer_norm_param { axis: ", axis, ' ', fields, " }"),
+                     weights);
+  return r.net.add_by_row(x, [&](const Given& rows) {
+    return r.net.add("LayerNorm", {rows}, "layer_norm_param { " + fields + " }", weights);
+  });
+}
+
+MINI_REGISTER_IMPORT({"LayerNormalization", "RMSNormalization"}, [](OnnxReader& r) {
+  r.expect("stash_type", kFloat);
+  return as_layer_norm(r, r.in(), r.in().axis(r.integer("axis", -1)), r.real("epsilon", 1e-5),
+                       r.type() == "RMSNormalization",
+                       r.has(2) ? Givens{r.in(1), r.in(2)} : Givens{r.in(1)});
+});
+
+// As opsets before 17 have it.
+std::vector<std::string> layer_norms_spelt_out() {
+  std::vector<std::string> all;
+  for (const std::string square : {"Pow(d, 2)", "Mul(d, d)"}) {
+    const std::string deviation = "Sqrt(Add(variance=ReduceMean(" + square + "), #eps))";
+    for (const std::string d : {"d=Sub(x, mean=ReduceMean(x))", "d"}) {
+      for (const std::string& core :
+           {cat("Div(", d, ", ", deviation, ')'), cat("Mul(", d, ", Div(1, ", deviation, "))"),
+            cat("Mul(", d, ", Reciprocal(", deviation, "))")})
+        all.insert(all.end(), {"Mul(" + core + ", $w)", "Add(Mul(" + core + ", $w), $b)"});
+    }
+  }
+  return all;
+}
+
+MINI_REGISTER_IMPORT(layer_norms_spelt_out(), [](OnnxReader& r) {
+  const bool rms = !r.has_node("mean");
+  const Given& x = r[rms ? "d" : "x"];
+  const auto first_axis = [&](const OnnxReader& mean) {
+    mean.expect("keepdims", 1);
+    mean.expect("noop_with_empty_axes", 0);
+    std::set<int> axes;
+    for (const int64_t axis : mean.list("axes", 1).value_or(Integers{})) axes.insert(x.axis(axis));
+    require(!axes.empty() && *axes.begin() + std::ssize(axes) == x.rank(),
+            "its axes are not the last");
+    return *axes.begin();
+  };
+  const int axis = first_axis(r.of("variance"));
+  require(rms || first_axis(r.of("mean")) == axis, "its moments have other axes");
+  return as_layer_norm(r, x, axis, r.scalar("eps"), rms,
+                       r.has_node("b") ? Givens{r["w"], r["b"]} : Givens{r["w"]});
+});
 
 }  // namespace
 }  // namespace mini

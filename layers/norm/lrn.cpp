@@ -1,5 +1,6 @@
 // LRN: y = x * s^-beta, where s = k + alpha * the mean of x^2 over a neighbourhood. Then
 // dx = dy * s^-beta - 2 beta x * alpha * the mean over the neighbourhood of dy x s^(-beta - 1).
+#include "core/import/reader.h"
 #include "layers/built_in.h"
 
 namespace mini {
@@ -251,6 +252,13 @@ MINI_REGISTER_LAYER("LRN", Lrn)
     .example("lrn_param { local_size: 7 }", {{1, 16, 1, 2}})
     .example("lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }", {{1, 8, 3, 2}})
     .example("lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }", {{1, 2, 4, 5}});
+
+MINI_REGISTER_IMPORT({"LRN"}, [](OnnxReader& r) {
+  return r.net.add("LRN", {r.in()},
+                   cat("lrn_param { local_size: ", r.integer("size"), " alpha: ",
+                       real_text(r.real("alpha", 1e-4)), " beta: ", real_text(r.real("beta", 0.75)),
+                       " k: ", real_text(r.real("bias", 1)), " }"));
+});
 
 }  // namespace
 }  // namespace mini

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/formula/primitives.h"
+#include "core/import/reader.h"
 #include "layers/mini.h"
 
 namespace mini {
@@ -140,6 +141,38 @@ class Slice : public Parts {
 MINI_REGISTER_LAYER("Slice", Slice)
     .doc("Cuts its bottom along `axis` at each `slice_point`, or else into equal tops.")
     .example("slice_param { slice_point: 1 }", {{2, 4, 3}}, 2);
+
+MINI_REGISTER_IMPORT({"Concat"}, [](OnnxReader& r) {
+  const int axis = r.in().axis(r.integer("axis"));
+  Givens parts;
+  int64_t size = 0;
+  for (int i = 0; i < r.inputs(); ++i) {
+    if (r.in(i).count() == 0) continue;
+    const Given& part = parts.emplace_back(r.in(i));
+    require(
+        part.rank() == r.in().rank() && part.shape.with(axis, 1) == parts[0].shape.with(axis, 1),
+        "its parts do not fit");
+    size += part.dim(axis);
+  }
+  if (parts.size() <= 1) return parts.empty() ? r.in() : parts[0];
+  if (!std::ranges::all_of(parts, &Given::is_constant)) {
+    Given y = r.net.add("Concat", parts, axis == 1 ? "" : cat("concat_param { axis: ", axis, " }"));
+    y.integral = parts[0].integral;
+    return y;
+  }
+  const Shape shape = parts[0].shape.with(axis, size);
+  std::vector<double> values;
+  values.reserve(tracked_count(shape));
+  for (int64_t outer = 0; outer < shape.count(0, axis); ++outer) {
+    for (const Given& part : parts) {
+      const int64_t run = part.shape.count(axis);
+      for (int64_t i = 0; i < run; ++i) values.push_back(part[outer * run + i]);
+    }
+  }
+  Given y = Given::constant(shape, std::move(values), parts[0].integral);
+  y.learnt = std::ranges::any_of(parts, &Given::learnt);
+  return y;
+});
 
 }  // namespace
 }  // namespace mini

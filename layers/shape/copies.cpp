@@ -1,6 +1,7 @@
 // Layers whose top is picked from their bottom, or is their parameter.
 #include <algorithm>
 
+#include "core/import/reader.h"
 #include "layers/dense/sum_rows.h"
 #include "layers/loss/classes.h"
 
@@ -348,6 +349,19 @@ MINI_REGISTER_LAYER("Parameter", Parameter)
         "each of the bottom's samples, as a class token needs.")
     .example("parameter_param { shape { dim: [2, 3] } }", {})
     .example("parameter_param { shape { dim: [1, 4] } filler { type: 'gaussian' } }", {{3, 2, 4}});
+
+MINI_REGISTER_IMPORT({"Gather", "Gather(x, cast=Cast(rows))"}, [](OnnxReader& r) {
+  if (r.has_node("cast")) r.of("cast").integer("to");
+  const Given& x = r.in();
+  const Given& rows = r.has_node("cast") ? r["rows"] : r.in(1);
+  if (rows.is_constant()) {
+    for (const int64_t row : rows.integers())
+      require(row >= 0 && row < x.dim(0), "an index is outside its axis");
+  }
+  r.expect("axis", 0);
+  return r.net.add("BatchReindex", {x, rows.reshaped({rows.count()})})
+      .reshaped(rows.shape + x.shape.slice(1));
+});
 
 }  // namespace
 }  // namespace mini

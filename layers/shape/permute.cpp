@@ -80,22 +80,27 @@ void copy_permuted(Run& r, const Tensor& whole, const Tensor& permuted,
 }
 
 class Permute : public Layer {
+ public:
+  explicit Permute(const char* block = "permute_param", const char* field = "order")
+      : block_(block), field_(field) {}
+
+ private:
   void setup(Setup& s) override {
-    const Options o = s.options("permute_param");
+    const Options o = s.options(block_);
     const Port x = s.bottom(0).any_type().any_layout();
     if (x.rank() > kMostAxes) {
       x.mismatch(cat("Permute takes up to ", kMostAxes, " axes, and the bottom is ", x.shape()),
                  "join neighbouring axes with a Reshape layer first");
     }
-    order_ = o.integers("order");
+    order_ = o.integers(field_);
     if (!order_.empty() && order_[0] != 0) s.mixes_samples();
     for (const int64_t axis : order_) {
-      if (axis >= x.rank()) {
-        x.mismatch(cat("order names axis ", axis, ", and the bottom has the shape ", x.shape()),
+      if (axis < 0 || axis >= x.rank()) {
+        x.mismatch(cat(field_, " names axis ", axis, ", and the bottom has the shape ", x.shape()),
                    "axes count from 0");
       }
       if (std::count(order_.begin(), order_.end(), axis) > 1)
-        o.refuse("order", cat("order names axis ", axis, " twice"), "name each axis once");
+        o.refuse(field_, cat(field_, " names axis ", axis, " twice"), "name each axis once");
     }
     for (int axis = 0; axis < x.rank(); ++axis) {
       if (std::count(order_.begin(), order_.end(), axis) == 0) order_.push_back(axis);
@@ -118,6 +123,8 @@ class Permute : public Layer {
     w.top(0, order_.empty() ? w.bottom(0) : w.op("Transpose", w.bottoms(), {{"perm", order_}}));
   }
 
+  const char* block_;
+  const char* field_;
   std::vector<int64_t> order_;
 };
 MINI_REGISTER_LAYER("Permute", Permute)
@@ -126,6 +133,14 @@ MINI_REGISTER_LAYER("Permute", Permute)
     .example("permute_param { order: 2 }", {{2, 3, 4}})
     .example("permute_param { order: [0, 2, 1] }", {{2, 8, 16}})
     .example("permute_param { order: [1, 0] }", {{2, 3, 8}});
+
+struct ForksTranspose : Permute {
+  ForksTranspose() : Permute("transpose_param", "dim") {}
+};
+MINI_REGISTER_LAYER("Transpose", ForksTranspose)
+    .options("transpose_param", {{"dim", Field::Kind::integers}})
+    .doc("Another name for Permute, whose order is `dim`.")
+    .example("transpose_param { dim: [1, 0, 2] }", {{2, 3, 4}});
 
 // Swaps the last two axes of [pixels, groups, members].
 struct Deal {

@@ -2,6 +2,7 @@
 //
 // Forks have two names for the depthwise case. DepthwiseConvolution reads the same options.
 // ConvolutionDepthwise has a group and an output for each channel, whatever they say.
+#include "core/import/reader.h"
 #include "layers/vision/convolver.h"
 #include "layers/vision/narrow_input.h"
 #include "layers/vision/window.h"
@@ -128,6 +129,23 @@ MINI_REGISTER_LAYER("DepthwiseConvolution", ConvolutionLayer)
     .doc("Another name for Convolution, with the same options.")
     .example("convolution_param { num_output: 6 group: 3 kernel_size: 2 stride: 2 }",
              {{2, 3, 4, 5}});
+
+// What one side has more of than the other comes from a Pad layer.
+MINI_REGISTER_IMPORT({"Conv"}, [](OnnxReader& r) {
+  const Given& weights = r.in(1);
+  const OnnxWindows w(r, r.in(), weights.shape.slice(weights.axis(2)).dims());
+  Integers pad;
+  Integers before = {0, 0};
+  Integers after = {0, 0};
+  for (size_t a = 0; a < w.kernel.size(); ++a) {
+    pad.push_back(std::min(w.before[a], w.after[a]));
+    before.push_back(w.before[a] - pad[a]);
+    after.push_back(w.after[a] - pad[a]);
+  }
+  return r.net.add("Convolution", {as_padded(r, r.in(), before, after)},
+                   w.convolution_options(r, weights.dim(0), pad),
+                   r.has(2) ? Givens{weights, r.in(2)} : Givens{weights});
+});
 
 }  // namespace
 }  // namespace mini

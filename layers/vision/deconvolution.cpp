@@ -1,4 +1,5 @@
 // Deconvolution: forward is a convolution's data gradient, and backward is the convolution.
+#include "core/import/reader.h"
 #include "layers/vision/convolver.h"
 #include "layers/vision/window.h"
 
@@ -68,6 +69,27 @@ MINI_REGISTER_LAYER("Deconvolution", Deconvolution)
         "size `stride * (size - 1) + dilation * (kernel_size - 1) + 1 - 2 * pad`.")
     .example("convolution_param { num_output: 4 kernel_size: 4 stride: 2 pad: 1 group: 2 }",
              {{2, 6, 3, 4}});
+
+// What one side loses more of than the other is sliced off.
+MINI_REGISTER_IMPORT({"ConvTranspose"}, [](OnnxReader& r) {
+  const Given& weights = r.in(1);
+  OnnxWindows w(r, r.in(), weights.shape.slice(weights.axis(2)).dims());
+  const Integers extra = r.integers("output_padding", Integers(w.kernel.size()));
+  const int64_t groups = r.integer("group", 1);
+  require(extra.size() == w.kernel.size() && groups > 0 && groups <= weights.dim(0),
+          "its attributes do not fit its input");
+  Integers pad;
+  for (size_t a = 0; a < extra.size(); ++a) {
+    require(extra[a] >= 0 && extra[a] <= w.after[a], "its output_padding is more than its pads");
+    pad.push_back(std::min(w.before[a], w.after[a] -= extra[a]));
+  }
+  Given y =
+      r.net.add("Deconvolution", {r.in()}, w.convolution_options(r, weights.dim(1) * groups, pad),
+                r.has(2) ? Givens{weights, r.in(2)} : Givens{weights});
+  for (int a = 0; a < std::ssize(pad); ++a)
+    y = y.sliced(a + 2, w.before[a] - pad[a], y.dim(a + 2) - w.before[a] - w.after[a] + 2 * pad[a]);
+  return y;
+});
 
 }  // namespace
 }  // namespace mini

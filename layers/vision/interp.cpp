@@ -1,106 +1,14 @@
 // Interp, from DeepLab and PSPNet: bilinear resizing that maps corner pixels to corner pixels.
 #include "core/base/fault.h"
-#include "layers/built_in.h"
+#include "layers/vision/resampler.h"
 
 namespace mini {
 namespace {
 
-// Output o lies at o * (in - 1) / (out - 1) in the cropped input. Integers keep that exact, so that
-// forward and backward agree on which pixels meet.
-struct Scaling {
-  int64_t in, out, cropped;
-
-  MINI_KERNEL int64_t steps() const { return greater<int64_t>(out - 1, 1); }
-  MINI_KERNEL int64_t below(int64_t o) const { return quotient(o * (in - 1), steps()); }
-
-  // How far output o lies past input i, in steps.
-  MINI_KERNEL float past(int64_t o, int64_t i) const {
-    return static_cast<float>(o * (in - 1) - i * steps());
-  }
-  MINI_KERNEL float step() const { return 1 / static_cast<float>(steps()); }
-
-  // The outputs that lie less than a pixel from input i are [first, end).
-  MINI_KERNEL int64_t first(int64_t i) const {
-    return i < 1 ? 0 : quotient((i - 1) * steps(), in - 1) + 1;
-  }
-  MINI_KERNEL int64_t end(int64_t i) const {
-    return in == 1 ? out : lesser(quotient((i + 1) * steps() + in - 2, in - 1), out);
-  }
-  MINI_KERNEL bool holds(int64_t i) const { return i >= 0 && i < in; }
-};
-
-constexpr int64_t kBand = 8;
-
-// A thread takes a pack of channels down a band of rows, which share their blends of two columns.
-template <int N>
-struct Resize {
-  View<const Real, 4> x;
-  View<Real, 4> y;
-  Scaling v, h;
-
-  MINI_KERNEL void operator()(int64_t n, int64_t band, int64_t ox, int64_t pack) const {
-    const int64_t left = h.below(ox);
-    const float right = h.past(ox, left) * h.step();
-    const auto blend = [&](int64_t iy) {
-      const auto pixel = [&](int64_t ix) {
-        return x.load_if<N>(iy < v.in && ix < h.in, n, iy + v.cropped, ix + h.cropped, pack * N);
-      };
-      return pixel(left) * (1 - right) + pixel(left + 1) * right;
-    };
-    const float step = v.step();
-    const int64_t end = lesser((band + 1) * kBand, v.out);
-    int64_t top = v.below(band * kBand);
-    Pack<N> upper = blend(top);
-    Pack<N> lower = blend(top + 1);
-    for (int64_t oy = band * kBand; oy < end; ++oy) {
-      if (oy * (v.in - 1) >= (top + 1) * v.steps()) {
-        const int64_t next = v.below(oy);
-        upper = next == top + 1 ? lower : blend(next);
-        lower = blend(next + 1);
-        top = next;
-      }
-      const float down = v.past(oy, top) * step;
-      y.store(upper * (1 - down) + lower * down, n, oy, ox, pack * N);
-    }
-  }
-};
-
-// Gathers, and so needs no atomics.
-template <int N>
-struct ResizeGradient {
-  View<const Real, 4> dy;
-  View<Real, 4> dx;
-  Scaling v, h;
-
-  MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t pack) const {
-    const int64_t iy = row - v.cropped;
-    const int64_t ix = column - h.cropped;
-    Pack<N> sum;
-    if (v.holds(iy) && h.holds(ix)) {
-      const int64_t left = h.first(ix);
-      const int64_t right = h.end(ix);
-      const float across = h.step();
-      const float down = v.step();
-      for (int64_t oy = v.first(iy), end = v.end(iy); oy < end; ++oy) {
-        Pack<N> line;
-        float past = h.past(left, ix);
-        for (int64_t ox = left; ox < right; ++ox) {
-          line = line + dy.load<N>(n, oy, ox, pack * N) * (1 - fabsf(past) * across);
-          past += static_cast<float>(h.in - 1);
-        }
-        sum = sum + line * (1 - fabsf(v.past(oy, iy)) * down);
-      }
-    }
-    dx.store(sum, n, row, column, pack * N);
-  }
-};
-
-Tensor by_pixel(const Tensor& t) { return t.as_stored({t.dim(0), t.dim(2), t.dim(3), t.dim(1)}); }
-
-class Interp : public Layer {
+class Interp : public Resampler {
   void setup(Setup& s) override {
     const Options o = s.options("interp_param");
-    const Port x = s.bottom(0).rank(4).any_type().channels_last();
+    const Port x = s.bottom(0).rank(4);
     const bool scaled = o.has("zoom_factor") || o.has("shrink_factor");
     const bool sized = o.has("height") || o.has("width");
     const bool matched = s.bottom_count() > 1;
@@ -123,31 +31,19 @@ class Interp : public Layer {
         const Shape factors{(in - 1) / o.extent("shrink_factor"), o.extent("zoom_factor")};
         return std::min(factors.count(), kMaxElements) + 1;  // count() saturates
       };
-      const int64_t out = sized     ? o.extent(field).size
-                          : matched ? s.bottom(1).dim(at).size
-                                    : zoomed();
-      return Scaling{in, out, -o.integer("pad_beg")};
+      cropped_[at - 2] = in;
+      return sized ? o.extent(field).size : matched ? s.bottom(1).dim(at).size : zoomed();
     };
-    v_ = axis(2, "height");
-    h_ = axis(3, "width");
-    s.top(0, {x.dim(0), x.dim(1), v_.out, h_.out}).any_type().channels_last();
-    s.backward_reads({});
+    first_ = -o.integer("pad_beg");
+    const int64_t height = axis(2, "height");
+    declare(s, height, axis(3, "width"));
   }
 
-  void forward(Run& r) const override {
-    const Tensor y = by_pixel(r.top(0));
-    with_lanes(y.dim(3), [&]<int N>() {
-      r.for_each({y.dim(0), ceil_div(v_.out, kBand), h_.out, y.dim(3) / N},
-                 Resize<N>{by_pixel(r.bottom(0)), y, v_, h_});
-    });
-  }
-
-  void backward(Run& r) const override {
-    const Tensor dx = by_pixel(r.bottom_diff(0));
-    with_lanes(dx.dim(3), [&]<int N>() {
-      r.for_each(dx.shape().with(3, dx.dim(3) / N),
-                 ResizeGradient<N>{by_pixel(r.top_diff(0)), dx, v_, h_});
-    });
+  std::vector<Share> shares(int axis, int64_t place) const override {
+    const int64_t steps = std::max<int64_t>(out_[axis] - 1, 1);
+    const int64_t at = place * (cropped_[axis - 2] - 1);
+    const double past = static_cast<double>(at % steps) / static_cast<double>(steps);
+    return {{first_ + at / steps, 1 - past}, {first_ + at / steps + 1, past}};
   }
 
   void to_onnx(OnnxWriter& w) const override {
@@ -177,7 +73,8 @@ class Interp : public Layer {
                   {{"mode", "linear"}, {"coordinate_transformation_mode", "align_corners"}}));
   }
 
-  Scaling v_{}, h_{};
+  std::array<int64_t, 2> cropped_ = {};
+  int64_t first_ = 0;
 };
 MINI_REGISTER_LAYER("Interp", Interp)
     .doc(

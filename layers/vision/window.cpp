@@ -105,6 +105,44 @@ Shape last_axes(const ConvShape::Axes& axes, int count) {
   return Shape(std::vector<int64_t>(axes.end() - count, axes.end()));
 }
 
+OnnxWindows::OnnxWindows(const OnnxReader& r, const Given& x, const Integers& of_weights)
+    : kernel(r.integers("kernel_shape", of_weights)),
+      stride(r.integers("strides", Integers(kernel.size(), 1))),
+      dilation(r.integers("dilations", Integers(kernel.size(), 1))),
+      before(r.integers("pads", Integers(2 * kernel.size()))) {
+  const size_t axes = kernel.size();
+  const auto fit = [](const Integers& list, size_t size, int64_t least) {
+    return list.size() == size &&
+           std::ranges::all_of(list, [&](int64_t n) { return n >= least && n < (1 << 24); });
+  };
+  require(axes > 0 && std::ssize(kernel) + 2 == x.rank() && fit(kernel, axes, 1) &&
+              fit(stride, axes, 1) && fit(dilation, axes, 1) && fit(before, 2 * axes, 0),
+          "its kernel, strides and pads do not fit its input");
+  after.assign(before.begin() + std::ssize(kernel), before.end());
+  before.resize(axes);
+  const std::string automatic = r.text("auto_pad", "NOTSET");
+  if (automatic == "NOTSET" || automatic == "VALID") return;
+  require((automatic == "SAME_UPPER" || automatic == "SAME_LOWER") && r.type() != "ConvTranspose",
+          cat("auto_pad is ", automatic, ", which is not supported"));
+  for (size_t a = 0; a < axes; ++a) {
+    const int64_t in = x.dim(static_cast<int>(a) + 2);
+    const int64_t total = std::max<int64_t>(
+        (in - 1) / stride[a] * stride[a] + dilation[a] * (kernel[a] - 1) + 1 - in, 0);
+    before[a] = (total + (automatic == "SAME_LOWER" ? 1 : 0)) / 2;
+    after[a] = total - before[a];
+  }
+}
+
+std::string OnnxWindows::convolution_options(const OnnxReader& r, int64_t outputs,
+                                             const Integers& pad) const {
+  const auto field = [](const char* name, const Integers& values, const char* usual) {
+    return each_or_all(values) == usual ? "" : cat(' ', name, ": ", each_or_all(values));
+  };
+  return cat("convolution_param { num_output: ", outputs, r.has(2) ? "" : " bias_term: false",
+             field("kernel_size", kernel, ""), field("stride", stride, "1"), field("pad", pad, "0"),
+             field("dilation", dilation, "1"), field("group", {r.integer("group", 1)}, "1"), " }");
+}
+
 // ONNX wants one batch axis and at least one spatial axis.
 void convolution_to_onnx(OnnxWriter& w, const char* op, const ConvShape& shape, bool has_bias) {
   const int spatial = w.param_shape(0).rank() - 2;

@@ -1,6 +1,7 @@
 // The options of a sliding window, which Caffe lets one write in three ways.
 #pragma once
 
+#include "core/import/reader.h"
 #include "layers/built_in.h"
 
 namespace mini {
@@ -20,6 +21,19 @@ ConvShape read_convolution(const Options& o, const Port& x, bool transposed);
 
 // `op` is Conv or ConvTranspose.
 void convolution_to_onnx(OnnxWriter& w, const char* op, const ConvShape& shape, bool has_bias);
+
+// The attributes of an ONNX operator with windows.
+struct OnnxWindows {
+  OnnxWindows(const OnnxReader& r, const Given& x, const Integers& of_weights);
+
+  std::string convolution_options(const OnnxReader& r, int64_t outputs, const Integers& pad) const;
+
+  Integers kernel, stride, dilation, before, after;
+};
+
+// With so many elements before and after each axis. `mode` is as a Pad layer has it.
+Given as_padded(OnnxReader& r, Given x, const Integers& before, const Integers& after,
+                const std::string& mode = "constant", double value = 0);
 
 Shape last_axes(const ConvShape::Axes& axes, int count);
 

@@ -2,6 +2,7 @@
 
 #include "core/base/files.h"
 #include "core/base/random.h"
+#include "core/export/onnx_graph.h"
 #include "tests/support/datasets.h"
 #include "tests/support/nets.h"
 #include "tests/support/support.h"
@@ -45,11 +46,28 @@ TEST_F(Tutorial, ItsCommandsLeadToTheRightPrediction) {
                                  {"test_interval: 200", "test_interval: 12 random_seed: 1"}})
     replace_in("models/photos/solver.prototxt", from, to);
 
+  // In place of the published model: the three colours as features, and five scores of them.
+  onnx::Graph graph({"image", "scores"});
+  graph.input("image", {1, 3, 16, 16});
+  const auto colours =
+      graph.node("ReduceMean", {"image"}, {{"axes", Integers{2, 3}}, {"keepdims", 0}}, 1);
+  const Array gains{{3}, {20, 21, 22}};
+  const auto features = graph.node("Mul", {colours[0], graph.constant(gains)}, {}, 1);
+  graph.rename(graph.node("MatMul", {features[0], graph.constant(Array::zeros({3, 5}))}, {}, 1)[0],
+               "scores");
+  graph.output("scores", {1, 5});
+  graph.write("resnet18.onnx", "", "", "");
+  write_file("config.json",
+             R"({"pretrained_cfg": {"mean": [0.4, 0.4, 0.4], "std": [0.2, 0.2, 0.2]}})");
+
   const Outcome outcome = run_page("tutorial.md");
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(outcome.out, testing::ContainsRegex("owl +3 +1.0000\n"));
-  EXPECT_THAT(outcome.out, testing::ContainsRegex("photos/owl/night.png\n  0.[0-9]+  owl\n"));
-  EXPECT_EQ(shell("test -s photos.onnx -a -s snapshots/photos_metrics.svg").status, 0);
+  EXPECT_THAT(outcome.out, testing::ContainsRegex("photos/owl/night.png\n  [01].[0-9]+  owl\n"));
+  EXPECT_EQ(shell("test -s photos.onnx -a -s job/snapshots/run_report.html -a -s "
+                  "snapshots/photos_best.caffemodel")
+                .status,
+            0);
 }
 
 TEST_F(Tutorial, TextLeadsFromAFileToMoreOfIt) {

@@ -3,8 +3,10 @@
 usage: make_seeds.py BIN FOLDER
 """
 
+import contextlib
 import gzip
 import json
+import math
 import re
 import struct
 import subprocess
@@ -115,6 +117,30 @@ def tokenizers():
         yield json.dumps(whole, ensure_ascii=False).encode()
 
 
+def exports(run, work):
+    """Of each layer's examples, but for those that have no ONNX form."""
+    for kind, options, shapes, tops in layer_examples():
+        inputs = (f"input: 'x{i}' input_shape {{ dim: {dims} }} " for i, dims in enumerate(shapes))
+        ports = [f"bottom: 'x{i}'" for i in range(len(shapes))] + [
+            f"top: 'y{i}'" for i in range(tops)
+        ]
+        layer = f"layer {{ name: 'it' type: '{kind}' {' '.join(ports)} {options} }}"
+        (work / "one.prototxt").write_text("".join(inputs) + layer)
+        given = ""
+        for i, dims in enumerate(shapes):
+            header = (
+                str({"descr": "<f4", "fortran_order": False, "shape": tuple(dims)}).ljust(117)
+                + "\n"
+            )
+            ones = struct.pack("<f", 1) * math.prod(dims)
+            (work / f"x{i}.npy").write_bytes(b"\x93NUMPY\1\0v\0" + header.encode() + ones)
+            given += f" --input x{i}=x{i}.npy"
+        with contextlib.suppress(subprocess.CalledProcessError):
+            run("mini_run", f"--model one.prototxt --out one --save-weights one.caffemodel{given}")
+            run("mini_export", "--model one.prototxt --weights one.caffemodel --out one.onnx")
+            yield (work / "one.onnx").read_bytes()
+
+
 def dictionary():
     schema = "".join(path.read_text() for path in ROOT.glob("proto/*.proto"))
     words = {f" {name}: " for name in re.findall(r"(?:optional|repeated) [\w.]+ (\w+) =", schema)}
@@ -156,6 +182,7 @@ def main(tools, work):
         "weights": [(work / "run_iter_1.caffemodel").read_bytes()],
         "safetensors": [path.read_bytes() for path in work.glob("named_iter_1.*")],
         "tokenizer": tokenizers(),
+        "onnx": exports(run, work),
     }
     for target, files in seeds.items():
         folder = work / "corpus" / target

@@ -14,6 +14,7 @@
 #include "core/formats/image_table.h"
 #include "core/formats/npy.h"
 #include "core/formats/tokenizer.h"
+#include "core/import/import.h"
 #include "core/train/solver_spec.h"
 #include "core/train/state_file.h"
 #include "tools/common/trace_diff.h"
@@ -121,6 +122,11 @@ void safetensors(const std::string& path) {
   weights(path);
 }
 
+void onnx_model(const std::string& path) {
+  const ImportedNet net = ImportedNet::from(path, {});
+  Net::build(Options::parse_net(net.prototxt()), {});
+}
+
 using Target = void (*)(const std::string&);
 
 Target chosen_target() {
@@ -132,7 +138,8 @@ Target chosen_target() {
                                                  {"prototxt", prototxt},
                                                  {"weights", weights},
                                                  {"safetensors", safetensors},
-                                                 {"tokenizer", tokenizer}};
+                                                 {"tokenizer", tokenizer},
+                                                 {"onnx", onnx_model}};
   const char* name = std::getenv("MINI_FUZZ_TARGET");
   quieten_log(true);
   if (name != nullptr && targets.contains(name)) return targets.at(name);

@@ -97,9 +97,10 @@ TEST(Unsupported, EachTypeIsRefusedOnceByNameEvenBehindAnother) {
   const Error error = error_from([] {
     net_from(
         "layer { name: 'feed' type: 'Python' top: 'x' python_param { module: 'm' layer: 'L' } }\n"
-        "layer { name: 'p1' type: 'PriorBox' bottom: 'x' top: 'p1' prior_box_param { step: 8 } }\n"
-        "layer { name: 'p2' type: 'PriorBox' bottom: 'x' top: 'p2' }\n"
-        "layer { name: 'p3' type: 'PriorBox' bottom: 'x' top: 'p3' }\n"
+        "layer { name: 'p1' type: 'MultiBoxLoss' bottom: 'x' top: 'p1' multibox_loss_param { "
+        "num_classes: 8 } }\n"
+        "layer { name: 'p2' type: 'MultiBoxLoss' bottom: 'x' top: 'p2' }\n"
+        "layer { name: 'p3' type: 'MultiBoxLoss' bottom: 'x' top: 'p3' }\n"
         "layer { name: 'f' type: 'Filter' bottom: 'p1' top: 'f' }\n");
   });
   std::string text = error.text();
@@ -109,11 +110,11 @@ TEST(Unsupported, EachTypeIsRefusedOnceByNameEvenBehindAnother) {
             "  layer    feed (Python), net.prototxt:1\n"
             "  help     if you trust the net, pass --python-layers, or in Python "
             "python_layers=True (docs/python.md)\n"
-            "error[unknown-layer]: minitrain does not run the PriorBox layer of SSD\n"
-            "  layer    p1 (PriorBox), net.prototxt:2\n"
+            "error[unknown-layer]: minitrain does not run the MultiBoxLoss layer of SSD\n"
+            "  layer    p1 (MultiBoxLoss), net.prototxt:2\n"
             "  because  the same holds for layers p2, p3\n"
-            "  help     remove SSD's box layers, and decode the location and confidence blobs that "
-            "mini_run writes\n"
+            "  help     to train a detector, write its targets to HDF5Data and its loss as a "
+            "custom layer\n"
             "error[unknown-layer]: minitrain does not run the Filter layer of Caffe\n"
             "  layer    f (Filter), net.prototxt:5\n"
             "  help     its top's size depends on values: keep every row, and give the unwanted "
@@ -124,8 +125,6 @@ TEST(Unsupported, OldNamesAndSsdsTransformsAreRefusedToo) {
   const auto message = [](const char* text) { return error_from([&] { net_from(text); }).message; };
   EXPECT_EQ(message("layers { type: WINDOW_DATA top: 'x' }"),
             "minitrain does not run the WindowData layer of Caffe");
-  EXPECT_EQ(message("layer { type: 'MemoryData' top: 'x' memory_data_param { batch_size: 1 } }"),
-            "minitrain does not run the MemoryData layer of Caffe");
   EXPECT_EQ(message("layer { type: 'Data' top: 'x' transform_param { expand_param {} } }"),
             "minitrain does not run the expand_param of SSD");
 }

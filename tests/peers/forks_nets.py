@@ -1,10 +1,12 @@
-"""The zoo's fork nets: five get gradients in their first layer, and three are refused by name.
+"""The zoo's fork nets: five get gradients in their first layer, and three more load as they are.
 
 python forks_nets.py --bin build/bin --zoo DIR
 """
 
+import json
 import re
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from caffe_support import main, mini_run, tool, zoo
@@ -17,11 +19,7 @@ TRAINED = {
     "shufflenet_v2_x0.5": ("fc", 224),
     "train_val_fp16": None,
 }
-REFUSED = {
-    "SSD": {"PriorBox", "DetectionOutput"},
-    "deploy": {"PriorBox", "DetectionOutput"},
-    "pspnet50_ADE20K_473": {"BN"},
-}
+FORWARD = {"SSD": "detection_out", "deploy": "detection_out", "pspnet50_ADE20K_473": "conv6_interp"}
 LOSS = """
 layer {{ name: "label" type: "Input" top: "label" input_param {{ shape {{ dim: 2 }} }} }}
 layer {{ name: "loss" type: "SoftmaxWithLoss" bottom: "{}" bottom: "label" top: "loss" }}
@@ -54,13 +52,11 @@ def gradients(name):
     return f"loss {arrays['loss']:.2f}, gradient of {first} {np.linalg.norm(gradient):.3g}"
 
 
-def refusal(name):
-    log = tool("mini_check", "--model", find(name), status=2)
-    named = re.findall(r"does not run the (\w+) layer", log)
-    assert sorted(named) == sorted(REFUSED[name]) and log.count("error[") == len(named), log
-    return "refuses " + ", ".join(named)
+def loads(name):
+    tool("mini_check", "--model", find(name), "--shapes", "shapes.json")
+    return f"{FORWARD[name]} {json.loads(Path('shapes.json').read_text())[FORWARD[name]]}"
 
 
 if __name__ == "__main__":
     checks = {name: partial(gradients, name) for name in TRAINED}
-    main(__doc__, {**checks, **{name: partial(refusal, name) for name in REFUSED}})
+    main(__doc__, {**checks, **{name: partial(loads, name) for name in FORWARD}})

@@ -6,6 +6,7 @@ python onnx_test.py --bin build/bin [--zoo DIR] [--caffe PYTHON] [--only WORD]
 import argparse
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -62,6 +63,7 @@ class Trial:
         self.rng = np.random.default_rng(1)
         self.errors = {}  # the largest, by runtime
         self.note = ""
+        self.imports = True
 
     def call(self, *command):
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
@@ -109,10 +111,20 @@ class Trial:
     def compare(self, inputs, expected, in_caffe):
         self.expect("ONNX Runtime", expected, self.session.run(list(expected), inputs))
         self.expect("folded", expected, self.run(inputs, list(expected), net="deploy").values())
+        if self.imports:
+            self.expect("imported", expected, self.run_imported(inputs, list(expected)).values())
         if in_caffe and self.options.caffe:
             np.savez("inputs.npz", **inputs)
             self.call(self.options.caffe, "-c", IN_CAFFE, *expected)
             self.expect("Caffe", expected, np.load("caffe.npz").values())
+
+    def run_imported(self, inputs, blobs):
+        shapes = [f"--shape={name}={','.join(map(str, x.shape))}" for name, x in inputs.items()]
+        shutil.rmtree("again", ignore_errors=True)
+        self.tool("mini_import", "net.onnx", "--out", "again", *shapes)
+        weights = ["--weights", "again/weights.safetensors"]
+        weighted = Path(weights[1]).read_bytes().count(b"data_offsets") > 0
+        return self.run(inputs, blobs, *weights * weighted, net="again/deploy", weights=False)
 
     def require_telling(self, scores):
         """Scores that are tiny, or that ignore the input, would agree by chance."""
@@ -151,6 +163,8 @@ def registered_example(kind, options, shapes, tops, trial):
         )
 
     inputs = {f"x{i}": draw(dims) for i, dims in enumerate(shapes)}
+    if kind == "Upsample" and len(inputs) > 1:
+        inputs["x1"] = np.float32(inputs["x1"] > 0)
     masks = [name for name, array in inputs.items() if kind == "Attention" and array.ndim == 2]
     for name in masks:
         inputs[name] = np.float32(inputs[name] > 0)
@@ -166,6 +180,7 @@ def registered_example(kind, options, shapes, tops, trial):
         assert b"has no ONNX form" in refusal.stderr, refusal.stderr
         return
     assert trial.export() == names
+    trial.imports = kind != "DetectionOutput"
     trial.compare(inputs, trial.run(inputs, names), False)
 
 

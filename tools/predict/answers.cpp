@@ -96,6 +96,7 @@ class Table {
 };
 
 std::string header_of(const Predictor& predictor, bool ranks) {
+  if (predictor.kind() == Kind::boxes) return "file,class,score,left,top,right,bottom\n";
   if (ranks) return "file,class,score\n";
   if (predictor.kind() == Kind::maps) return "file,array\n";
   std::string header = predictor.kind() == Kind::mask ? "file,mask" : "file";
@@ -118,10 +119,17 @@ void print_answers(Predictor& predictor, std::optional<int64_t> top) {
   BadImages bad(predictor.pictures().size());
   const auto print = [&](const Answers& answers) {
     for (const auto& [picture, row] : answers) {
+      fmt::print("{}\n", predictor.pictures().name(picture));
+      if (predictor.kind() == Kind::boxes) {
+        for (const auto& [c, score, at] :
+             boxes_in(row, predictor.pictures().original(picture, false), top))
+          fmt::print("  {:.4f}  {}  from ({:.0f}, {:.0f}) to ({:.0f}, {:.0f})\n", score, names[c],
+                     at[0], at[1], at[2], at[3]);
+        continue;
+      }
       std::vector<int> order(names.size());
       std::iota(order.begin(), order.end(), 0);
       if (!predictor.is_regression() || top) order = best_of(row.values, top.value_or(5));
-      fmt::print("{}\n", predictor.pictures().name(picture));
       for (const int c : order) fmt::print("  {:.4f}  {}\n", row.values[c], names[c]);
     }
   };
@@ -136,17 +144,26 @@ void write_answers(Predictor& predictor, std::optional<int64_t> top, const std::
     usage_error("--top is given, and the net answers for each pixel", "remove it");
   const bool ranks = predictor.kind() == Kind::ranking || top;
   std::optional<PixelFiles> files;
-  if (has_pixels) files.emplace(predictor, folder);
+  if (has_pixels || predictor.kind() == Kind::boxes) files.emplace(predictor, folder);
   const std::string path = fs::path(folder) / "predictions.csv";
   Table table(path);
   table.add(header_of(predictor, ranks));
 
   const auto lines_of = [&](const Predictor::Answer& answer) {
     const std::string file = as_csv_text(pictures.name(answer.picture));
+    std::string lines;
+    if (predictor.kind() == Kind::boxes) {
+      const Image image = pictures.original(answer.picture, false);
+      const std::vector<DetectedBox> boxes = boxes_in(answer.values, image, top);
+      files->draw(answer.picture, image, boxes);
+      for (const auto& [c, score, at] : boxes)
+        lines += file + ',' + as_csv_text(predictor.classes()[c]) +
+                 cells({score, at[0], at[1], at[2], at[3]});
+      return lines;
+    }
     if (files)
       return cat(file, ',', as_csv_text(files->name(answer.picture)), cells(files->write(answer)));
     if (!ranks) return file + cells(answer.values.values);
-    std::string lines;
     for (const int c : best_of(answer.values.values, top.value_or(1)))
       lines += file + ',' + as_csv_text(predictor.classes()[c]) + cells({answer.values.values[c]});
     return lines;

@@ -31,7 +31,7 @@ Image scaled_mask(const Array& classes, int64_t height, int64_t width) {
 }
 
 // Class 0 is most often the background, and is left as it is.
-Image overlay(const Image& image, const Image& mask) {
+Image overlay(const Image& image, const Image& mask, float opacity = 0.5F) {
   Image result = blank_image(3, image.height, image.width);
   auto* out = samples_of<uint8_t>(result);
   const int64_t area = image.height * image.width;
@@ -42,7 +42,9 @@ Image overlay(const Image& image, const Image& mask) {
         const int64_t c = image.channels == 3 ? k : 0;
         const float value = std::clamp<float>(
             values[image.interleaved ? i * image.channels + c : c * area + i], 0, 255);
-        *out++ = static_cast<uint8_t>(mask.storage[i] == 0 ? value : (value + colour[k]) / 2);
+        *out++ = static_cast<uint8_t>(
+            mask.storage[i] == 0 ? value
+                                 : (1 - opacity) * value + opacity * static_cast<float>(colour[k]));
       }
     }
   });
@@ -62,7 +64,7 @@ void write_png(const fs::path& path, const std::string& bytes) {
 PixelFiles::PixelFiles(const Predictor& predictor, fs::path folder)
     : predictor_(predictor),
       folder_(std::move(folder)),
-      masks_(predictor.kind() == Predictor::Kind::mask) {
+      masks_(predictor.kind() != Predictor::Kind::maps) {
   const Pictures& pictures = predictor.pictures();
   const auto hash = [](const std::string& name) {
     return std::hash<std::string>{}(lower_case(name));
@@ -94,6 +96,12 @@ std::string PixelFiles::name(int64_t picture) const {
   const auto number = numbers_.find(picture);
   return cat(predictor_.pictures().stem(picture),
              number == numbers_.end() ? "" : cat('_', number->second), masks_ ? ".png" : ".npy");
+}
+
+void PixelFiles::draw(int64_t picture, const Image& image,
+                      const std::vector<DetectedBox>& boxes) const {
+  write_png(folder_ / (kOverlays + name(picture)),
+            encode_png(overlay(image, frames_of(boxes, image), 1)));
 }
 
 std::vector<float> PixelFiles::write(const Predictor::Answer& answer) const {

@@ -1,8 +1,9 @@
-// The files for a net that answers for each pixel: a mask and an overlay, or an array.
+// The files for a net whose answers are pictures: a mask and an overlay, an array, or drawn boxes.
 #pragma once
 
 #include <filesystem>
 
+#include "tools/predict/boxes.h"
 #include "tools/predict/predictor.h"
 
 namespace mini {
@@ -16,6 +17,7 @@ class PixelFiles {
 
   // Safe from several threads. For a mask it gives each class's share of the pixels.
   std::vector<float> write(const Predictor::Answer& answer) const;
+  void draw(int64_t picture, const Image& image, const std::vector<DetectedBox>& boxes) const;
 
  private:
   const Predictor& predictor_;

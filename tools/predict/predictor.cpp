@@ -51,6 +51,7 @@ int scores_of(const Net& net, const std::vector<std::string>& outputs, const std
 Predictor::Kind kind_of_answers(const Net& net, int scores, bool regression) {
   const Value& value = net.values[scores];
   const Node& maker = net.nodes[value.producer];
+  if (maker.spec.traits().gives_boxes) return Predictor::Kind::boxes;
   const bool is_sigmoid =
       maker.tops[0].bounds == std::array{0.0F, 1.0F} && !maker.spec.traits().gives_probabilities;
   const bool alone = regression || is_sigmoid || value.shape[1] == 1;
@@ -108,9 +109,12 @@ Predictor::Predictor(const PredictionRequest& request)
   ImageRecipe recipe = recipe_for(deploy, input, has_data_layer, pictures_->has_files(), request);
 
   const int scores = scores_of(net, deploy.outputs, judged);
-  const int64_t channels = net.values[scores].shape[1];
   regression_ = deploy.recipe.regression;
   kind_ = kind_of_answers(net, scores, regression_);
+  const Options& maker_options = net.nodes[net.values[scores].producer].spec.options;
+  const int64_t channels =
+      kind_ == Kind::boxes ? maker_options.child("detection_output_param").integer("num_classes")
+                           : net.values[scores].shape[1];
   classes_ =
       class_names(deploy.recipe, kind_ == Kind::mask ? std::max<int64_t>(channels, 2) : channels,
                   request.class_file);
@@ -127,7 +131,8 @@ Predictor::Predictor(const PredictionRequest& request)
   const int64_t usual =
       has_data_layer ? input.shape[0] : std::max(input.shape[0], step ? 1 : kLeastBatch);
   batch_size_ = single ? 1 : std::min(request.batch_size.value_or(usual), pictures_->size());
-  if (!takes(net, input.shape.with(0, batch_size_), scores)) batch_size_ = input.shape[0];
+  if (kind_ != Kind::boxes && !takes(net, input.shape.with(0, batch_size_), scores))
+    batch_size_ = input.shape[0];
   require_own_turns(deploy);
   const std::string source = deploy.unused_name("images");
   read_from_source(deploy, source, batch_size_);
@@ -172,7 +177,7 @@ void Predictor::run(const std::function<void(const std::vector<Answer>&)>& take,
       fault = error;  // such as a size that the net does not take
       runner.seek(first + 1);
     }
-    if (!fault && kind_ != Kind::mask && kind_ != Kind::maps && all.shape.count(2) != 1) {
+    if (!fault && kind_ < Kind::mask && all.shape.count(2) != 1) {
       fault = {.code = Code::record_invalid,
                .message = cat("the image gives scores of the shape ", all.shape,
                               ", and not one for each class"),

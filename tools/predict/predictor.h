@@ -31,6 +31,7 @@ class Predictor {
     values,   // numbers that stand alone
     mask,     // a class for each pixel
     maps,     // numbers for each pixel
+    boxes,    // rows as DetectionOutput gives them
   };
 
   struct Answer {
