@@ -149,8 +149,8 @@ void RunFiles::save_snapshot(int64_t iteration, std::string weights, std::string
 }
 
 void RunFiles::save_best(std::string weights) {
-  best_.emplace().files.emplace_back(own_.best_weights().substr(own_.prefix().size()),
-                                     std::move(weights));
+  best_.emplace(Parcel{}).files.emplace_back(own_.best_weights().substr(own_.prefix().size()),
+                                             std::move(weights));
   send(best_);
 }
 

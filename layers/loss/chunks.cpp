@@ -12,7 +12,9 @@ constexpr int kScores = 8;  // that a thread takes at once
 // Of a number that is not positive. The hardware's own is then within 1e-6 of the row's sum.
 MINI_KERNEL float share_of(float below_max) {
 #ifdef __CUDA_ARCH__
-  return __expf(below_max);
+  float share = 0;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(share) : "f"(below_max * 1.44269504F));
+  return share;
 #else
   return exponential(below_max);
 #endif
@@ -59,17 +61,27 @@ struct SlopeChunk {
   int64_t first;
   float factor;
 
-  MINI_KERNEL void operator()(int64_t row, int64_t pack) const {
-    Pack<kScores> x = own_scores(scores, targets.axis.classes, row, pack);
-    const Pack<4> about = kept.load<4>(first + row, 0);
-    const float mass = about[3] * factor;
-    const float share = mass / about[1];
-    const auto own = static_cast<int>(targets.label(first + row) - pack * kScores);
-    MINI_LANES
-    for (int k = 0; k < kScores; ++k)
-      x[k] = share_of(x[k] - about[0]) * share - (k == own ? mass : 0);
-    scores.store(mass == 0 ? Pack<kScores>{} : x, row, pack * kScores);
+  struct Row {
+    float max, share, mass;
+    int label;
+  };
+
+  MINI_KERNEL Row about(int64_t row) const {
+    const Pack<4> all = kept.load<4>(first + row, 0);
+    return {all[0], all[3] * factor / all[1], all[3] * factor, targets.label(first + row)};
   }
+
+  MINI_KERNEL void write(int64_t row, int64_t pack, const Row& known) const {
+    Pack<kScores> x = own_scores(scores, targets.axis.classes, row, pack);
+    MINI_LANES
+    for (int k = 0; k < kScores; ++k) x[k] = share_of(x[k] - known.max) * known.share;
+    if (const int64_t own = known.label - pack * kScores; own >= 0 && own < kScores) {
+      for (int k = 0; k < kScores; ++k) x[k] -= k == own ? known.mass : 0;
+    }
+    scores.store(known.mass == 0 ? Pack<kScores>{} : x, row, pack * kScores);
+  }
+
+  MINI_KERNEL void operator()(int64_t row, int64_t pack) const { write(row, pack, about(row)); }
 };
 
 #ifdef __CUDACC__
@@ -98,7 +110,9 @@ __global__ void __launch_bounds__(kRowThreads, 2)
   if (t < cuda::kWarp) all = of_warp({of_warps[t].x, of_warps[t].y});
   if (t == 0) score.finish(blockIdx.x, all);
   __syncthreads();
-  for (int pack = packs - 1 - t; pack >= 0; pack -= kRowThreads) slope(blockIdx.x, pack);
+  const SlopeChunk::Row known = slope.about(blockIdx.x);
+  for (int pack = packs - 1 - t; pack >= 0; pack -= kRowThreads)
+    slope.write(blockIdx.x, pack, known);
   if (miss != kNoFault) atomic_min(miss_slot, miss);
 }
 #endif

@@ -23,34 +23,52 @@ TOLERANCE = 1e-3  # of a gradient's norm
 model_for = lru_cache(1)(model_for)
 
 
-def gradients_error(name, net, stored):
-    """Of the input, and of each weight that the exporter left as PyTorch has it."""
-    model, inputs = model_for(name), inputs_for(name, 2)
-    leaves = [x.requires_grad_() for x in inputs.values() if x.is_floating_point()]
+def gradients_in_pytorch(name, seed, dtype):
+    model, inputs = model_for(name).to(dtype), inputs_for(name, 2)
+    inputs = {
+        k: x.to(dtype).requires_grad_() if x.is_floating_point() else x for k, x in inputs.items()
+    }
     model.zero_grad()
-    out = model(*inputs.values())
-    seed = torch.randn(out.shape, generator=torch.Generator().manual_seed(0))
-    out.backward(seed)
+    model(*inputs.values()).backward(seed.to(dtype))
+    leaves = inputs | dict(model.named_parameters())
+    return {key: x.grad.numpy().copy() for key, x in leaves.items() if x.grad is not None}
+
+
+def gradients_error(name, net, stored):
+    """Of the input, and of each weight that the exporter left as PyTorch has it.
+
+    A ReLU whose input rounds to the other side of 0 changes every gradient before it. So the truth
+    is PyTorch in double precision, and we may be three times as far from it as its single precision.
+    """
+    inputs = inputs_for(name, 2)
+    with torch.no_grad():
+        shape = model_for(name)(*inputs.values()).shape
+    seed = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    exact, single = (gradients_in_pytorch(name, seed, t) for t in (torch.float64, torch.float32))
     np.save("seed.npy", seed.numpy())
     flags = ["--weights", "net/weights.safetensors", "--backward", "--top-diff", "out=seed.npy"]
-    arrays = {key: x.detach().numpy() for key, x in inputs.items()}
-    found = mini_run("force_backward: true\n" + net, arrays, *flags)
-    pairs = [("image", found["image.diff"], x.grad.numpy()) for x in leaves]
-    for key, weight in model.named_parameters():
+    found = mini_run(
+        "force_backward: true\n" + net, {k: x.numpy() for k, x in inputs.items()}, *flags
+    )
+    ours = {key: found[f"{key}.diff"] for key in inputs if key in exact}
+    for key, weight in model_for(name).named_parameters():
         layer, _, kind = re.sub(r"_(weight|bias)$", r".\1", key).rpartition(".")
-        ours, value, gradient = stored.get(f"{layer}.{kind}"), weight.detach().numpy(), weight.grad
-        if ours is None or gradient is None or f"{layer}.running_mean" in stored:
-            continue
         for turn in (np.asarray, np.transpose):
-            if np.array_equal(turn(ours), value):
-                own = found[f"{layer}.{int(kind == 'bias')}.diff"]
-                pairs.append((key, turn(own), gradient.numpy()))
+            if key in exact and np.array_equal(
+                turn(stored.get(f"{layer}.{kind}")), weight.detach()
+            ):
+                first = 3 if f"{layer}.running_mean" in stored else 0
+                ours[key] = turn(found[f"{layer}.{first + (kind == 'bias')}.diff"])
                 break
     # A gradient that should be 0, such as that of the keys' bias, is only noise.
-    least = 1e-4 * np.median([np.linalg.norm(theirs) for _, _, theirs in pairs])
-    errors = [require_close(*pair, TOLERANCE) for pair in pairs if np.linalg.norm(pair[2]) > least]
-    assert len(errors) > 1
-    return f"{len(errors)} gradients within {max(errors):.1g}"
+    least = 1e-4 * np.median([np.linalg.norm(exact[key]) for key in ours])
+    keys = [key for key in ours if np.linalg.norm(exact[key]) > least]
+    own, usual = (
+        max(require_close(key, side[key], exact[key], 1) for key in keys) for side in (ours, single)
+    )
+    note = f"{len(keys)} gradients within {own:.1g} (PyTorch {usual:.1g})"
+    assert len(keys) > 1 and own <= max(TOLERANCE, 3 * usual), note
+    return note
 
 
 def compare(name, exporter):
