@@ -70,7 +70,8 @@ void copy_permuted(Run& r, const Tensor& whole, const Tensor& permuted,
     axes.back() = {row.size / N, row.from * N, N};
     // With whole packs to write, neighbouring threads can read neighbours.
     if (N > 1 && row.from > 1)
-      std::ranges::stable_partition(axes, [](const Stride& axis) { return axis.from != 1; });
+      std::stable_partition(axes.begin(), axes.end(),
+                            [](const Stride& axis) { return axis.from != 1; });
     StridedCopy<N> copy{from, to, row.from};
     std::ranges::copy_backward(axes, std::end(copy.axes));
     Shape grid;

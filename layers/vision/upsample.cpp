@@ -96,8 +96,7 @@ MINI_REGISTER_LAYER("Upsample", Upsample)
         "Makes images `scale` times as large, by repeating each pixel. Given the second top of a "
         "Pooling layer as bottom 1, it puts each value in its winner's place instead, with zeros "
         "around it. Then `pad_out_h` takes a row away, or `upsample_h` gives the height, and "
-        "likewise "
-        "for the width.")
+        "likewise for the width.")
     .example("upsample_param { scale: 3 }", {{2, 8, 2, 3}})
     .example("upsample_param { scale_h: 4 scale_w: 9 pad_out_h: true pad_out_w: true }",
              {{2, 2, 1, 1}, {2, 2, 1, 1}})
@@ -107,8 +106,9 @@ MINI_REGISTER_IMPORT({"ScatterElements(#zeros, cast=Cast(places), x)"}, [](OnnxR
   const Given& x = r["x"];
   const Shape& out = r["zeros"].shape;
   r.of("cast").integer("to");
-  require(r.scalar("zeros") == 0 && x.rank() == 3 && out.rank() == 3 && r.integer("axis", 0) == 2,
-          "it is no unpooling");
+  require(
+      r["zeros"].uniform() == 0 && x.rank() == 3 && out.rank() == 3 && r.integer("axis", 0) == 2,
+      "it is no unpooling");
   const Shape images = {x.dim(0), x.dim(1), 1, x.dim(2)};
   return r.net
       .add("Upsample", {x.reshaped(images), r["places"].reshaped(images)},

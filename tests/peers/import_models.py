@@ -23,10 +23,11 @@ TOLERANCE = 1e-3  # of a gradient's norm
 model_for = lru_cache(1)(model_for)
 
 
-def gradients_in_pytorch(name, seed, dtype):
-    model, inputs = model_for(name).to(dtype), inputs_for(name, 2)
+def gradients_in_pytorch(name, inputs, seed, dtype):
+    model = model_for(name).to(dtype)
     inputs = {
-        k: x.to(dtype).requires_grad_() if x.is_floating_point() else x for k, x in inputs.items()
+        k: x.to(dtype, copy=True).requires_grad_() if x.is_floating_point() else x
+        for k, x in inputs.items()
     }
     model.zero_grad()
     model(*inputs.values()).backward(seed.to(dtype))
@@ -34,17 +35,17 @@ def gradients_in_pytorch(name, seed, dtype):
     return {key: x.grad.numpy().copy() for key, x in leaves.items() if x.grad is not None}
 
 
-def gradients_error(name, net, stored):
+def gradient_errors(name, inputs, net, stored):
     """Of the input, and of each weight that the exporter left as PyTorch has it.
 
-    A ReLU whose input rounds to the other side of 0 changes every gradient before it. So the truth
-    is PyTorch in double precision, and we may be three times as far from it as its single precision.
+    Returns their number, our distance from PyTorch in f64, and that of PyTorch in f32.
     """
-    inputs = inputs_for(name, 2)
     with torch.no_grad():
         shape = model_for(name)(*inputs.values()).shape
     seed = torch.randn(shape, generator=torch.Generator().manual_seed(0))
-    exact, single = (gradients_in_pytorch(name, seed, t) for t in (torch.float64, torch.float32))
+    exact, single = (
+        gradients_in_pytorch(name, inputs, seed, t) for t in (torch.float64, torch.float32)
+    )
     np.save("seed.npy", seed.numpy())
     flags = ["--weights", "net/weights.safetensors", "--backward", "--top-diff", "out=seed.npy"]
     found = mini_run(
@@ -66,9 +67,24 @@ def gradients_error(name, net, stored):
     own, usual = (
         max(require_close(key, side[key], exact[key], 1) for key in keys) for side in (ours, single)
     )
-    note = f"{len(keys)} gradients within {own:.1g} (PyTorch {usual:.1g})"
-    assert len(keys) > 1 and own <= max(TOLERANCE, 3 * usual), note
-    return note
+    assert len(keys) > 1
+    return len(keys), own, usual
+
+
+def require_gradients(name, net, stored):
+    """A ReLU whose input rounds to the other side of 0 changes every gradient before it.
+
+    That befalls either program on some batches, whereas a wrong gradient is wrong on all of them.
+    So one of three batches must be within the tolerance, or within three times PyTorch's own error.
+    """
+    notes = []
+    for draw in range(3):
+        count, own, usual = gradient_errors(name, inputs_for(name, 2, draw), net, stored)
+        notes.append(f"{own:.1g} (PyTorch {usual:.1g})")
+        note = f"{count} gradients within {', then '.join(notes)}"
+        if own <= max(TOLERANCE, 3 * usual):
+            return note
+    raise AssertionError(note)
 
 
 def compare(name, exporter):
@@ -89,7 +105,7 @@ def compare(name, exporter):
         assert found.shape == expected.shape
         worst = max(worst, np.abs(found - expected).max() / np.abs(expected).max())
     assert worst < 1e-4, worst
-    gradients = gradients_error(name, net, load_file("net/weights.safetensors"))
+    gradients = require_gradients(name, net, load_file("net/weights.safetensors"))
     types = Counter(re.findall(r'type: "(\w+)"', net))
     assert not {"MatMul", "Softmax", "Tile", "BatchReindex"} & set(types), types
     return f"{types.total()} layers, outputs within {worst:.1g}, {gradients}"

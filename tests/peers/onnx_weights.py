@@ -61,7 +61,7 @@ def randomise(path: Path, rng, input_size=1.0):
             normal = rng.standard_normal(blob.shape, np.float32)
             if kind == "BatchNorm" and k < 3:  # sums of means and variances, and their factor
                 blob[...] = (0.6 * normal, rng.uniform(2, 4, blob.shape), 3)[k]
-            elif (kind, k) in (("Scale", 0), ("BatchNorm", 3), ("Normalize", 0)):
+            elif (kind, k) in (("Scale", 0), ("BatchNorm", 3), ("BN", 3), ("Normalize", 0)):
                 blob[...] = rng.uniform(0.5, 1, blob.shape)
             elif blob.ndim < 2:
                 blob[...] = 0.2 * normal

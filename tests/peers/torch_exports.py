@@ -31,8 +31,8 @@ NAMES = ["resnet50", "mobilenet_v3_large", "efficientnet_b0", "densenet121", "re
 NAMES += ["convnext_tiny", "vit_b_16", "timm/vit_base_patch16_224", "deeplab", "bert"]
 
 
-def inputs_for(name, batch):
-    draws = torch.Generator().manual_seed(batch)
+def inputs_for(name, batch, draw=0):
+    draws = torch.Generator().manual_seed(batch + 100 * draw)
     if name != "bert":
         return {"image": torch.randn(batch, 3, 224, 224, generator=draws)}
     mask = torch.arange(16) < torch.randint(5, 17, (batch, 1), generator=draws)
