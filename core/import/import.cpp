@@ -1,9 +1,9 @@
 #include "core/import/import.h"
 
 #include <algorithm>
-#include <regex>
 
 #include "core/base/files.h"
+#include "core/base/pattern.h"
 #include "core/formats/safetensors.h"
 #include "core/import/reader.h"
 #include "core/model/weights_file.h"
@@ -84,9 +84,9 @@ Layers read_layers(const OnnxModel& model, const InputShapes& shapes, int64_t ba
     if (const std::optional<std::string> reason = import_node(reading, node))
       failed[&node] = *reason;
   }
+  for (const std::string& output : model.outputs) expect(output, true);
   std::vector<std::pair<std::string, Given>> outputs;
   for (const std::string& output : std::set(model.outputs.begin(), model.outputs.end())) {
-    expect(output, true);
     if (!reading.known.contains(output)) refuse_model(reading, failed);
     outputs.emplace_back(output, reading.known.at(output));
   }
@@ -256,10 +256,12 @@ ImportedNet ImportedNet::from(const std::string& path, const std::map<std::strin
 
 std::string ImportedNet::prototxt() const {
   std::string text = Options::net().set("name", name).line() + '\n';
-  static const std::regex kLoneNumber(
-      R"(((?:pad|kernel_size|stride|dilation|slice_point): )\[(\d{1,9})\])");
+  const Pattern lone_number(R"((?:pad|kernel_size|stride|dilation|slice_point): \K\[\d+\])", name);
   for (const ImportedLayer& layer : layers) {
-    const std::string blocks = std::regex_replace(layer.options.line(), kLoneNumber, "$1$2");
+    std::string blocks;
+    lone_number.split(layer.options.line(), [&](std::string_view part, bool in_brackets) {
+      blocks += in_brackets ? part.substr(1, part.size() - 2) : part;
+    });
     text +=
         cat("layer { ", Options::layer(layer.name, layer.type, layer.bottoms, layer.tops).line(),
             blocks.empty() ? "" : " ", blocks, " }\n");

@@ -172,6 +172,18 @@ TEST_F(Import, AllThatIsUnsupportedIsNamedAtOnceAndNothingIsWritten) {
   EXPECT_FALSE(std::filesystem::exists("job"));
 }
 
+TEST_F(Import, AnOutputThatNothingMakesIsNamedBesideAnUnsupportedOne) {
+  onnx::Graph graph({"x", "y", "z"});
+  graph.input("x", {1, 2});
+  graph.enter("sin");
+  graph.rename(graph.node("Sin", {"x"}, {}, 1)[0], "y");
+  graph.output("y", {});
+  graph.output("z", {});
+  graph.write("net.onnx", "net", "", "");
+  EXPECT_THAT(shell("mini_import net.onnx --out job").error(),
+              HasSubstr("in net.onnx the tensor \"z\" is read before it is made\n"));
+}
+
 TEST_F(Import, AnOpenSizeIsAskedFor) {
   Builder b({"batch", 3, "height", "width"});
   b.write(b.op("Relu", {"x"}));
