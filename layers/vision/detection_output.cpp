@@ -1,6 +1,7 @@
 // DetectionOutput, from SSD: the likeliest boxes, without those that overlap a likelier one.
 #include <cfloat>
 
+#include "core/import/reader.h"
 #include "layers/built_in.h"
 
 namespace mini {
@@ -187,15 +188,64 @@ MINI_REGISTER_LAYER("DetectionOutput", DetectionOutput)
         "Moves the priors of bottom 2 by the offsets of bottom 0, and keeps those whose scores in "
         "bottom 1 are best. Each image gets `keep_top_k` rows, with the best first. A row has the "
         "image's number, the class, the score, and the box's left, top, right and bottom as shares "
-        "of "
-        "the image's size. Rows that are left over have the class -1 and zeros. It runs on the "
-        "CPU, "
-        "and passes no gradient.")
+        "of the image's size. Rows that are left over have the class -1 and zeros. It runs on the "
+        "CPU, and passes no gradient.")
     .example(
         "detection_output_param { num_classes: 3 code_type: CENTER_SIZE keep_top_k: 4 "
         "confidence_threshold: 0.1 "
         "nms_param { nms_threshold: 1 top_k: 3 } }",
         {{2, 20}, {2, 15}, {1, 2, 20}});
+
+// What to_onnx writes after the boxes are decoded.
+constexpr const char* kSuppression =
+    "Concat(Expand(Reshape(Range(0, $images, 1), $shape0), Shape(labels)), "
+    "Where(Greater(Reshape(kept=TopK(flat=Reshape(ScatterND(nothing=Expand(lowest, $shape6), "
+    "chosen=NonMaxSuppression(boxes, spread=ScatterElements(nothing, TopK.1(all, $candidates), "
+    "best=TopK(all=Where($counted, turned=Transpose(scores), $lowest), $candidates)), "
+    "$most, $overlap, $least), GatherND(spread, chosen)), $shape1), $rows), $shape2), lowest), "
+    "found=Concat(labels=Cast(Div(Reshape(places=TopK.1(flat, rows), $shape3), $priors)), "
+    "Reshape(kept, $shape5), "
+    "picked=GatherND(boxes, Mod(Reshape(places, $shape4), $divisor))), $padding))";
+
+// The boxes become offsets from priors that are all zeros.
+MINI_REGISTER_IMPORT({kSuppression}, [](OnnxReader& r) {
+  const auto refuse_unless = [](bool holds) { require(holds, "it is no DetectionOutput"); };
+  const Given& boxes = r["boxes"];
+  const Given& scores = r["scores"];
+  const Given& counted = r["counted"];
+  refuse_unless(scores.rank() == 3 && boxes.shape == scores.shape.with(2, 4));
+  for (const char* name : {"candidates", "most", "rows", "overlap", "least", "priors", "divisor"})
+    refuse_unless(r[name].count() == 1);
+  const auto priors = static_cast<double>(boxes.dim(1));
+  const double rows = r.scalar("rows");
+  const double candidates = r.scalar("candidates");
+  refuse_unless(r.scalar("priors") == priors && r.scalar("divisor") == priors &&
+                r.scalar("most") == rows && candidates >= 1 && candidates <= priors && rows >= 1 &&
+                rows <= candidates * static_cast<double>(scores.dim(2)));
+  refuse_unless(counted.shape == Shape{scores.dim(2), 1} && r["padding"].count() == 6 &&
+                r["lowest"].uniform() == -FLT_MAX);
+  for (int k = 0; k < 6; ++k) refuse_unless(r["padding"][k] == (k == 0 ? -1 : 0));
+  r.of("labels").integer("to");
+  refuse_unless(r.integer("axis") == 2 && r.of("kept").integer("axis") == 1 &&
+                r.of("picked").integer("batch_dims") == 1 &&
+                r.of("turned").integers("perm") == Integers{0, 2, 1});
+  for (const char* name : {"spread", "best", "found"})
+    refuse_unless(r.of(name).integer("axis") == 2);
+  int64_t background = -1;
+  for (int64_t label = 0; label < counted.count(); ++label) {
+    if (counted[label] == 0) refuse_unless(std::exchange(background, label) < 0);
+  }
+  const Shape zeros = {1, 2, 4 * boxes.dim(1)};
+  return r.net
+      .add("DetectionOutput",
+           {boxes, scores, Given::constant(zeros, std::vector<double>(zeros.count()))},
+           cat("detection_output_param { num_classes: ", counted.count(), " background_label_id: ",
+               background, " code_type: CORNER variance_encoded_in_target: true keep_top_k: ",
+               static_cast<int64_t>(rows), " confidence_threshold: ", r.scalar("least"),
+               " nms_param { nms_threshold: ", r.scalar("overlap"),
+               " top_k: ", static_cast<int64_t>(candidates), " } }"))
+      .reshaped({boxes.dim(0), static_cast<int64_t>(rows), 7});
+});
 
 }  // namespace
 }  // namespace mini

@@ -102,19 +102,19 @@ MINI_REGISTER_LAYER("Upsample", Upsample)
              {{2, 2, 1, 1}, {2, 2, 1, 1}})
     .example("upsample_param { upsample_h: 2 upsample_w: 3 }", {{1, 3, 1, 1}, {1, 3, 1, 1}});
 
-MINI_REGISTER_IMPORT({"ScatterElements(#zeros, cast=Cast(places), x)"}, [](OnnxReader& r) {
-  const Given& x = r["x"];
-  const Shape& out = r["zeros"].shape;
-  r.of("cast").integer("to");
-  require(
-      r["zeros"].uniform() == 0 && x.rank() == 3 && out.rank() == 3 && r.integer("axis", 0) == 2,
-      "it is no unpooling");
-  const Shape images = {x.dim(0), x.dim(1), 1, x.dim(2)};
-  return r.net
-      .add("Upsample", {x.reshaped(images), r["places"].reshaped(images)},
-           cat("upsample_param { upsample_h: 1 upsample_w: ", out[2], " }"))
-      .reshaped(out);
-});
+MINI_REGISTER_IMPORT({"ScatterElements(zeros=Expand(0, $shape), cast=Cast(places), x)"},
+                     [](OnnxReader& r) {
+                       const Given& x = r["x"];
+                       const Shape& out = r["zeros"].shape;
+                       r.of("cast").integer("to");
+                       require(x.rank() == 3 && out.rank() == 3 && r.integer("axis", 0) == 2,
+                               "it is no unpooling");
+                       const Shape images = {x.dim(0), x.dim(1), 1, x.dim(2)};
+                       return r.net
+                           .add("Upsample", {x.reshaped(images), r["places"].reshaped(images)},
+                                cat("upsample_param { upsample_h: 1 upsample_w: ", out[2], " }"))
+                           .reshaped(out);
+                     });
 
 }  // namespace
 }  // namespace mini

@@ -42,6 +42,16 @@ def main(tools, net, weights, mean, scale, *photos):
         session = onnxruntime.InferenceSession(f"{folder}/net.onnx")
         found = {"mini_run": np.load(f"{folder}/detection_out.npy")}
         found["ONNX Runtime"] = session.run(None, {"data": batch})[0]
+        again = f"{folder}/again"
+        subprocess.run([Path(tools, "mini_import"), export[-1], "--out", again], check=True)
+        run[1:5] = (
+            "--model",
+            f"{again}/deploy.prototxt",
+            "--weights",
+            f"{again}/weights.safetensors",
+        )
+        subprocess.run([*run, "--precision", "fp32", "--out", again], check=True)
+        found["imported again"] = np.load(f"{again}/detection_out.npy")
     for name, rows in found.items():
         error = np.abs(best(rows) - expected).max()
         print(f"{name}: {len(expected)} boxes in {len(photos)} photographs, within {error:.1g}")

@@ -63,7 +63,6 @@ class Trial:
         self.rng = np.random.default_rng(1)
         self.errors = {}  # the largest, by runtime
         self.note = ""
-        self.imports = True
 
     def call(self, *command):
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
@@ -111,8 +110,7 @@ class Trial:
     def compare(self, inputs, expected, in_caffe):
         self.expect("ONNX Runtime", expected, self.session.run(list(expected), inputs))
         self.expect("folded", expected, self.run(inputs, list(expected), net="deploy").values())
-        if self.imports:
-            self.expect("imported", expected, self.run_imported(inputs, list(expected)).values())
+        self.expect("imported", expected, self.run_imported(inputs, list(expected)).values())
         if in_caffe and self.options.caffe:
             np.savez("inputs.npz", **inputs)
             self.call(self.options.caffe, "-c", IN_CAFFE, *expected)
@@ -180,7 +178,6 @@ def registered_example(kind, options, shapes, tops, trial):
         assert b"has no ONNX form" in refusal.stderr, refusal.stderr
         return
     assert trial.export() == names
-    trial.imports = kind != "DetectionOutput"
     trial.compare(inputs, trial.run(inputs, names), False)
 
 

@@ -59,7 +59,7 @@ TEST_F(Causes, OtherFrameworksNamesPointToOursAndAFarNameToNone) {
       {"Linear", "use InnerProduct"},
       {"nn.Conv2d", "use Convolution"},
       {"MSELoss", "use EuclideanLoss"},
-      {"Resize", "use Interp, which is bilinear, or Deconvolution"},
+      {"UpSampling2D", "use Resize"},
       {"leaky_relu", "use ReLU with a negative_slope"},
       {"RMSNorm", "use LayerNorm with rms: true"},
       {"SELU", "minitrain has none like it: write it as a custom layer (docs/custom-layers.md)"},
