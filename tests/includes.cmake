@@ -5,8 +5,8 @@ cmake_minimum_required(VERSION 3.22)
 foreach(rule
     "proto" "base" "tensor;base" "config;tensor;proto" "formats;tensor;proto" "data;config;formats"
     "formula;tensor" "net;data;formula" "plan;net" "ranks;base" "device;plan;ranks" "audit;device" "engine;audit" "model;engine"
-    "monitor;formats" "health;model" "train;health;monitor" "export;model" "api;train" "cuda;device" "layers;cuda"
-    "tools;api;export" "python;tools;layers")
+    "monitor;formats" "health;model" "train;health;monitor" "export;model" "api;train" "cuda;device"
+    "import;net" "layers;cuda;import" "tools;api;export;import" "python;tools;layers")
   list(POP_FRONT rule folder)
   set(reach_${folder} ${folder})
   foreach(below ${rule})

@@ -4,6 +4,7 @@
 #include "core/base/log.h"
 #include "core/base/staged_folder.h"
 #include "core/base/text.h"
+#include "core/model/weights_file.h"
 #include "core/net/net.h"
 #include "tools/common/shape_flag.h"
 #include "tools/import/fine_tuning.h"
@@ -71,7 +72,8 @@ int run(const Words& words) {
   const FineTuning job =
       dataset.empty() ? FineTuning{} : FineTuning::of(model, recipe.inputs[0], dataset, out);
 
-  const Words contents = {model.safetensors(), model.prototxt(), job.net, job.solver};
+  const Words contents = {model.safetensors(WeightsNotes{model.recipe}.metadata()),
+                          model.prototxt(), job.net, job.solver};
   StagedFolder(out, files).fill([&](const std::string& folder) {
     for (size_t i = 0; i < files.size(); ++i) write_file(fs::path(folder) / files[i], contents[i]);
   });

@@ -6,7 +6,6 @@
 #include "core/base/pattern.h"
 #include "core/formats/safetensors.h"
 #include "core/import/reader.h"
-#include "core/model/weights_file.h"
 #include "core/net/net.h"
 
 namespace mini {
@@ -269,7 +268,7 @@ std::string ImportedNet::prototxt() const {
   return text;
 }
 
-std::string ImportedNet::safetensors() const {
+std::string ImportedNet::safetensors(const std::map<std::string, std::string>& metadata) const {
   std::vector<TensorToStore> tensors;
   for (const ImportedLayer& layer : layers) {
     for (size_t k = 0; k < layer.weights.size(); ++k) {
@@ -277,7 +276,7 @@ std::string ImportedNet::safetensors() const {
                          [&layer, k] { return layer.weights[k]; }});
     }
   }
-  return safetensors_bytes(tensors, WeightsNotes{recipe}.metadata());
+  return safetensors_bytes(tensors, metadata);
 }
 
 }  // namespace mini

@@ -16,7 +16,7 @@ struct ImportedNet {
   bool has_free_batch = false;
 
   std::string prototxt() const;  // with a line for each layer
-  std::string safetensors() const;
+  std::string safetensors(const std::map<std::string, std::string>& metadata = {}) const;
 };
 
 }  // namespace mini
