@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/base/allowance.h"
+#include "core/base/error.h"
 #include "core/base/limits.h"
 #include "core/base/text.h"
 
@@ -13,12 +15,27 @@ void require(bool condition, std::string_view reason) {
 }
 
 int64_t tracked_count(const Shape& shape) {
-  const auto fits = [](int64_t size) { return size >= 0 && size <= kMostTracked; };
-  int64_t room = kMostTracked;
+#ifdef MINI_FUZZED  // the real limit takes a second, and over ten while a fuzzer counts branches
+  constexpr int64_t kMost = kMostTracked >> 8;
+#else
+  constexpr int64_t kMost = kMostTracked;
+#endif
+  const auto fits = [](int64_t size) { return size >= 0 && size <= kMost; };
+  int64_t room = kMost;
   for (const int64_t size : shape.dims()) room /= std::max<int64_t>(size, 1);
   if (shape.rank() > kMostAxes || !std::ranges::all_of(shape.dims(), fits) || room == 0)
-    require(false, cat("it would work out the shape ", shape, ", and the limit is ", kMostTracked,
-                       " elements"));
+    require(false,
+            cat("it would work out the shape ", shape, ", and the limit is ", kMost, " elements"));
+
+  // Results are kept to the end, so a small file can ask for any amount.
+  constexpr int64_t kFew = 1 << 16;
+  constexpr int64_t kReserve = 32 * kMostTracked;
+  if (shape.count() > kFew && free_host_memory() < std::min(256 * shape.count(), kReserve)) {
+    throw Error(
+        {.code = Code::out_of_memory,
+         .message = cat("too little memory is left to work out a tensor of the shape ", shape),
+         .help = "import the model for smaller inputs with --shape, or on a larger machine"});
+  }
   return shape.count();
 }
 
