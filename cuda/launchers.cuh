@@ -54,11 +54,36 @@ struct Grid {
   }
 };
 
+// From Hopper on, a built-in kernel gets ready while the one before it still runs, and waits here.
+__device__ inline void take_turn() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+template <class... Arguments>
+void launch(void (*function)(Arguments...), dim3 grid, Run& run,
+            const std::type_identity_t<Arguments>&... arguments) {
+  cudaFuncAttributes compiled{};
+#if MINI_BUILT_IN
+  check(cudaFuncGetAttributes(&compiled, function));
+#endif
+  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{grid,   kBlock,
+                                  0,      static_cast<cudaStream_t>(run.stream()),
+                                  &early, compiled.ptxVersion >= 90 ? 1U : 0U};
+  cudaLaunchKernelEx(&config, function, arguments...);
+  check(cudaGetLastError());
+}
+
 // A miss is noted in a register and reported when the thread ends. Reporting on the spot costs
 // memory-bound kernels 5 to 15%.
 template <class Kernel, int Rank>
 __global__ void __launch_bounds__(kBlock)
     for_each_kernel(Kernel kernel, Grid<Rank> grid, uint64_t* miss_slot) {
+  take_turn();
   const int64_t i = int64_t{blockIdx.x} * kBlock + threadIdx.x;
   if (i >= grid.total) return;
   uint64_t miss = kNoFault;
@@ -72,9 +97,7 @@ __global__ void __launch_bounds__(kBlock)
 template <int Rank, class Kernel>
 void for_each(const Shape& shape, const Kernel& kernel, Run& run) {
   const auto blocks = static_cast<unsigned>(ceil_div(shape.count(), kBlock));
-  for_each_kernel<<<blocks, kBlock, 0, static_cast<cudaStream_t>(run.stream())>>>(
-      kernel, Grid<Rank>(shape), run.miss_slot());
-  check(cudaGetLastError());
+  launch(for_each_kernel<Kernel, Rank>, blocks, run, kernel, Grid<Rank>(shape), run.miss_slot());
 }
 
 // A block takes `across` outputs with `along` threads for each, and `splits` blocks share the
@@ -116,6 +139,7 @@ __global__ void __launch_bounds__(kBlock, 2)
     reduce_kernel(Kernel kernel, Tree tree, Total* partials, uint64_t* miss_slot) {
   __shared__ __align__(16) unsigned char storage[kBlock * sizeof(Total)];
   Total* totals = reinterpret_cast<Total*>(storage);
+  take_turn();
   uint64_t miss = kNoFault;
   detail::report_to(kernel, &miss);
 
@@ -141,7 +165,7 @@ __global__ void __launch_bounds__(kBlock, 2)
   for (int width = tree.along; width > 1;) {
     const int half = (width + 1) / 2;
     if (lane >= half && lane < width) totals[t] = total;
-    __syncthreads();
+    !tree.outputs_adjacent&& width <= kWarp ? __syncwarp() : __syncthreads();
     if (lane + half < width) total = total + totals[t + half * gap];
     width = half;
   }
@@ -158,19 +182,18 @@ __global__ void __launch_bounds__(kBlock, 2)
 template <class Kernel>
 void reduce(int64_t outputs, int64_t terms, const Kernel& kernel, Adjacent adjacent, Run& run) {
   using Total = detail::TotalOf<Kernel>;
-  const auto stream = static_cast<cudaStream_t>(run.stream());
   // About one wave of an H100's 132 multiprocessors, which hold fewer blocks with large totals.
   const Tree tree(outputs, terms, adjacent, kWarp, sizeof(Total) > 32 ? 264 : 1056);
   Total* partials = nullptr;
   if (tree.splits > 1)
     partials =
         static_cast<Total*>(run.temporary({tree.splits, outputs, sizeof(Total)}, Type::u8).raw());
-  reduce_kernel<false><<<tree.grid(), kBlock, 0, stream>>>(kernel, tree, partials, run.miss_slot());
-  if (tree.splits > 1) {
-    const Tree top(outputs, tree.splits, Adjacent::outputs, 2, 1);
-    reduce_kernel<true><<<top.grid(), kBlock, 0, stream>>>(kernel, top, partials, run.miss_slot());
-  }
-  check(cudaGetLastError());
+  launch(reduce_kernel<false, Kernel, Total>, tree.grid(), run, kernel, tree, partials,
+         run.miss_slot());
+  if (tree.splits == 1) return;
+  const Tree top(outputs, tree.splits, Adjacent::outputs, 2, 1);
+  launch(reduce_kernel<true, Kernel, Total>, top.grid(), run, kernel, top, partials,
+         run.miss_slot());
 }
 
 // Each file that registers a layer has its own, so that launching it tries that file's binary.

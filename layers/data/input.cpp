@@ -60,6 +60,14 @@ struct Draw {
   }
 };
 
+// A draw takes long, so each has a thread of its own.
+struct DrawEach {
+  Draw draw;
+  View<Real, 1> out;
+
+  MINI_KERNEL void operator()(int64_t i) const { out(i) = draw(Offset{i}); }
+};
+
 // The same draws for the usual filler, at the speed of memory: a thread forks its stream once.
 struct DrawNormals {
   static constexpr int64_t kLanes = 32;
@@ -149,7 +157,7 @@ class DummyData : public Layer {
         continue;
       }
       if (draw.filler.kind != Filler::Kind::positive_unitball) {
-        r.map(r.top(i), draw);
+        r.for_each({r.top(i).count()}, DrawEach{draw, r.top(i).as_stored({-1})});
         continue;
       }
       const Tensor sums = r.temporary({r.top(i).count() / draw.filler.span});
