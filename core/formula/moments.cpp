@@ -14,11 +14,6 @@ constexpr int64_t kLeastRowsForAChannel = 6;
 
 bool is_by_channel(const Expr& expr) { return expr.dims[0] * expr.dims[1] == 1; }
 
-bool is_product(const Expr& expr, Transposes transposes) {
-  const auto* given = expr.call ? std::any_cast<Transposes>(&expr.call->constants) : nullptr;
-  return given != nullptr && *given == transposes;
-}
-
 // The covariance of an input whose mean dwarfs its spread would be lost in rounding. So the input
 // must come from an earlier normalisation.
 std::set<int> find_products(const std::vector<Expr>& exprs) {

@@ -12,6 +12,21 @@ std::vector<int> numbers_of(const std::vector<Term>& terms) {
 
 Shape matrix_of(Term x) { return {x.dims()[0] * x.dims()[1], x.dims()[2]}; }
 
+float share_of(const Sliding& window) { return 1 / static_cast<float>(window.taps()); }
+
+bool shrinks(const Sliding& w) { return w.taps() > 1 && w.v.stride * w.h.stride > 1; }
+
+// The sums in x, if it is the gradient that window_means() gives to the larger image.
+std::optional<Expr> spread_means(Term x) {
+  const std::vector<Expr>& exprs = Formula::current().exprs;
+  const Expr& scaled = exprs[x.number()];
+  if (scaled.verb != Verb::multiply) return std::nullopt;
+  const Expr& sums = exprs[scaled.in[0]];
+  const bool found = sums.verb == Verb::pool && sums.window.transposed && shrinks(sums.window) &&
+                     is_constant(exprs[scaled.in[1]], share_of(sums.window));
+  return found ? std::optional(sums) : std::nullopt;
+}
+
 }  // namespace
 
 Moments moments_of(Term x, const Dims& dims, Type type) {
@@ -46,7 +61,9 @@ Term join_channels(const std::vector<Term>& parts, Type type) {
   constexpr size_t kMostTakenApart = 256;
   if (parts.size() == 1) return parts[0];
   Formula& formula = Formula::current();
-  Operation join{Verb::join, parts[0].dims(), numbers_of(parts), 0, type};
+  // Rounded as their other readers take them, the parts need no copies of their own.
+  Operation join{Verb::join, parts[0].dims(), {}, 0, type};
+  for (const Term part : parts) join.in.push_back(part.rounded(type).number());
   for (size_t i = 1; i < parts.size(); ++i) join.dims[2] += parts[i].dims()[2];
 
   const Expr& first = formula[parts[0]];
@@ -69,6 +86,16 @@ Term over_windows(Verb verb, const Sliding& window, const std::vector<Term>& ope
                                  .dims = {from[0], int64_t{window.v.to} * window.h.to, from[2]},
                                  .in = numbers_of(operands),
                                  .window = window});
+}
+
+Term window_means(const Sliding& window, Term x) {
+  const Expr made = Formula::current()[x];
+  if (window.transposed || !shrinks(window) || !is_product(made, {.b = true}) ||
+      term_of(made.in[0]).dims()[1] != made.dims[1])
+    return over_windows(Verb::pool, window, {x}) * share_of(window);
+  const Term means = over_windows(Verb::pool, window, {term_of(made.in[0])}) * share_of(window);
+  return matrix_product(means, term_of(made.in[1]), {.b = true},
+                        {made.call->operands[0].type, made.type}, made.call->label);
 }
 
 Term weights_gradient(const Sliding& window, Term dy, Term x) {
@@ -111,8 +138,24 @@ Term resized(Term matrix, const Shape& from, const Shape& to, Type type) {
               {matrix});
 }
 
+bool is_product(const Expr& expr, Transposes transposes) {
+  const auto* given = expr.call ? std::any_cast<Transposes>(&expr.call->constants) : nullptr;
+  return given != nullptr && *given == transposes;
+}
+
 Term matrix_product(Term a, Term b, Transposes transposes, ProductTypes types,
                     const std::string& label) {
+  if (const std::optional<Expr> sums = spread_means(a); sums && !transposes.b) {
+    const Term small = term_of(sums->in[0]);
+    if (!transposes.a)
+      return window_means(sums->window, matrix_product(small, b, transposes, types, label));
+    if (b.dims()[1] == a.dims()[1]) {
+      const Sliding window = sums->window.transpose();
+      return matrix_product(small, over_windows(Verb::pool, window, {b}) * share_of(window),
+                            transposes, types, label);
+    }
+  }
+
   const Shape left = matrix_of(a);
   const Shape right = matrix_of(b);
   const Shape result = {left[transposes.a ? 1 : 0], right[transposes.b ? 0 : 1]};

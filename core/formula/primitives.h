@@ -23,6 +23,10 @@ Term slice_channels(Term whole, int64_t first, int64_t count);
 // One of the verbs from pool to route.
 Term over_windows(Verb verb, const Sliding& window, const std::vector<Term>& operands);
 
+// The sum of each window over its size. Where windows shrink an image that a product has made, they
+// come first, so that the product and its two gradients take fewer rows.
+Term window_means(const Sliding& window, Term x);
+
 // The gradient of weigh's weights. `window` is the transposed one.
 Term weights_gradient(const Sliding& window, Term dy, Term x);
 
@@ -39,6 +43,8 @@ struct Transposes {
 
   bool operator==(const Transposes&) const = default;
 };
+
+bool is_product(const Expr& expr, Transposes transposes);
 
 struct ProductTypes {
   Type operands;

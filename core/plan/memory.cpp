@@ -9,7 +9,7 @@ namespace {
 // Reusing memory at once would chain steps that could run side by side. That matters for small
 // buffers, whose kernels do not fill a GPU, and costs little memory there.
 constexpr int64_t kSmallBuffer = 8 << 20;
-constexpr int kLingeringSteps = 24;
+constexpr int kLingeringSteps = 4;
 
 // Bounds the quadratic place_large(). Any further ones are placed as the small are.
 constexpr size_t kMostLarge = 4000;

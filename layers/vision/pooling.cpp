@@ -40,7 +40,7 @@ class Pooling : public Layer {
     const Term x = r.bottom(0);
     const Sliding w = window(r.top(0).type());
     if (form_ == Form::global_mean) return r.write(r.top(0), x.mean({x.dims()[0], 1, x.dims()[2]}));
-    if (!pooler_->is_max()) return r.write(r.top(0), over_windows(Verb::pool, w, {x}) * share());
+    if (!pooler_->is_max()) return r.write(r.top(0), window_means(w, x));
     r.write(r.top(0), over_windows(Verb::largest, w, {x}));
     r.write(r.scratch(0), over_windows(Verb::winner, w, {x}));
   }
@@ -51,7 +51,7 @@ class Pooling : public Layer {
     const Sliding w = window(r.top_diff(0).type()).transpose();
     r.write(r.bottom_diff(0), form_ == Form::global_mean ? dy * share()
                               : pooler_->is_max() ? over_windows(Verb::route, w, {dy, r.scratch(0)})
-                                                  : over_windows(Verb::pool, w, {dy}) * share());
+                                                  : window_means(w, dy));
   }
 
   // Rounding down has no form in Caffe 1.0, and keeps the spelling that it came with.

@@ -95,6 +95,18 @@ TEST_P(Fusion, RandomGraphsComputeWhatTheirLayersDoAlone) {
   }
 }
 
+// Any hash that a kernel takes wrongly of its 16-bit stores would be a false alarm.
+TEST_P(Fusion, RandomGraphsPassDebugModeIn16Bits) {
+  for (int seed = 0; seed < 6; ++seed) {
+    const std::string net = random_graph(seed, 10);
+    Settings how = settings();
+    how.precision = seed % 2 == 0 ? Precision::bf16 : Precision::fp16;
+    const Arrays release = SeededNet(net, how).run();
+    how.debug = true;
+    EXPECT_EQ(SeededNet(net, how).run(), release) << "at seed " << seed;
+  }
+}
+
 // Smooth layers, so that rounding flips no choice.
 TEST_P(Fusion, BatchNormFromMomentsIsAsExactAsFromTheWideTensor) {
   NetText net({8, 8, 128, 128});
@@ -113,6 +125,23 @@ TEST_P(Fusion, BatchNormFromMomentsIsAsExactAsFromTheWideTensor) {
     EXPECT_EQ(std::ranges::count(fused.model.runner().plan().steps, "moments", &Step::name), 2);
     EXPECT_LT(worst_difference(fused.run(), exact, &where), 2 * usual)
         << where << " in " << name_of(precision);
+  }
+}
+
+TEST_P(Fusion, AMeanPoolingGoesBeforeTheProductThatItFollows) {
+  for (const char* window :
+       {"kernel_size: 2 stride: 2", "kernel_size: 3 stride: 2 pad: 1 round_mode: FLOOR"}) {
+    NetText net({2, 16, 12, 10});
+    const std::string wide =
+        net.convolve(net.add("TanH", {net.normalise("x")}), 8, 1, "bias_term: false");
+    net.add("TanH", {net.add("Pooling", {wide}, cat("pooling_param { pool: AVE ", window, " }"))});
+    SeededNet fused(net.text, settings(true));
+    std::string where;
+    EXPECT_LT(worst_difference(fused.run(), unfused_on_cpu(net.text), &where), 1e-4) << where;
+
+    double flops = 0;
+    for (const Step& step : fused.model.runner().plan().steps) flops += step.flops;
+    EXPECT_EQ(flops, 3 * 2.0 * (2 * 6 * 5) * 16 * 8) << window;
   }
 }
 
@@ -155,6 +184,18 @@ TEST(FusedPlan, AGrowingConcatTakesOneBufferAndEachChannelsMomentsOnce) {
     return b.last >= 0 && !b.content.is_diff() && b.content.name.starts_with("Concat");
   };
   EXPECT_EQ(std::ranges::count_if(plan.buffers, is_joined), 1);
+}
+
+TEST(FusedPlan, APartOfAConcatWaitsForBackwardOnlyThere) {
+  NetText net({4, 16, 16, 16});
+  const std::string part =
+      net.add("Pooling", {net.convolve("x", 16, 3)}, "pooling_param { kernel_size: 2 }");
+  const std::string more = net.convolve(net.add("ReLU", {net.normalise(part)}), 8, 3);
+  const Plan plan = training_plan(net, net.normalise(net.add("Concat", {part, more})));
+  for (const Buffer& buffer : plan.buffers) {
+    const bool waits = buffer.last >= 0 && plan.steps[buffer.last].pass == Pass::backward;
+    EXPECT_FALSE(waits && buffer.content.name == part && !buffer.content.is_diff());
+  }
 }
 
 TEST(FusedPlan, AReluUnderMaxPoolingIsNotKept) {
