@@ -43,6 +43,17 @@ void with_lanes(int64_t row_length, const Body& body) {
   row_length % 8 == 0 ? body.template operator()<8>() : body.template operator()<1>();
 }
 
+// Calls body<T, N>(). Through a view of a known type, a thread's loads are in flight together.
+template <class Body>
+void with_type_and_lanes(Type type, int64_t row_length, const Body& body) {
+  with_type(type, [&]<class T>() {
+    with_lanes(row_length, [&]<int N>() { body.template operator()<T, N>(); });
+  });
+}
+
+// A channels-last tensor, with a row for each pixel.
+inline Tensor pixel_rows(const Tensor& t) { return t.as_stored({-1, t.dim(1)}); }
+
 // Of numbers that are not negative. A GPU divides 32 bits several times as fast as 64.
 MINI_KERNEL int64_t quotient(int64_t a, int64_t b) {
   return (a | b) >> 32 == 0 ? static_cast<uint32_t>(a) / static_cast<uint32_t>(b) : a / b;

@@ -34,6 +34,9 @@ PIXELS = (16, 21, 512, 512)
 ROWS = (16384, 4096)
 SCORES = (65536, 1000)
 
+# Without it, MVN would normalise each element of a row alone, and give zeros.
+WHOLE_SAMPLES = "mvn_param { across_channels: true }"
+
 LEFT_OUT = {
     "bound by arithmetic": ["Deconvolution", "InnerProduct", "LSTM", "RNN"],
     "run no code": ["Flatten", "Parameter", "Reshape", "Silence", "Split"],
@@ -109,7 +112,7 @@ def channel_cases(shape: Shape) -> list[Case]:
     return [
         Case("BatchNorm", "", (x,), "bottoms"),
         Case("Concat", "", (x, x), "nothing"),
-        Case("MVN", "", (x,), "bottoms"),
+        Case("MVN", "" if len(shape) > 2 else WHOLE_SAMPLES, (x,), "bottoms"),
         Case(
             "Normalize",
             "norm_param { across_spatial: false channel_shared: false }",
@@ -156,7 +159,7 @@ def image_cases(shape: Shape) -> list[Case]:
         Case("Interp", f"interp_param {{ height: {2 * h} width: {2 * w} }}", (x,), "nothing"),
         Case("LRN", "", (x,), "bottoms"),
         Case("LRN", "lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }", (x,), "bottoms"),
-        Case("MVN", "mvn_param { across_channels: true }", (x,), "bottoms"),
+        Case("MVN", WHOLE_SAMPLES, (x,), "bottoms"),
         Case("Normalize", "", (x,), "bottoms"),
         Case("Permute", "permute_param { order: [0, 2, 3, 1] }", (x,), "nothing"),
         Case("Scale", "scale_param { axis: 0 }", (x, Blob((n, c))), "bottoms"),

@@ -77,7 +77,10 @@ class Embed : public Layer {
 
   void backward(Run& r) const override {
     r.scatter_add(r.param_diff(0), indices(r), r.top_diff(0));
-    if (has_bias_) sum_rows(r, r.top_diff(0).reshaped({r.bottom(0).count(), -1}), r.param_diff(1));
+    if (!has_bias_) return;
+    // The table's rows have the same sum as the top's.
+    const Tensor rows = r.top_diff(0).reshaped({r.bottom(0).count(), -1});
+    sum_rows(r, r.param_diff(0).dim(0) < rows.dim(0) ? r.param_diff(0) : rows, r.param_diff(1));
   }
 
   void to_onnx(OnnxWriter& w) const override {

@@ -48,24 +48,39 @@ struct ClassAxis {
     r.reduce(positions(), groups(), kernel, inner == 1 ? Adjacent::terms : Adjacent::outputs);
   }
 
-  // Calls visit(c, the element of each view...) for each class of a group, from low to high. A row
-  // is read in the aligned packs that overlap it.
+  // Calls visit(c, the element of each view...) for each class of a group, from low to high.
   template <class Visit, class... Views>
   MINI_KERNEL void each_class(int64_t position, int64_t group, const Visit& visit,
                               const Views&... views) const {
+    const auto each_lane = [&](int64_t first, int from, int to, const auto&... packs) {
+      MINI_UNROLL
+      for (int k = 0; k < kPack; ++k) {
+        if (k >= from && k < to) visit(first + k, packs[k]...);
+      }
+    };
+    each_pack(position, group, visit, each_lane, views...);
+  }
+
+  // A row is read in the aligned packs that overlap it. Of those, visit_pack(the class of lane 0,
+  // from, to, the pack of each view...) takes the lanes in [from, to). visit() takes other classes.
+  template <class Visit, class VisitPack, class... Views>
+  MINI_KERNEL void each_pack(int64_t position, int64_t group, const Visit& visit,
+                             const VisitPack& visit_pack, const Views&... views) const {
     const int64_t start = offset(position, 0);
     const int64_t apart = groups();
     if (inner > 1) {
       for (int64_t c = group; c < classes; c += apart) visit(c, views(start + c * inner)...);
       return;
     }
-    for (int64_t c = group * kPack - start % kPack; c < classes; c += apart * kPack) {
+    for (int64_t c = group * kPack - (start & (kPack - 1)); c < classes; c += apart * kPack) {
       if (start + c + kPack <= count()) {
-        each_lane(c, visit, views.template load<kPack>(start + c)...);
-        continue;
+        visit_pack(c, static_cast<int>(greater<int64_t>(-c, 0)),
+                   static_cast<int>(lesser<int64_t>(classes - c, kPack)),
+                   views.template load<kPack>(start + c)...);
+      } else {
+        for (int64_t last = greater<int64_t>(c, 0); last < classes; ++last)
+          visit(last, views(start + last)...);
       }
-      for (int64_t last = greater<int64_t>(c, 0); last < classes; ++last)
-        visit(last, views(start + last)...);
     }
   }
 
@@ -94,17 +109,6 @@ struct ClassAxis {
       if (++c < classes) continue;
       c = 0;
       ++n;
-    }
-  }
-
- private:
-  template <class Visit, class... Packs>
-  MINI_KERNEL void each_lane(int64_t first, const Visit& visit, const Packs&... packs) const {
-    const auto from = static_cast<int>(greater<int64_t>(-first, 0));
-    const auto to = static_cast<int>(lesser<int64_t>(classes - first, kPack));
-    MINI_UNROLL
-    for (int k = 0; k < kPack; ++k) {
-      if (k >= from && k < to) visit(first + k, packs[k]...);
     }
   }
 };

@@ -22,24 +22,45 @@ struct CountPositions {
   }
 };
 
-// Keeps each class's 2 I + smooth and U + smooth.
+constexpr int kClassesAtOnce = 4;
+
+// An output is a run of classes. With D = (2 I + smooth) / (U + smooth), each keeps D and
+// 1 / (U + smooth).
+template <class T>
 struct SumOverlaps {
-  View<const Real, 1> x;
+  View<const T, 1> x;
   View<const float, 2> kept;
   View<const float, 1> counted;
   View<float, 2> sums;
   Targets targets;
   float smooth;
 
-  MINI_KERNEL Pack<2> operator()(int64_t c, int64_t position) const {
-    if (counted(position) == 0) return {};
-    const int64_t at = targets.axis.offset(position, c);
-    const float p = Probability::at(kept, position)(x(at));
-    const float t = c == targets.label(position) ? 1 : targets.soft_pack<1>(at)[0];
-    return {{2 * p * t, p + t}};
+  using Sums = Pack<2 * kClassesAtOnce>;
+
+  MINI_KERNEL Sums operator()(int64_t run, int64_t position) const {
+    const ClassAxis& axis = targets.axis;
+    const int64_t first = run * kClassesAtOnce;
+    const int64_t at = axis.offset(position, first);
+    const Probability probability = Probability::at(kept, position);
+    const int64_t label = targets.label(position) - first;
+    Sums terms;
+    MINI_UNROLL
+    for (int k = 0; k < kClassesAtOnce; ++k) {
+      const int64_t place = first + k < axis.classes ? at + k * axis.inner : at;
+      const float p = probability(x(place));
+      const float t = targets.soft ? targets.given(place) : k == label ? 1 : 0;
+      terms[2 * k] = 2 * p * t;
+      terms[2 * k + 1] = p + t;
+    }
+    return counted(position) == 0 ? Sums{} : terms;
   }
-  MINI_KERNEL void finish(int64_t c, const Pack<2>& total) const {
-    sums.store(total + Pack<2>::all(smooth), c, 0);
+  MINI_KERNEL void finish(int64_t run, const Sums& total) const {
+    MINI_UNROLL
+    for (int k = 0; k < kClassesAtOnce; ++k) {
+      const float size = total[2 * k + 1] + smooth;
+      if (const int64_t c = run * kClassesAtOnce + k; c < sums.dim(0))
+        sums.store(Pack<2>{{(total[2 * k] + smooth) / size, 1 / size}}, c, 0);
+    }
   }
 };
 
@@ -47,9 +68,7 @@ struct MeanDice {
   View<const float, 2> sums;
   View<float, 1> loss;
 
-  MINI_KERNEL float operator()(int64_t /*output*/, int64_t c) const {
-    return 1 - sums(c, 0) / sums(c, 1);
-  }
+  MINI_KERNEL float operator()(int64_t /*output*/, int64_t c) const { return 1 - sums(c, 0); }
   MINI_KERNEL void finish(int64_t /*output*/, float total) const {
     loss(0) = total / static_cast<float>(sums.dim(0));
   }
@@ -58,7 +77,7 @@ struct MeanDice {
 // Of a class's term of the loss, by one of its probabilities.
 MINI_KERNEL float dice_slope(const View<const float, 2>& sums, int64_t c, float target) {
   const Pack<2> both = sums.load<2>(c, 0);
-  return (both[0] / both[1] - 2 * target) / both[1];
+  return (both[0] - 2 * target) * both[1];
 }
 
 struct WeighSlopes {
@@ -136,9 +155,11 @@ class DiceLoss : public Layer {
     const Targets targets = targets_->in(r, axis);
     axis.reduce(r, SumExponentials{x, r.scratch(0), axis});
     axis.reduce(r, CountPositions{x, r.scratch(2), targets});
-    r.reduce(axis.classes, axis.positions(),
-             SumOverlaps{x, r.scratch(0), r.scratch(2), r.scratch(1), targets, smooth_},
-             axis.inner == 1 ? Adjacent::outputs : Adjacent::terms);
+    with_type(x.type(), [&]<class T>() {
+      r.reduce(ceil_div(axis.classes, kClassesAtOnce), axis.positions(),
+               SumOverlaps<T>{x, r.scratch(0), r.scratch(2), r.scratch(1), targets, smooth_},
+               axis.inner == 1 ? Adjacent::outputs : Adjacent::terms);
+    });
     r.reduce(1, axis.classes, MeanDice{r.scratch(1), r.top(0)});
   }
 

@@ -24,7 +24,18 @@ MINI_KERNEL Exponentials exponentials_of(const View<const Real, 1>& x, const Cla
                                          int64_t position, int64_t group) {
   Exponentials total;
   const auto add = [&](int64_t /*c*/, float score) { total = total + Exponentials{score, 1}; };
-  axis.each_class(position, group, add, x);
+  const auto add_pack = [&](int64_t /*first*/, int from, int to, Pack<ClassAxis::kPack> scores) {
+    float max = total.max;
+    MINI_UNROLL
+    for (int k = 0; k < ClassAxis::kPack; ++k) {
+      if (k < from || k >= to) scores[k] = -INFINITY;
+      max = fmaxf(max, scores[k]);
+    }
+    total = {max, total.sum * expf(total.max - max)};
+    MINI_UNROLL
+    for (int k = 0; k < ClassAxis::kPack; ++k) total.sum += expf(scores[k] - max);
+  };
+  axis.each_pack(position, group, add, add_pack, x);
   return total;
 }
 

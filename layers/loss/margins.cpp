@@ -7,6 +7,8 @@ namespace {
 
 // One against all.
 struct Hinge {
+  static constexpr bool kLabelAlone = false;
+
   bool squared;
 
   static Hinge from(Setup& s, const Port& /*x*/) {
@@ -26,6 +28,8 @@ struct Hinge {
 
 // Takes probabilities, floored as in Caffe.
 struct Multinomial {
+  static constexpr bool kLabelAlone = true;  // no other class has a slope
+
   static Multinomial from(Setup& /*s*/, const Port& x) {
     x.within(0, 1,
              "this loss takes probabilities: put a Softmax before it, or use SoftmaxWithLoss");
@@ -72,10 +76,14 @@ struct CostGradient {
 
   template <int N>
   MINI_KERNEL void at(int64_t first) const {
-    Pack<N> pack = x.load<N>(first);
+    uint32_t labelled = 0;
     axis.walk<N>(
         first, [&](int64_t n) { return axis.class_of(labels(n)); },
-        [&](int k, int c, int label) { pack[k] = rule.slope(pack[k], c == label); });
+        [&](int k, int c, int label) { labelled |= c == label ? 1U << k : 0; });
+    if (Rule::kLabelAlone && labelled == 0) return dx.store(Pack<N>{}, first);
+    Pack<N> pack = x.load<N>(first);
+    MINI_UNROLL
+    for (int k = 0; k < N; ++k) pack[k] = rule.slope(pack[k], (labelled >> k & 1) != 0);
     dx.store(pack * (weight(0) / static_cast<float>(axis.outer)), first);
   }
 };

@@ -1,5 +1,6 @@
 // LRN: y = x * s^-beta, where s = k + alpha * the mean of x^2 over a neighbourhood. Then
 // dx = dy * s^-beta - 2 beta x * alpha * the mean over the neighbourhood of dy x s^(-beta - 1).
+#include "core/formula/primitives.h"
 #include "core/import/reader.h"
 #include "layers/built_in.h"
 
@@ -181,27 +182,54 @@ class Lrn : public Layer {
     s.top(0, x.shape()).any_type().channels_last();
     tuned_ = across && size == 5 && norm_.beta == 0.75F && norm_.k > 0 && x.dim(1) % 8 == 0 &&
              x.count() <= INT32_MAX;
-    s.backward_reads({x});
+    const auto axis = [&](int a) {
+      const auto side = static_cast<int>(std::min<int64_t>(x.dim(a), 1 << 30));
+      return Sliding::Axis{side, side, 2 * reach + 1, 1, reach};
+    };
+    if (const Sliding window{axis(2), axis(3)}; !across && window.is_small()) window_ = window;
+    if (!window_) return s.backward_reads({x});
+    s.backward_reads({x, s.scratch(x.shape()).any_type().channels_last()});
+    s.formulas();
+  }
+
+  // Scratch keeps the logarithm of s.
+  void forward_over_windows(Run& r) const {
+    const Term x = r.bottom(0);
+    const Term size = log(1 + norm_.weight * over_windows(Verb::pool, *window_, {x * x}));
+    r.write(r.scratch(0), size);
+    r.write(r.top(0), x * exp(size * -norm_.beta));
+  }
+
+  void backward_over_windows(Run& r) const {
+    const Term x = r.bottom(0);
+    const Term dy = r.top_diff(0);
+    const Term size = r.scratch(0);
+    const Term pulls = over_windows(Verb::pool, *window_, {dy * x * exp(size * (-norm_.beta - 1))});
+    r.write(r.bottom_diff(0),
+            dy * exp(size * -norm_.beta) - x * pulls * (2 * norm_.beta * norm_.weight));
   }
 
   void forward(Run& r) const override {
+    if (window_) return forward_over_windows(r);
     if (!tuned_) return launch(r, Gives::top, r.top(0));
-    const Tensor x = rows(r.bottom(0));
+    const Tensor x = pixel_rows(r.bottom(0));
     with_tuned_packs(r, [&]<class T, int N>() {
-      r.for_each({x.dim(0), x.dim(1) / N}, TunedForward<T, N>{x, rows(r.top(0)), norm_});
+      r.for_each({x.dim(0), x.dim(1) / N}, TunedForward<T, N>{x, pixel_rows(r.top(0)), norm_});
     });
   }
 
   void backward(Run& r) const override {
+    if (window_) return backward_over_windows(r);
     if (!tuned_) {
       const Tensor pulls = r.temporary({r.bottom(0).count()});
       launch(r, Gives::pulls, pulls);
       return launch(r, Gives::gradient, r.bottom_diff(0), pulls);
     }
-    const Tensor x = rows(r.bottom(0));
+    const Tensor x = pixel_rows(r.bottom(0));
     with_tuned_packs(r, [&]<class T, int N>() {
-      r.for_each({x.dim(0), x.dim(1) / N},
-                 TunedBackward<T, N>{x, rows(r.top_diff(0)), rows(r.bottom_diff(0)), norm_});
+      r.for_each(
+          {x.dim(0), x.dim(1) / N},
+          TunedBackward<T, N>{x, pixel_rows(r.top_diff(0)), pixel_rows(r.bottom_diff(0)), norm_});
     });
   }
 
@@ -235,10 +263,9 @@ class Lrn : public Layer {
     });
   }
 
-  static Tensor rows(const Tensor& tensor) { return tensor.as_stored({-1, tensor.dim(1)}); }
-
   Norm norm_{};
   bool tuned_ = false;
+  std::optional<Sliding> window_;  // within a channel, if formulas can take it
 };
 
 MINI_REGISTER_LAYER("LRN", Lrn)
@@ -250,7 +277,7 @@ MINI_REGISTER_LAYER("LRN", Lrn)
     .example("", {{1, 64, 2, 1}})
     .example("lrn_param { local_size: 3 beta: 0.5 k: 2 }", {{2, 5, 2, 2}})
     .example("lrn_param { local_size: 7 }", {{1, 16, 1, 2}})
-    .example("lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }", {{1, 8, 3, 2}})
+    .example("lrn_param { local_size: 9 norm_region: WITHIN_CHANNEL }", {{1, 8, 6, 2}})
     .example("lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }", {{1, 2, 4, 5}});
 
 MINI_REGISTER_IMPORT({"LRN"}, [](OnnxReader& r) {

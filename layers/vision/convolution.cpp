@@ -117,6 +117,7 @@ MINI_REGISTER_LAYER("Convolution", ConvolutionLayer)
         " }",
         {{2, 3, 5, 5}})
     .example("convolution_param { num_output: 3 kernel_size: 3 pad: 1 }", {{1, 2, 70, 3}})
+    .example("convolution_param { num_output: 4 kernel_size: [2, 5] pad: [2, 1] }", {{2, 5, 3, 6}})
     .example("convolution_param { num_output: 2 kernel_size: 2 pad: 1 }", {{1, 2, 3, 3, 4}})
     .example("convolution_param { num_output: 2 kernel_size: 3 axis: 2 }",
              {{2, 2, 3, 5}, {2, 2, 3, 5}}, 2);

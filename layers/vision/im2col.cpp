@@ -9,48 +9,65 @@ namespace {
 struct Sweep {
   int64_t in, out, kernel, stride, pad, dilation;
 
-  // Both give -1 where there is none.
-  MINI_KERNEL int64_t input(int64_t o, int64_t k) const {
-    const int64_t i = o * stride - pad + k * dilation;
-    return i >= 0 && i < in ? i : -1;
+  MINI_KERNEL int64_t start(int64_t o) const { return o * stride - pad; }
+  MINI_KERNEL bool holds(int64_t i) const { return i >= 0 && i < in; }
+  MINI_KERNEL bool holds_window(int64_t i) const {
+    return i >= 0 && i + (kernel - 1) * dilation < in;
   }
+
+  // Or -1 if there is none.
   MINI_KERNEL int64_t output(int64_t i, int64_t k) const {
     const int64_t reach = i + pad - k * dilation;
     if (reach < 0) return -1;
-    const int64_t o = stride == 1 ? reach : quotient(reach, stride);
+    const int64_t o = stride <= 2 ? reach >> (stride - 1) : quotient(reach, stride);
     return o * stride == reach && o < out ? o : -1;
   }
 };
 
-// A work item takes one tap of N channels.
-template <int N>
-struct Unfold {
-  View<const Real, 2> x;  // a row for each pixel
-  View<Real, 2> y;
-  Sweep d, v, h;
+// How far a tap reaches from its window's first, along each axis and in memory.
+struct Reach {
+  int64_t z, y, x, offset;
+};
 
-  MINI_KERNEL void operator()(int64_t n, int64_t oz, int64_t oy, int64_t ox, int64_t item) const {
+// A work item takes N neighbours in the top, whose channels go tap by tap.
+template <class T, int N>
+struct Unfold {
+  View<const T, 1> x;
+  View<T, 2> y;  // a row for each pixel
+  Sweep d, v, h;
+  const Reach* reaches;
+  int64_t channels;
+
+  MINI_KERNEL void operator()(int64_t n, int64_t oz, int64_t oy, int64_t ox, int64_t pack) const {
     const int64_t taps = d.kernel * v.kernel * h.kernel;
-    const int64_t c = quotient(item, taps);
-    const int64_t tap = item - c * taps;
-    const int64_t line = quotient(tap, h.kernel);
-    const int64_t kz = quotient(line, v.kernel);
-    const int64_t iz = d.input(oz, kz);
-    const int64_t iy = v.input(oy, line - kz * v.kernel);
-    const int64_t ix = h.input(ox, tap - line * h.kernel);
-    const Pack<N> values = x.load_if<N>(iz >= 0 && iy >= 0 && ix >= 0,
-                                        ((n * d.in + iz) * v.in + iy) * h.in + ix, c * N);
+    const int64_t iz = d.start(oz);
+    const int64_t iy = v.start(oy);
+    const int64_t ix = h.start(ox);
+    const bool whole = d.holds_window(iz) && v.holds_window(iy) && h.holds_window(ix);
+    const int64_t c = quotient(pack * N, taps);
+    int64_t first = (((n * d.in + iz) * v.in + iy) * h.in + ix) * channels + c;
+    const Reach* tap = reaches + (pack * N - c * taps);
+    Pack<N> values;
     MINI_UNROLL
-    for (int k = 0; k < N; ++k)
-      y(((n * d.out + oz) * v.out + oy) * h.out + ox, (c * N + k) * taps + tap) = values[k];
+    for (int k = 0; k < N; ++k) {
+      const bool real =
+          whole || (d.holds(iz + tap->z) && v.holds(iy + tap->y) && h.holds(ix + tap->x));
+      values[k] = x.template load_if<1>(real, first + tap->offset)[0];
+      const bool wraps = ++tap == reaches + taps;
+      tap = wraps ? reaches : tap;
+      first += wraps ? 1 : 0;
+    }
+    y.store(values, ((n * d.out + oz) * v.out + oy) * h.out + ox, pack * N);
   }
 };
 
-template <int N>
+// A work item takes N channels that lie far apart, so that its neighbours' loads are near its own.
+template <class T, int N>
 struct Fold {
-  View<const Real, 2> dy;
-  View<Real, 2> dx;
+  View<const T, 1> dy;
+  View<T, 1> dx;
   Sweep d, v, h;
+  int64_t packs;
 
   MINI_KERNEL void operator()(int64_t n, int64_t iz, int64_t iy, int64_t ix, int64_t pack) const {
     const int64_t taps = d.kernel * v.kernel * h.kernel;
@@ -62,18 +79,19 @@ struct Fold {
         for (int64_t kx = 0; oy >= 0 && kx < h.kernel; ++kx) {
           const int64_t ox = h.output(ix, kx);
           if (ox < 0) continue;
-          const int64_t tap = (kz * v.kernel + ky) * h.kernel + kx;
+          const int64_t pixel = ((n * d.out + oz) * v.out + oy) * h.out + ox;
+          const int64_t first =
+              (pixel * N * packs + pack) * taps + (kz * v.kernel + ky) * h.kernel + kx;
           MINI_UNROLL
-          for (int k = 0; k < N; ++k)
-            sum[k] += dy(((n * d.out + oz) * v.out + oy) * h.out + ox, (pack * N + k) * taps + tap);
+          for (int k = 0; k < N; ++k) sum[k] += dy(first + k * packs * taps);
         }
       }
     }
-    dx.store(sum, ((n * d.in + iz) * v.in + iy) * h.in + ix, pack * N);
+    const int64_t pixel = ((n * d.in + iz) * v.in + iy) * h.in + ix;
+    MINI_UNROLL
+    for (int k = 0; k < N; ++k) dx((pixel * N + k) * packs + pack) = sum[k];
   }
 };
-
-Tensor pixel_rows(const Tensor& t) { return t.as_stored({-1, t.dim(1)}); }
 
 class Im2col : public Layer {
   void setup(Setup& s) override {
@@ -93,17 +111,27 @@ class Im2col : public Layer {
   }
 
   void forward(Run& r) const override {
-    with_lanes(r.bottom(0).dim(1), [&]<int N>() {
-      r.for_each(
-          Shape{r.top(0).dim(0)} + last_axes(shape_.out, 3) + Shape{r.top(0).dim(1) / N},
-          Unfold<N>{pixel_rows(r.bottom(0)), pixel_rows(r.top(0)), along(0), along(1), along(2)});
+    const Tensor x = r.bottom(0);
+    const Tensor y = r.top(0);
+    std::vector<Reach> reaches;
+    for (int64_t tap = 0; tap < ConvShape::volume(shape_.kernel); ++tap) {
+      const int64_t z = tap / shape_.kernel[2] / shape_.kernel[1] * shape_.dilation[0];
+      const int64_t v = tap / shape_.kernel[2] % shape_.kernel[1] * shape_.dilation[1];
+      const int64_t h = tap % shape_.kernel[2] * shape_.dilation[2];
+      reaches.push_back({z, v, h, ((z * shape_.in[1] + v) * shape_.in[2] + h) * x.dim(1)});
+    }
+    with_type_and_lanes(y.type(), y.dim(1), [&]<class T, int N>() {
+      r.for_each(Shape{y.dim(0)} + last_axes(shape_.out, 3) + Shape{y.dim(1) / N},
+                 Unfold<T, N>{x.as_stored({-1}), pixel_rows(y), along(0), along(1), along(2),
+                              r.context().table(reaches), x.dim(1)});
     });
   }
   void backward(Run& r) const override {
     const Tensor dx = r.bottom_diff(0);
-    with_lanes(dx.dim(1), [&]<int N>() {
+    with_type_and_lanes(dx.type(), dx.dim(1), [&]<class T, int N>() {
       r.for_each(Shape{dx.dim(0)} + last_axes(shape_.in, 3) + Shape{dx.dim(1) / N},
-                 Fold<N>{pixel_rows(r.top_diff(0)), pixel_rows(dx), along(0), along(1), along(2)});
+                 Fold<T, N>{r.top_diff(0).as_stored({-1}), dx.as_stored({-1}), along(0), along(1),
+                            along(2), dx.dim(1) / N});
     });
   }
 

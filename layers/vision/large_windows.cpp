@@ -1,5 +1,5 @@
-// A thread takes a pack of channels of one pixel. Backward gathers from the windows that cover its
-// pixel, so it needs no atomics.
+// A thread takes a pack of channels of a run of pixels. Backward gathers from the windows that
+// cover its pixels, so it needs no atomics.
 #include "layers/vision/large_windows.h"
 
 namespace mini {
@@ -7,30 +7,6 @@ namespace {
 
 using Axis = Pooler::Axis;
 using Range = Pooler::Range;
-
-// The first of equals wins, and so does a NaN.
-template <int N>
-struct Winners {
-  Pack<N> best = Pack<N>::all(-INFINITY);
-  Pack<N> place = Pack<N>::all(INFINITY);
-
-  MINI_KERNEL friend Winners operator+(Winners a, const Winners& b) {
-    MINI_LANES
-    for (int k = 0; k < N; ++k) {
-      const float rival = b.best[k];
-      const float held = a.best[k];
-      const float rival_place = b.place[k];
-      const float held_place = a.place[k];
-      const bool wins =
-          (rival > held) | (rival != rival) | ((rival == held) & (rival_place < held_place));
-      a.best[k] = wins ? rival : held;
-      a.place[k] = wins ? rival_place : held_place;
-    }
-    return a;
-  }
-};
-
-constexpr int kRun = 4;
 
 // Several threads may share one window. A term is a run of the taps in one of its rows, and an
 // output is a pack of a pixel.
@@ -104,29 +80,34 @@ struct UnpoolWindows {
   View<const Place, 4> winner;
   Axis v, h;
 
-  MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t pack) const {
+  MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t run, int64_t pack) const {
     const auto iy = static_cast<int>(row);
-    const auto ix = static_cast<int>(column);
+    const int first = static_cast<int>(run) * kRun;
     const Range rows = v.windows(iy);
-    const Range columns = h.windows(ix);
-    Pack<N> sum;
+    const Range columns = {h.windows(first).first, h.windows(first + kRun - 1).end};
+    Pack<N> sums[kRun];
     for (int oy = rows.first; oy < rows.end; ++oy) {
       for (int ox = columns.first; ox < columns.end; ++ox) {
-        const Pack<N> g = dy.load<N>(n, oy, ox, pack * N);
-        if constexpr (Max) {
-          const Pack<N> place = winner.template load<N>(n, oy, ox, pack * N);
-          const auto here = static_cast<float>((iy - v.start(oy)) * h.kernel + ix - h.start(ox));
+        const Pack<N> place = winner.template load_if<N>(Max, n, oy, ox, pack * N);
+        const Pack<N> g = dy.load<N>(n, oy, ox, pack * N) *
+                          (Max ? 1 : 1 / static_cast<float>(v.counted(oy) * h.counted(ox)));
+        MINI_UNROLL
+        for (int j = 0; j < kRun; ++j) {
+          const int across = first + j - h.start(ox);
+          if (across < 0 || across >= h.kernel) continue;
+          const auto here = static_cast<float>((iy - v.start(oy)) * h.kernel + across);
           MINI_LANES
           for (int k = 0; k < N; ++k) {
             const float term = g[k];
-            sum[k] += place[k] == here ? term : 0;
+            sums[j][k] += !Max || place[k] == here ? term : 0;
           }
-        } else {
-          sum = sum + g * (1 / static_cast<float>(v.counted(oy) * h.counted(ox)));
         }
       }
     }
-    dx.store(sum, n, row, column, pack * N);
+    MINI_UNROLL
+    for (int j = 0; j < kRun; ++j) {
+      if (first + j < h.in) dx.store(sums[j], n, row, first + j, pack * N);
+    }
   }
 };
 
@@ -180,7 +161,7 @@ void unpool_large_windows(Run& r, const Pooler& pooler) {
     UnpoolWindows<N, Place, Max> kernel{
         .dy = pixels(r.top_diff(0)), .dx = dx, .v = pooler.vertical(), .h = pooler.horizontal()};
     if (Max) kernel.winner = pixels(r.scratch(0));
-    r.for_each(dx.shape().with(3, dx.dim(3) / N), kernel);
+    r.for_each({dx.dim(0), dx.dim(1), ceil_div(dx.dim(2), kRun), dx.dim(3) / N}, kernel);
   });
 }
 

@@ -1,6 +1,11 @@
 // SPP, spatial pyramid pooling: level l cuts each image into 2^l by 2^l bins and pools them. A row
 // of the top holds one level after another, each as [channel, bin row, bin column].
-#include "layers/vision/pooler.h"
+//
+// The edges of all levels' bins cut an image into cells. Only those pass over the pixels, once each
+// way.
+#include <set>
+
+#include "layers/vision/large_windows.h"
 
 namespace mini {
 namespace {
@@ -22,36 +27,97 @@ MINI_KERNEL int64_t place_of(int level, int64_t channels, int64_t c, int row, in
   return channels * bins_before(level) + (((c << level) + row) << level) + column;
 }
 
-// The sums of some pixels, or their maxima and where those are. The first of equals wins, and so
-// does a NaN.
-template <int N, bool Max>
-struct Bin {
-  Pack<N> value = Pack<N>::all(Max ? -INFINITY : 0);
-  Pack<N> place = Pack<N>::all(INFINITY);
+// Where the cells start along one axis, and where the last ends.
+std::vector<int32_t> edges_along(int64_t side, int levels) {
+  std::set<int32_t> edges = {static_cast<int32_t>(side)};
+  for (int level = 0; level < levels; ++level) {
+    const Axis axis = bins_along(side, level);
+    for (int bin = 0; bin < axis.out; ++bin) edges.insert(std::clamp(axis.start(bin), 0, axis.in));
+  }
+  return {edges.begin(), edges.end()};
+}
 
-  MINI_KERNEL friend Bin operator+(Bin a, const Bin& b) {
-    if constexpr (Max) {
-      MINI_UNROLL
-      for (int k = 0; k < N; ++k) {
-        const bool wins = b.value[k] > a.value[k] || is_nan(b.value[k]) ||
-                          (b.value[k] == a.value[k] && b.place[k] < a.place[k]);
-        a.value[k] = wins ? b.value[k] : a.value[k];
-        a.place[k] = wins ? b.place[k] : a.place[k];
-      }
-    } else {
-      a.value = a.value + b.value;
+struct Cells {
+  int count, largest;
+  const int32_t* starts;
+  const int32_t* of_pixel;
+
+  static Cells between(const std::vector<int32_t>& edges, Run& r) {
+    std::vector<int32_t> owners;
+    int count = 0;
+    int largest = 0;
+    for (; count + 1 < std::ssize(edges); ++count) {
+      owners.resize(edges[count + 1], count);
+      largest = std::max(largest, edges[count + 1] - edges[count]);
     }
-    return a;
+    return {count, largest, r.context().table(edges), r.context().table(owners)};
+  }
+
+  MINI_KERNEL Range within(Range pixels) const {
+    return pixels.first < pixels.end ? Range{of_pixel[pixels.first], of_pixel[pixels.end - 1] + 1}
+                                     : Range{};
   }
 };
 
-// An output is a pack of channels of a bin, and a term is one of its rows. A winner is kept as its
-// position in the image. A bin that holds only padding gives 0.
+template <int N, bool Max>
+using Pooled = std::conditional_t<Max, Winners<N>, Pack<N>>;
+
+// An output is a pack of channels of a cell, and a term is one of its rows. A winner is kept as its
+// position in the image.
+template <class T, int N, bool Max>
+struct PoolCells {
+  View<const T, 2> x;             // a row for each pixel
+  View<float, 1> values, places;  // by sample, cell and channel
+  Cells v, h;
+  int height, width;
+
+  MINI_KERNEL Pooled<N, Max> operator()(int64_t output, int64_t term) const {
+    const int64_t cell = quotient(output, x.dim(1) / N);
+    const int64_t line = quotient(cell, h.count);
+    const int64_t n = quotient(line, v.count);
+    const int32_t* rows = v.starts + (line - n * v.count);
+    const int32_t* columns = h.starts + (cell - line * h.count);
+    const int iy = rows[0] + static_cast<int>(term);
+    const int end = iy < rows[1] ? columns[1] : 0;
+    Pooled<N, Max> total;
+    for (int first = columns[0]; first < end; first += kRun) {
+      Pack<N> run[kRun];
+      MINI_UNROLL
+      for (int j = 0; j < kRun; ++j) {
+        run[j] = x.template load_if<N>(first + j < end, (n * height + iy) * width + first + j,
+                                       output * N - cell * x.dim(1));
+      }
+      MINI_UNROLL
+      for (int j = 0; j < kRun; ++j) {
+        if constexpr (Max) {
+          if (first + j < end)
+            total = total +
+                    Winners<N>{run[j], Pack<N>::all(static_cast<float>(iy * width + first + j))};
+        } else {
+          total = total + run[j];
+        }
+      }
+    }
+    return total;
+  }
+
+  MINI_KERNEL void finish(int64_t output, const Pack<N>& sum) const {
+    values.store(sum, output * N);
+  }
+  MINI_KERNEL void finish(int64_t output, const Winners<N>& found) const {
+    values.store(found.best, output * N);
+    places.store(found.place, output * N);
+  }
+};
+
+// An output is a bin of a pack of channels, and a term is one of its rows of cells. A bin that
+// holds only padding gives 0.
 template <int N, bool Max>
 struct PoolLevel {
-  View<const Real, 3> x;  // sample, pixel, channel
+  View<const float, 3> values, places;
   View<Real, 2> y;
   View<float, 3> winners;  // sample, bin, channel
+  Cells down, across;
   Axis v, h;
   int level;
 
@@ -61,66 +127,84 @@ struct PoolLevel {
   };
 
   MINI_KERNEL Output locate(int64_t output) const {
-    const int64_t bin = quotient(output, x.dim(2) / N);
-    return {bin >> 2 * level, output * N - bin * x.dim(2),
-            static_cast<int>(bin >> level & (v.out - 1)), static_cast<int>(bin & (h.out - 1))};
+    const int64_t pack = output >> 2 * level;
+    const int64_t n = quotient(pack, values.dim(2) / N);
+    return {n, pack * N - n * values.dim(2), static_cast<int>(output >> level & (v.out - 1)),
+            static_cast<int>(output & (h.out - 1))};
   }
 
-  MINI_KERNEL Bin<N, Max> operator()(int64_t output, int64_t line) const {
+  MINI_KERNEL Pooled<N, Max> operator()(int64_t output, int64_t term) const {
     const Output at = locate(output);
-    const int iy = v.start(at.row) + static_cast<int>(line);
-    const Range columns = iy >= 0 && iy < v.in ? h.inputs(at.column) : Range{};
-    Bin<N, Max> total;
-    for (int ix = columns.first; ix < columns.end; ++ix) {
-      const int pixel = iy * h.in + ix;
-      total = total +
-              Bin<N, Max>{x.load<N>(at.n, pixel, at.c), Pack<N>::all(static_cast<float>(pixel))};
+    const Range rows = down.within(v.inputs(at.row));
+    const Range columns =
+        rows.first + term < rows.end ? across.within(h.inputs(at.column)) : Range{};
+    Pooled<N, Max> total;
+    for (int column = columns.first; column < columns.end; ++column) {
+      const int64_t cell = (rows.first + term) * across.count + column;
+      if constexpr (Max) {
+        total =
+            total + Winners<N>{values.load<N>(at.n, cell, at.c), places.load<N>(at.n, cell, at.c)};
+      } else {
+        total = total + values.load<N>(at.n, cell, at.c);
+      }
     }
     return total;
   }
 
-  MINI_KERNEL void finish(int64_t output, const Bin<N, Max>& total) const {
+  MINI_KERNEL void finish(int64_t output, const Pack<N>& sum) const {
     const Output at = locate(output);
-    const auto size = static_cast<float>(v.counted(at.row) * h.counted(at.column));
-    const bool real = total.place[0] < INFINITY;
+    write(at, sum * (1 / static_cast<float>(v.counted(at.row) * h.counted(at.column))));
+  }
+  MINI_KERNEL void finish(int64_t output, const Winners<N>& found) const {
+    const Output at = locate(output);
+    write(at, found.place[0] < INFINITY ? found.best : Pack<N>{});
+    winners.store(found.place, at.n, place_of(level, 1, 0, at.row, at.column), at.c);
+  }
+  MINI_KERNEL void write(const Output& at, const Pack<N>& pooled) const {
     MINI_UNROLL
-    for (int k = 0; k < N; ++k) {
-      y(at.n, place_of(level, x.dim(2), at.c + k, at.row, at.column)) = !Max ? total.value[k] / size
-                                                                        : real ? total.value[k]
-                                                                               : 0;
-    }
-    if constexpr (Max) {
-      winners.store(real ? total.place : Pack<N>::all(-1), at.n,
-                    place_of(level, 1, 0, at.row, at.column), at.c);
-    }
+    for (int k = 0; k < N; ++k)
+      y(at.n, place_of(level, values.dim(2), at.c + k, at.row, at.column)) = pooled[k];
   }
 };
 
-template <int N>
-struct GatherLevels {
-  View<const Real, 2> dy;
-  View<const float, 3> winners;
-  View<Real, 4> dx;  // as stored
-  int levels;
+// Of a cell's pixels, only its own winner can have won a bin.
+template <class T, int N>
+struct SpreadCells {
+  View<const T, 2> dy;
+  View<const float, 3> places, winners;
+  View<T, 2> dx;  // a row for each pixel
+  Cells down, across;
+  int height, width, levels;
   bool is_max;
 
   MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t column, int64_t pack) const {
-    const auto here = static_cast<float>(row * dx.dim(2) + column);
+    const Range rows = {down.starts[row], down.starts[row + 1]};
+    const Range columns = {across.starts[column], across.starts[column + 1]};
+    const Pack<N> place = places.load_if<N>(is_max, n, row * across.count + column, pack * N);
     Pack<N> sum;
     for (int level = 0; level < levels; ++level) {
-      const Axis v = bins_along(dx.dim(1), level);
-      const Axis h = bins_along(dx.dim(2), level);
-      const int oy = (static_cast<int>(row) + v.pad) / v.kernel;
-      const int ox = (static_cast<int>(column) + h.pad) / h.kernel;
+      const Axis v = bins_along(height, level);
+      const Axis h = bins_along(width, level);
+      const int oy = (rows.first + v.pad) / v.kernel;
+      const int ox = (columns.first + h.pad) / h.kernel;
       const Pack<N> won = winners.load_if<N>(is_max, n, place_of(level, 1, 0, oy, ox), pack * N);
       const float share = is_max ? 1 : 1 / static_cast<float>(v.counted(oy) * h.counted(ox));
       MINI_UNROLL
       for (int k = 0; k < N; ++k) {
-        if (!is_max || won[k] == here)
-          sum[k] += dy(n, place_of(level, dx.dim(3), pack * N + k, oy, ox)) * share;
+        sum[k] +=
+            share * dy.template load_if<1>(won[k] == place[k], n,
+                                           place_of(level, dx.dim(1), pack * N + k, oy, ox))[0];
       }
     }
-    dx.store(sum, n, row, column, pack * N);
+    for (int iy = rows.first; iy < rows.end; ++iy) {
+      for (int ix = columns.first; ix < columns.end; ++ix) {
+        const auto here = static_cast<float>(is_max ? iy * width + ix : 0);
+        Pack<N> gradient;
+        MINI_UNROLL
+        for (int k = 0; k < N; ++k) gradient[k] = place[k] == here ? sum[k] : 0;
+        dx.store(gradient, (n * height + iy) * width + ix, pack * N);
+      }
+    }
   }
 };
 
@@ -147,7 +231,11 @@ class Pyramid : public Layer {
     const Shape rows = {x.dim(0), Shape{x.dim(1), bins_before(levels_)}.count()};
     s.top(0, levels_ == 1 ? rows + Shape{1, 1} : rows).seen_as(rows).any_type();
     const Shape winners = {x.dim(0), bins_before(levels_), x.dim(1)};
-    s.backward_reads(is_max_ ? std::vector<Slot>{s.scratch(winners)} : std::vector<Slot>{});
+    rows_ = edges_along(x.dim(2), levels_);
+    columns_ = edges_along(x.dim(3), levels_);
+    cells_ = {x.dim(0), (std::ssize(rows_) - 1) * (std::ssize(columns_) - 1), x.dim(1)};
+    s.backward_reads(is_max_ ? std::vector<Slot>{s.scratch(winners), s.scratch(cells_)}
+                             : std::vector<Slot>{});
   }
 
   void forward(Run& r) const override {
@@ -158,24 +246,46 @@ class Pyramid : public Layer {
   template <int N, bool Max>
   void pool(Run& r) const {
     const Tensor x = r.bottom(0);
-    PoolLevel<N, Max> kernel{.x = x.as_stored({x.dim(0), -1, x.dim(1)}), .y = r.top(0)};
-    if (Max) kernel.winners = r.scratch(0);
+    const Tensor values = r.temporary(cells_);
+    const Tensor places = Max ? r.scratch(1) : values;
+    const Cells down = Cells::between(rows_, r);
+    const Cells across = Cells::between(columns_, r);
+    with_type(x.type(), [&]<class T>() {
+      r.reduce(values.count() / N, down.largest,
+               PoolCells<T, N, Max>{pixel_rows(x), values.as_stored({-1}), places.as_stored({-1}),
+                                    down, across, rows_.back(), columns_.back()},
+               Adjacent::outputs);
+    });
+    PoolLevel<N, Max> kernel{values, places, r.top(0), Max ? r.scratch(0) : values, down, across};
     for (; kernel.level < levels_; ++kernel.level) {
       kernel.v = bins_along(x.dim(2), kernel.level);
       kernel.h = bins_along(x.dim(3), kernel.level);
-      r.reduce(x.shape().count(0, 2) / N << 2 * kernel.level, kernel.v.kernel, kernel,
-               Adjacent::outputs);
+      int most_rows = 1;
+      for (int bin = 0; bin < kernel.v.out; ++bin) {
+        const auto [first, end] = kernel.v.inputs(bin);
+        most_rows = std::max<int>(most_rows, std::ranges::lower_bound(rows_, end) -
+                                                 std::ranges::lower_bound(rows_, first));
+      }
+      r.reduce(x.shape().count(0, 2) / N << 2 * kernel.level, most_rows, kernel, Adjacent::outputs);
     }
   }
 
   void backward(Run& r) const override {
     const Tensor dx = r.bottom_diff(0);
-    const Shape stored = {dx.dim(0), dx.dim(2), dx.dim(3), dx.dim(1)};
-    with_lanes(stored[3], [&]<int N>() {
-      GatherLevels<N> gather{
-          .dy = r.top_diff(0), .dx = dx.as_stored(stored), .levels = levels_, .is_max = is_max_};
-      if (is_max_) gather.winners = r.scratch(0);
-      r.for_each(stored.with(3, stored[3] / N), gather);
+    with_type_and_lanes(dx.type(), dx.dim(1), [&]<class T, int N>() {
+      SpreadCells<T, N> spread{r.top_diff(0),
+                               {},
+                               {},
+                               pixel_rows(dx),
+                               Cells::between(rows_, r),
+                               Cells::between(columns_, r),
+                               rows_.back(),
+                               columns_.back(),
+                               levels_,
+                               is_max_};
+      if (is_max_) spread.winners = r.scratch(0);
+      if (is_max_) spread.places = r.scratch(1);
+      r.for_each({dx.dim(0), spread.down.count, spread.across.count, dx.dim(1) / N}, spread);
     });
   }
 
@@ -195,13 +305,15 @@ class Pyramid : public Layer {
 
   int levels_ = 1;
   bool is_max_ = true;
+  std::vector<int32_t> rows_, columns_;  // the cells' edges
+  Shape cells_;
 };
 MINI_REGISTER_LAYER("SPP", Pyramid)
     .doc(
         "Spatial pyramid pooling. Level l cuts each image into 2^l by 2^l bins and pools them, "
         "so that images of any size give rows of one length.")
     .example("spp_param { pyramid_height: 3 }", {{2, 2, 5, 7}})
-    .example("spp_param { pyramid_height: 2 }", {{1, 8, 3, 4}})
+    .example("spp_param { pyramid_height: 2 }", {{1, 8, 3, 11}})
     .example("spp_param { pyramid_height: 2 pool: AVE }", {{1, 3, 5, 4}});
 
 }  // namespace

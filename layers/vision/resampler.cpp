@@ -14,32 +14,40 @@ struct Taps {
   const Tap* all;
 };
 
-// Backward gathers too, and so needs no atomics.
-template <int N>
+// Backward gathers too, and so needs no atomics. A thread takes the same place in two samples.
+template <class T, int N>
 struct Resample {
-  View<const Real, 4> from;
-  View<Real, 4> to;
+  View<const T, 2> from;  // a row for each pixel
+  View<T, 2> to;
   Taps rows, columns;
+  int64_t samples, from_height, from_width, to_height, to_width;
   float fill;
 
-  MINI_KERNEL void operator()(int64_t n, int64_t y, int64_t x, int64_t pack) const {
+  MINI_KERNEL void operator()(int64_t pair, int64_t y, int64_t x, int64_t pack) const {
     const int top = rows.starts[y];
     const int bottom = rows.starts[y + 1];
     const int left = columns.starts[x];
     const int right = columns.starts[x + 1];
-    Pack<N> sum = Pack<N>::all(top == bottom || left == right ? fill : 0);
+    const bool both = 2 * pair + 1 < samples;
+    Pack<N> first = Pack<N>::all(top == bottom || left == right ? fill : 0);
+    Pack<N> second = first;
     for (int v = top; v < bottom; ++v) {
       const Tap row = rows.all[v];
+      const int64_t line = (2 * pair * from_height + row.from) * from_width;
       for (int h = left; h < right; ++h) {
-        const Tap column = columns.all[h];
-        sum = sum + from.load<N>(n, row.from, column.from, pack * N) * (row.weight * column.weight);
+        const int64_t pixel = line + columns.all[h].from;
+        const float weight = row.weight * columns.all[h].weight;
+        first = first + from.template load<N>(pixel, pack * N) * weight;
+        second =
+            second +
+            from.template load_if<N>(both, pixel + from_height * from_width, pack * N) * weight;
       }
     }
-    to.store(sum, n, y, x, pack * N);
+    const int64_t pixel = (2 * pair * to_height + y) * to_width + x;
+    to.store(first, pixel, pack * N);
+    if (both) to.store(second, pixel + to_height * to_width, pack * N);
   }
 };
-
-Tensor by_pixel(const Tensor& t) { return t.as_stored({t.dim(0), t.dim(2), t.dim(3), t.dim(1)}); }
 
 }  // namespace
 
@@ -76,10 +84,11 @@ void Resampler::apply(Run& r, const Tensor& from, const Tensor& to, bool transpo
     all.emplace_back();  // so that it is never empty
     return Taps{r.context().table(starts), r.context().table(all)};
   };
-  const Tensor out = by_pixel(to);
-  with_lanes(out.dim(3), [&]<int N>() {
-    r.for_each(out.shape().with(3, out.dim(3) / N),
-               Resample<N>{by_pixel(from), out, taps(2), taps(3), transposed ? 0 : fill_});
+  with_type_and_lanes(to.type(), to.dim(1), [&]<class T, int N>() {
+    r.for_each(
+        {ceil_div(to.dim(0), 2), to.dim(2), to.dim(3), to.dim(1) / N},
+        Resample<T, N>{pixel_rows(from), pixel_rows(to), taps(2), taps(3), to.dim(0), from.dim(2),
+                       from.dim(3), to.dim(2), to.dim(3), transposed ? 0 : fill_});
   });
 }
 
