@@ -25,14 +25,14 @@ int lanes_of(const Kernel& kernel, const std::vector<Instruction>& code) {
   return static_cast<int>(std::min<int64_t>(lanes, narrow ? 8 : 4));
 }
 
-// A thread should have about 128 bytes on their way.
-int in_flight(const std::vector<Instruction>& code, int lanes) {
+// How many turns put so many bytes of a thread's on their way.
+int in_flight(const std::vector<Instruction>& code, int lanes, int bytes = 128) {
   int words = 0;
   for (const Instruction& i : code) {
     if (i.verb == Verb::input && i.by_row)
       words += i.bits || !i.by_channel ? 1 : std::max(lanes * size_of(i.type) / 4, 1);
   }
-  return std::clamp<int>(32 / std::max(words, 1), 1, 8);
+  return std::clamp<int>(bytes / 4 / std::max(words, 1), 1, 8);
 }
 
 int sums_bytes(const Kernel& kernel, int lanes) {
@@ -60,7 +60,7 @@ Blocks over_rows(const Kernel& kernel) {
 Blocks over_channels(const Kernel& kernel) {
   Blocks b{.loop = Blocks::Loop::channels, .lanes = lanes_of(kernel, kernel.code)};
   const int64_t lines = kernel.groups * kernel.rows;
-  b.in_flight = std::min(in_flight(kernel.code, b.lanes), 4);
+  b.in_flight = std::min(in_flight(kernel.code, b.lanes, 256), 4);  // since each row ends in a sum
   const int64_t packs = kernel.channels / b.lanes;
   b.across = static_cast<int>(
       std::min<int64_t>(ceil_div(packs, lines * packs > (1 << 18) ? b.in_flight : 1), kThreads));
@@ -92,20 +92,23 @@ class Tiler {
   explicit Tiler(const Kernel& kernel) : kernel_(kernel), window_(*kernel.window) {
     const int held = window_.taps() * ((kernel.find(Verb::weigh) != nullptr ? 1 : 0) +
                                        (kernel.find(Verb::tap_sums) != nullptr ? 1 : 0));
-    threads_ = held == 0 ? kThreads / 2 : kThreads;
+    // Many taps are bound by arithmetic, which small blocks overlap better with their loads.
+    const bool has_many_taps = held > 0 && window_.taps() >= 25;
+    threads_ = held == 0 || has_many_taps ? kThreads / 2 : kThreads;
     sweeps_ = held == 0 ? 2.5 : static_cast<double>(held) / window_.taps();
     const int most = held == 0 ? 8
                                : static_cast<int>(std::bit_floor(
                                      static_cast<unsigned>(std::clamp<int>(50 / held, 1, 4))));
     Blocks b{.loop = Blocks::Loop::windows,
              .lanes = std::min(lanes_of(kernel, kernel.code), most),
+             .resident = has_many_taps ? 4 : 2,
              .staged_lanes = lanes_of(kernel, kernel.staged)};
     const auto is_fixed = [](const Instruction& i) { return !i.by_row && i.by_channel; };
     if (8 * std::ranges::count_if(kernel.staged, is_fixed) + held * b.lanes > 72)
       b.staged_lanes = std::min(b.staged_lanes, 4);
     b.in_flight = std::min<int>(in_flight(kernel.staged, b.staged_lanes),
                                 b.staged_lanes == 8 || held == 0 ? 8 : 5);
-    b.patch_height = window_.transposed ? window_.v.stride : 1;
+    const int lowest = window_.transposed ? window_.v.stride : 1;
 
     for (const int channels : {8, 16, 24, 32, 48, 64, 96, 128}) {
       b.across = channels / b.lanes;
@@ -116,7 +119,10 @@ class Tiler {
             b.tile_height = height;
             b.tile_width = width;
             b.patch_width = patch;
-            consider(b);
+            for (int rows = 1; rows <= (has_many_taps ? 2 : 1); ++rows) {
+              b.patch_height = rows * lowest;
+              consider(b);
+            }
           }
         }
       }

@@ -15,8 +15,9 @@ struct Blocks {
   int lanes = 1;      // channels of a thread
   int in_flight = 1;  // turns whose loads it starts together
   int threads = 256;
-  int across = 1;  // threads side by side
-  int down = 1;    // and one above the other
+  int resident = 2;  // blocks that a multiprocessor must have the registers for
+  int across = 1;    // threads side by side
+  int down = 1;      // and one above the other
   int shared_bytes = 0;
 
   // The grid has `tiles` blocks for each part of each group.

@@ -4,6 +4,7 @@
 //   fetch(a, group, row, c, loaded)       starts a row's loads, so that several are in flight
 //   work(a, group, row, c, loaded, port)  computes and stores the row, and adds to its sums
 //   each_sum(a, visit)                    shows its sums, and where they go
+//   report(a)                             gives debug mode the hashes of what it has stored
 
 extern __shared__ __align__(16) char shared[];
 
@@ -96,6 +97,7 @@ __device__ inline void loop_over_rows(const Arguments& a) {
     }
   }
   write_sums(a, body, x, y, across, down, part * a.groups() + group, first);
+  body.report(a);
 }
 
 // The threads of one row share its channels.
@@ -135,6 +137,7 @@ __device__ inline void loop_over_channels(const Arguments& a) {
       if (first + i < lines) reinterpret_cast<float*>(data)[first + i] = total;
     });
   });
+  body.report(a);
 }
 
 // The threads of one element share its partial sums, and the first of them does the rest. Its body

@@ -109,8 +109,9 @@ __device__ inline Raw<T, V> get(const char* data, Offset at) {
   }
 }
 
+// Gives what it has stored.
 template <class T, int V, class Offset>
-__device__ inline void put(char* data, Offset at, const float (&values)[V]) {
+__device__ inline Raw<T, V> put(char* data, Offset at, const float (&values)[V]) {
   Raw<T, V> raw = {};
 #pragma unroll
   for (int k = 0; k < V; ++k) {
@@ -135,7 +136,44 @@ __device__ inline void put(char* data, Offset at, const float (&values)[V]) {
     atomicAnd(word, ~(((1U << V) - 1) << (at & 31)));
     atomicOr(word, static_cast<unsigned>(raw.words[0]) << (at & 31));
   }
+  return raw;
 }
+
+// Debug mode's hash of an output, taken as it is stored. core/plan/probe.h has the formula, and the
+// Findings that start with the hash and the flag.
+struct Tally {
+  u64 hash = 0;
+
+  template <class T, int V>
+  __device__ void add(u64* findings, Index at, const Raw<T, V>& raw) {
+    constexpr int kInAWord = 32 / T::kBits;
+    constexpr unsigned kExponents = kSame<T, f32>    ? 0x7f800000
+                                    : kSame<T, bf16> ? 0x7f807f80
+                                                     : 0x7c007c00;
+    constexpr unsigned kUnits = kSame<T, fp16> ? 0x04000400 : 0x00800080;
+    const auto first = static_cast<unsigned>(static_cast<u64>(at) / kInAWord);
+    unsigned carries = 0;
+#pragma unroll
+    for (int j = 0; j * kInAWord < V; ++j) {
+      const unsigned word = unsigned{raw.words[j]} << (V < kInAWord ? at % 2 * 16 : 0);
+      hash += u64{word} * ((2 * (first + j) + 1) * kHashStep);
+      carries |= (word & kExponents) + kUnits;
+    }
+    if ((carries & 0x80008000) != 0) findings[1] = 1;
+  }
+
+  // All threads of the block call this.
+  __device__ void report(u64* findings) {
+    __shared__ u64 warps[32];
+    for (int apart = 16; apart > 0; apart /= 2) hash += __shfl_xor_sync(~0U, hash, apart);
+    __syncthreads();
+    warps[threadIdx.x / 32] = hash;
+    __syncthreads();
+    if (threadIdx.x > 0) return;
+    for (int warp = 1; warp < blockDim.x / 32; ++warp) hash += warps[warp];
+    atomicAdd(findings, hash);
+  }
+};
 
 __device__ inline float maximum(float a, float b) {
 #if __CUDA_ARCH__ >= 800
@@ -154,6 +192,8 @@ __device__ inline float exponential(float x) {
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504F));
   return x;
 }
+
+__device__ inline float logarithm(float x) { return kNarrow ? __logf(x) : logf(x); }
 
 __device__ inline float reciprocal(float x) {
   if (!kNarrow) return 1 / x;

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "core/base/text.h"
+#include "core/plan/probe.h"
 
 namespace mini::cuda {
 namespace {
@@ -55,10 +56,10 @@ class BodyWriter {
         "#pragma unroll\nfor (int k = 0; k < V; ++k) {{\n{}}}\n{}}}\n"
         "__device__ void gather(const Arguments& a, Index at) {{\n{}}}\n"
         "template <class Visit>\n__device__ void each_sum(const Arguments& a, const Visit& visit) "
-        "{{\n{}}}\n}};\n",
+        "{{\n{}}}\n__device__ void report(const Arguments& a) {{\n{}}}\n}};\n",
         name, lanes_, !sums_.empty(), std::ranges::any_of(code_, is_by_group), members_,
         std::max(totals_, 1), loaded_, fixed_loads_, fixed_lanes_, fetches_, row_text_ + outputs_,
-        lanes_text_, stores_, gathers_, sums_);
+        lanes_text_, stores_, gathers_, sums_, reports_);
   }
 
  private:
@@ -161,11 +162,22 @@ class BodyWriter {
            std::ranges::all_of(i.in, is_ready) && shared_.insert(n).second;
   }
 
+  void store(int n, const Instruction& i) {
+    const std::string at = offset(i);
+    stores_ +=
+        fmt::format("const auto w{0} = put<{1}>({2}, {3}, o{0});\n", n, type_of(i), tensor(i), at);
+    if (!kernel_.tallies(i)) return;
+    const std::string findings = cat("a.findings + ", i.arguments[0] * sizeof(Findings) / 8);
+    members_ += cat("Tally t", n, ";\n");
+    stores_ += fmt::format("if (a.findings) t{0}.add({1}, {2}, w{0});\n", n, findings, at);
+    reports_ += fmt::format("if (a.findings) t{}.report({});\n", n, findings);
+  }
+
   void write(int n, const Instruction& i) {
     if (i.verb == Verb::output) {
       outputs_ += cat("float o", n, "[V];\n");
       lanes_text_ += cat('o', n, "[k] = ", value(i.in[0]), ";\n");
-      stores_ += cat("put<", type_of(i), ">(", tensor(i), ", ", offset(i), ", o", n, ");\n");
+      store(n, i);
     } else if (i.verb == Verb::tap_sums) {
       members_ +=
           cat("__device__ char* tap_sums(const Arguments& a) { return ", tensor(i), "; }\n");
@@ -190,7 +202,7 @@ class BodyWriter {
   std::set<int> shared_;
   int totals_ = 0;
   std::string row_text_, members_, loaded_, fixed_loads_, fixed_lanes_, fetches_, outputs_,
-      lanes_text_, stores_, gathers_, sums_;
+      lanes_text_, stores_, gathers_, sums_, reports_;
 };
 
 std::string window_text(const Kernel& kernel, const Blocks& b) {
@@ -253,19 +265,20 @@ KernelSource KernelSource::of(const Kernel& kernel, const Blocks& b, int tensors
     source.body += window_text(kernel, b);
   }
   source.body += fmt::format(
-      "extern \"C\" __global__ void __launch_bounds__({}, 2) formula(const __grid_constant__ "
+      "extern \"C\" __global__ void __launch_bounds__({}, {}) formula(const __grid_constant__ "
       "Arguments a) {{\n{}\n}}\n",
-      b.threads, loop_text(kernel, b));
+      b.threads, b.resident, loop_text(kernel, b));
 
   const auto is_narrow_access = [](const Instruction& i) {
     return i.is_access() && is_narrow(i.type);
   };
   source.head = fmt::format(
-      "using Index = {};\nconstexpr bool kNarrow = {};\n"
-      "struct Arguments {{\nchar* tensors[{}];\nconst long long* batch;\nlong long "
+      "using Index = {};\nconstexpr bool kNarrow = {};\nconstexpr unsigned kHashStep = {};\n"
+      "struct Arguments {{\nchar* tensors[{}];\nconst long long* batch;\nunsigned long long* "
+      "findings;\nlong long "
       "words[{}];\n{}}};\n",
-      large ? "long long" : "int", std::ranges::any_of(kernel.code, is_narrow_access), tensors,
-      source.words.size(), names);
+      large ? "long long" : "int", std::ranges::any_of(kernel.code, is_narrow_access), kHashStep,
+      tensors, source.words.size(), names);
   return source;
 }
 

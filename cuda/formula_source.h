@@ -12,7 +12,8 @@ struct KernelSource {
   // `tensors` is how many the step has. With `large`, offsets take 64 bits.
   static KernelSource of(const Kernel& kernel, const Blocks& blocks, int tensors, bool large);
 
-  // What the kernel takes, given the tensors' addresses and then that of the batch's number.
+  // What the kernel takes, given the tensors' addresses and then those of the batch's number and
+  // of StepContext::findings.
   std::vector<int64_t> argument(const std::vector<const void*>& addresses, int64_t parts) const;
 
   // The same in every kernel, and so neither kept nor compared.

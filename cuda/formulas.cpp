@@ -127,9 +127,10 @@ void Formulas::launch(const StepContext& context) {
       *static_cast<const Launch*>(kernel.prepared.get());
 
   std::vector<const void*> addresses;
-  addresses.reserve(context.tensors.size() + 1);
+  addresses.reserve(context.tensors.size() + 2);
   for (const Tensor& tensor : context.tensors) addresses.push_back(tensor.raw());
   addresses.push_back(&context.state->job_batch);
+  addresses.push_back(context.findings);
   std::vector<int64_t> argument = source.argument(addresses, parts);
   void* arguments[] = {argument.data()};
 

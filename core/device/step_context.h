@@ -32,6 +32,8 @@ struct StepContext {
   Collective* collective = nullptr;
   // For debug mode and the audit.
   Lender lend;
+  void* findings =
+      nullptr;  // Findings for each argument, in which a GPU's Kernel tallies its outputs
   TouchLog* touches = nullptr;
   void* stream = nullptr;  // in place of the device's
   size_t owned_used = 0;

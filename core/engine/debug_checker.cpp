@@ -4,6 +4,7 @@
 
 #include "core/base/fault.h"
 #include "core/base/text.h"
+#include "core/formula/kernel.h"
 
 namespace mini {
 namespace {
@@ -11,6 +12,8 @@ namespace {
 // Hashing every input after every step would double what debug mode reads. Built-in layers take
 // theirs as const, so a large one is hashed again only after its last reader, or a custom one.
 constexpr int64_t kAlwaysHashed = 4 << 20;
+
+using Act = Probing::Act;
 
 constexpr size_t kMostTemporaries = 16;  // that are watched in one step
 constexpr int64_t kFindingsBytes = sizeof(Findings);
@@ -47,6 +50,38 @@ std::vector<int> bystanders_of(const Plan& plan, const std::vector<int>& custom_
   return buffers;
 }
 
+bool is_probed(const Step& step) {
+  return step.pass != Pass::update && !step.contract && !step.barrier && !step.collective;
+}
+
+// A formula's kernel on a GPU hashes what it stores. If a later probe finds that hash in memory,
+// then all was written and nothing has changed, so such a buffer needs no poison and no first
+// probe. A kernel tallies all the outputs that it can, or none.
+std::vector<bool> tallied_buffers(const Plan& plan, DeviceKind device) {
+  std::vector<int> writers(plan.buffers.size());
+  for (const Step& step : plan.steps) {
+    for (const Argument& argument : step.arguments)
+      writers[argument.operand.buffer] += argument.access == Access::read ? 0 : 1;
+  }
+  const auto is_compared = [&](int number) {
+    const Buffer& buffer = plan.buffers[number];
+    return writers[number] == 1 && buffer.in_arena() && !buffer.kept &&
+           buffer.last > buffer.first && is_probed(plan.steps[buffer.last]);
+  };
+  std::vector<bool> tallied(plan.buffers.size());
+  for (const Step& step : plan.steps) {
+    const auto* kernel = std::any_cast<Kernel>(&step.constants);
+    if (device != DeviceKind::gpu || kernel == nullptr || !is_probed(step)) continue;
+    std::vector<int> outputs;
+    for (const Instruction& i : kernel->code) {
+      if (kernel->tallies(i)) outputs.push_back(step.arguments[i.arguments[0]].operand.buffer);
+    }
+    if (!std::ranges::all_of(outputs, is_compared)) continue;
+    for (const int buffer : outputs) tallied[buffer] = true;
+  }
+  return tallied;
+}
+
 }  // namespace
 
 DebugChecker::DebugChecker(Executor& executor)
@@ -55,6 +90,7 @@ DebugChecker::DebugChecker(Executor& executor)
       plan_(executor.plan()),
       diagnosis_(executor.net(), plan_),
       custom_steps_(custom_steps_of(plan_)),
+      tallied_(tallied_buffers(plan_, device_state_.device().kind())),
       known_(plan_.buffers.size()),
       bystanders_(bystanders_of(plan_, custom_steps_)),
       probed_at_(plan_.buffers.size()),
@@ -70,6 +106,10 @@ bool DebugChecker::hashes(int step, const Argument& argument) const {
   const auto custom = std::ranges::upper_bound(custom_steps_, probed_at_[argument.operand.buffer]);
   return argument.access != Access::read || (custom != custom_steps_.end() && *custom <= step) ||
          buffer.last == step || buffer.format.bytes() <= kAlwaysHashed;
+}
+
+bool DebugChecker::is_tallied(const Argument& argument) const {
+  return argument.access == Access::write && tallied_[argument.operand.buffer];
 }
 
 void DebugChecker::begin(int64_t batch, bool new_iteration) {
@@ -95,19 +135,21 @@ void DebugChecker::before(int step) {
   if (awaited_.empty()) clear_findings();
   Awaited& awaited = awaited_.emplace_back(Awaited{.step = step, .met_at = used_});
   if (at.pass == Pass::update || at.contract || at.collective) return launch_probes();
-  std::vector<Tensor> outputs;
-  std::vector<Tensor> others;
   for (const Argument& argument : at.arguments) {
     const Operand& operand = argument.operand;
     if (!std::exchange(known_[operand.buffer].probed, true) && argument.access == Access::read) {
       awaited.met.push_back(operand);
       queue_probe(executor_.tensor(operand));
     }
-    const bool poisoned = argument.access == Access::write && is_real(operand.format.type);
-    (poisoned ? outputs : others).push_back(executor_.tensor(operand));
+  }
+  for (const Argument& argument : at.arguments) {
+    queue_paint(executor_.tensor(argument.operand), argument.access == Access::write &&
+                                                        is_real(argument.operand.format.type) &&
+                                                        !is_tallied(argument));
   }
   launch_probes();
-  executor_.run_op("poison", others, outputs, plan_.red_zone);
+  if (std::ranges::any_of(at.arguments, [&](const Argument& a) { return is_tallied(a); }))
+    executor_.tally_once(findings_.get() + used_ * kFindingsBytes);
   if (!plan_.is_custom(at) || plan_.red_zone == 0) return;
   lent_.clear();
   temporaries_.begin_step(0);
@@ -119,8 +161,8 @@ void DebugChecker::before(int step) {
 std::byte* DebugChecker::lend(const Format& format) {
   std::byte* data = temporaries_.take(format.bytes() + 2 * plan_.red_zone) + plan_.red_zone;
   const Tensor bytes = raw_bytes(data, format.bytes());
-  is_real(format.type) ? executor_.run_op("poison", {}, {bytes}, plan_.red_zone)
-                       : executor_.run_op("poison", {bytes}, {}, plan_.red_zone);
+  queue_paint(bytes, is_real(format.type));
+  launch_probes();
   if (lent_.size() < kMostTemporaries) {
     lent_.push_back(bytes);
     awaited_.back().temporaries.push_back(format);
@@ -130,16 +172,19 @@ std::byte* DebugChecker::lend(const Format& format) {
 
 void DebugChecker::after(int step) {
   const Step& at = plan_.steps[step];
-  if (at.pass == Pass::update || at.contract || at.barrier || at.collective) return settle();
+  if (!is_probed(at)) return settle();
   Awaited& awaited = awaited_.back();
   if (!at.arguments.empty()) awaited.arguments_at = used_;
   for (const Argument& argument : at.arguments) {
     awaited.hashed.push_back(hashes(step, argument));
     if (awaited.hashed.back()) probed_at_[argument.operand.buffer] = step;
-    queue_probe(executor_.tensor(argument.operand), {plan_.red_zone, awaited.hashed.back()});
+    queue_probe(executor_.tensor(argument.operand),
+                {plan_.red_zone, is_tallied(argument)    ? Act::scan_if_suspect
+                                 : awaited.hashed.back() ? Act::scan
+                                                         : Act::check_zones});
   }
   for (const Tensor& temporary : std::exchange(lent_, {}))
-    queue_probe(temporary, {plan_.red_zone, false});
+    queue_probe(temporary, {plan_.red_zone, Act::check_zones});
   if (!custom_steps_.empty() && step == custom_steps_.back()) judge_bystanders();
   if (step + 1 == std::ssize(plan_.steps)) settle();
 }
@@ -158,9 +203,30 @@ void DebugChecker::queue_probe(const Tensor& tensor, Probing::Scope scope) {
   scopes_.push_back(scope);
 }
 
+// It shares the launch of the probes before it, unless it would write what they read.
+void DebugChecker::queue_paint(const Tensor& tensor, bool poisons) {
+  const auto span = [](const Tensor& t, int64_t red_zone) {
+    const auto start = reinterpret_cast<intptr_t>(t.raw());
+    return std::pair(start - red_zone, start + t.format().bytes() + red_zone);
+  };
+  const auto own = span(tensor, plan_.red_zone);
+  bool clashes = false;
+  for (size_t i = 0; i < queued_.size(); ++i) {
+    if (scopes_[i].paints()) continue;
+    const auto other = span(queued_[i], scopes_[i].red_zone);
+    if (!poisons && other == own) return;  // these very zones are being checked
+    clashes |= other.first < own.second && own.first < other.second &&
+               (poisons || other != span(tensor, 0));
+  }
+  if (clashes) launch_probes();
+  queued_.insert(queued_.begin(), tensor);
+  scopes_.insert(scopes_.begin(), {plan_.red_zone, poisons ? Act::poison : Act::paint_zones});
+}
+
 void DebugChecker::launch_probes() {
-  const int64_t count = std::ssize(queued_);
-  if (count == 0) return;
+  if (queued_.empty()) return;
+  const int64_t count =
+      std::ssize(scopes_) - std::ranges::count_if(scopes_, &Probing::Scope::paints);
   std::byte* first = findings_.get() + (used_ - count) * kFindingsBytes;
   executor_.run_op("probe", std::exchange(queued_, {}), {raw_bytes(first, count * kFindingsBytes)},
                    Probing{std::exchange(scopes_, {}), reached(), used_});

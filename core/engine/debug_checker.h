@@ -1,6 +1,6 @@
 // Debug mode: the checks between steps. The steps themselves are those of release mode.
 //
-// Between two steps, one launch probes what the first touched and one poisons what the second will
+// Between two steps, one launch probes what the first touched and poisons what the second will
 // write. The host fetches the findings after a validator, before a custom layer and at the end of a
 // pass, and then judges the steps in order.
 #pragma once
@@ -53,12 +53,14 @@ class DebugChecker : public Observer {
   };
 
   void queue_probe(const Tensor& tensor, Probing::Scope scope = {});
+  void queue_paint(const Tensor& tensor, bool poisons);
   void launch_probes();
   void clear_findings();
   void fetch_findings();
   int64_t* reached() const { return reinterpret_cast<int64_t*>(reached_.get()); }
   Tensor raw_bytes(void* data, int64_t count) const;
   bool hashes(int step, const Argument& argument) const;
+  bool is_tallied(const Argument& argument) const;
 
   std::byte* lend(const Format& format);
   std::vector<uint64_t> hash_bystanders();
@@ -78,6 +80,7 @@ class DebugChecker : public Observer {
   const Plan& plan_;
   Diagnosis diagnosis_;
   std::vector<int> custom_steps_;
+  std::vector<bool> tallied_;    // by buffer
   std::vector<Known> known_;     // by buffer
   std::vector<int> bystanders_;  // lasting buffers that nothing writes among the custom steps
   std::vector<uint64_t> bystander_hashes_;

@@ -116,6 +116,7 @@ void Executor::run_step(int number, int64_t workspace_offset) {
                       &library_plans_,
                       device_state_.collective()};
   context.lend = std::exchange(lend_, nullptr);
+  context.findings = std::exchange(findings_, nullptr);
   Device& device = context.device;
   const bool on_gpu = device.kind() == DeviceKind::gpu;
   // On the CPU, debug mode has its own words for a write into a red zone.

@@ -41,6 +41,7 @@ class Executor {
   void run_step(int number, int64_t workspace_offset = 0);
   void wait_for(int step);  // which is blamed if the context has died
   void lend_once(Lender lend) { lend_ = std::move(lend); }  // to the next step
+  void tally_once(void* findings) { findings_ = findings; }
   bool skips_in_release(int step) const;
 
   // Runs an op that is not part of the plan.
@@ -77,6 +78,7 @@ class Executor {
 
   std::set<std::shared_ptr<const void>> library_plans_;
   Lender lend_;
+  void* findings_ = nullptr;
   int next_step_ = 0;  // in a run that is under way
   int steps_seen_ = 0;
   bool capturable_ = true;

@@ -45,6 +45,11 @@ bool Kernel::has(bool (*kind)(Verb)) const {
   return std::ranges::any_of(code, kind, &Instruction::verb);
 }
 
+bool Kernel::tallies(const Instruction& i) const {
+  return i.verb == Verb::output && !window && !has(is_total) && i.dims == domain &&
+         i.pitch == domain[2] && !i.bits && is_real(i.type);
+}
+
 void Kernel::lay_out() {
   bool grouped = window.has_value();
   bool flat = !window && !has(is_partial) && find(Verb::row_sum) == nullptr;

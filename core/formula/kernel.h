@@ -61,6 +61,10 @@ struct Kernel {
 
   void lay_out();
 
+  // Whether this is an output that a GPU can hash for debug mode as it stores it: a whole tensor of
+  // reals, with one store for each element.
+  bool tallies(const Instruction& i) const;
+
   // With a window, the groups share their parts.
   int64_t summed_groups() const { return window ? 1 : groups; }
   int64_t partials_bytes(const Instruction& sum) const;

@@ -8,7 +8,8 @@
 #include "core/tensor/format.h"
 
 // Each is a function of up to three floats. The CPU compiles this text, and the GPU's kernels are
-// written from it, so each device defines maximum(), minimum(), exponential() and reciprocal().
+// written from it, so each device defines maximum(), minimum(), exponential(), logarithm() and
+// reciprocal().
 #define MINI_ELEMENTWISE_VERBS(X)                                                    \
   X(less, a < b ? 1.0F : 0.0F)                                                       \
   X(at_most, a <= b ? 1.0F : 0.0F)                                                   \
@@ -26,7 +27,7 @@
   X(pow, powf(a, b))                                                                 \
   X(exp, exponential(a))                                                             \
   X(expm1, expm1f(a))                                                                \
-  X(log, logf(a))                                                                    \
+  X(log, logarithm(a))                                                               \
   X(log1p, log1pf(a))                                                                \
   X(erf, erff(a))                                                                    \
   X(tanh, tanhf(a))                                                                  \

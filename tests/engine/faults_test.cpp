@@ -168,6 +168,26 @@ TEST_P(Faults, AnOverflowInAFusedStepIsPinnedOnItsOwnLayer) {
   }
 }
 
+// On a GPU, a formula's kernel hashes its top itself, and only raises a flag for the probe.
+TEST_P(Faults, AnOverflowFarIntoTheTopOfAFormulaIsPlaced) {
+  const std::string layers =
+      "type: 'Power' power_param { power: 2 } } layer { name: 'softmax' type: 'Softmax' bottom: "
+      "'y0' top: 'z'";
+  for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp16}) {
+    Array x = Array::zeros({1201, 999});
+    std::ranges::fill(x.values, 0.5F);
+    const Settings debug{.device = GetParam(), .debug = true, .precision = precision};
+    forward(layers, {x}, debug);
+    x.values.back() = 1e30F;
+    const Error error = error_from([&] { forward(layers, {x}, debug); });
+    EXPECT_EQ(error.code, Code::non_finite);
+    EXPECT_EQ(error.index, (std::vector<int64_t>{1200, 998})) << name_of(precision);
+    if (precision != Precision::fp16) {
+      EXPECT_EQ(std::tuple(error.layer, error.message), std::tuple("it", "y0 holds inf"));
+    }
+  }
+}
+
 TEST_P(Faults, ATestNetThatDoesNotFitIsFoundBeforeTraining) {
   write_job("max_iter: 9 test_iter: 1 test_interval: 5 test_initialization: false snapshot: 1");
   std::string net = read_file("net.prototxt", "net");

@@ -13,7 +13,9 @@ namespace {
 
 MINI_ON_EACH_DEVICE(Probes);
 
-// From one element to so many that a piece takes several rounds of a block.
+using Act = Probing::Act;
+
+// From one element to thousands of pieces.
 constexpr std::array<int64_t, 7> kCounts = {1, 5, 1023, 4096, 4101, 70'001, 9'000'003};
 
 class Bench {
@@ -29,15 +31,17 @@ class Bench {
       tensors.emplace_back(data, Format{{count}}, device_state_.device().kind(),
                            Tensor::Reporter{});
     }
-    executor_.run_op("poison", tensors, {}, kAlignment);
+    probe(tensors, Act::paint_zones);
   }
+
+  Device& device() { return device_state_.device(); }
 
   // Also outside the tensor.
   void set(size_t tensor, int64_t element, float value) {
     device_state_.put(tensors[tensor].data<float>() + element, value);
   }
 
-  std::vector<Findings> probe(const std::vector<Tensor>& all) {
+  std::vector<Findings> probe(const std::vector<Tensor>& all, Act act = Act::scan) {
     std::vector<Findings> found(all.size());
     const auto bytes = static_cast<int64_t>(all.size() * sizeof(Findings));
     Device& device = device_state_.device();
@@ -46,7 +50,7 @@ class Bench {
     device.copy(results.get(), found.data(), bytes);
     executor_.run_op(
         "probe", all, {{results.get(), {{bytes}, Type::u8}, device.kind(), {}}},
-        Probing{{all.size(), {kAlignment}}, reinterpret_cast<int64_t*>(reached.get())});
+        Probing{{all.size(), {kAlignment, act}}, reinterpret_cast<int64_t*>(reached.get())});
     device.copy(found.data(), results.get(), bytes);
     return found;
   }
@@ -73,6 +77,20 @@ TEST_P(Probes, FindEachBuffersFirstFaultWhereverItLies) {
     EXPECT_EQ(found[i].nan, drawn(i));
     EXPECT_EQ(found[i].damage, i % 2 == 1 ? kAlignment + 8 : Findings::kNone);
     EXPECT_EQ(found[i].infinity, Findings::kNone);
+  }
+}
+
+TEST_P(Probes, PoisonReachesTheLastElementAndNoFurther) {
+  Bench bench(settings());
+  bench.probe(bench.tensors, Act::poison);
+  for (const Tensor& tensor : bench.tensors) {
+    const std::vector<float> zeros(tensor.count() - 1);
+    bench.device().copy(tensor.raw(), zeros.data(), 4 * std::ssize(zeros));
+  }
+  const std::vector<Findings> found = bench.probe(bench.tensors);
+  for (size_t i = 0; i < kCounts.size(); ++i) {
+    EXPECT_EQ(found[i].poison, kCounts[i] - 1);
+    EXPECT_EQ(found[i].damage, Findings::kNone);
   }
 }
 

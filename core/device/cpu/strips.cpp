@@ -14,6 +14,7 @@ namespace {
 
 MINI_KERNEL float maximum(float a, float b) { return (a > b) | (a != a) ? a : b; }
 MINI_KERNEL float minimum(float a, float b) { return (a < b) | (a != a) ? a : b; }
+MINI_KERNEL float logarithm(float x) { return logf(x); }
 MINI_KERNEL float reciprocal(float x) { return 1 / x; }
 
 void apply(Verb verb, const std::array<const float*, 3>& in, float* out, int64_t count) {
