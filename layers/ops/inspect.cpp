@@ -13,7 +13,7 @@ using Act = Probing::Act;
 
 // Its terms take a piece of the tensor in each round, until it ends.
 struct Probe {
-  static constexpr int kLoads = 4;
+  static constexpr int kLoads = 8;
   static constexpr int kApart = 256;
   static constexpr int64_t kBytes = sizeof(Words);
   static constexpr int64_t kPiece = kBytes * kLoads * kApart;
