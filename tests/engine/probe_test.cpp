@@ -83,10 +83,8 @@ TEST_P(Probes, FindEachBuffersFirstFaultWhereverItLies) {
 TEST_P(Probes, PoisonReachesTheLastElementAndNoFurther) {
   Bench bench(settings());
   bench.probe(bench.tensors, Act::poison);
-  for (const Tensor& tensor : bench.tensors) {
-    const std::vector<float> zeros(tensor.count() - 1);
-    bench.device().copy(tensor.raw(), zeros.data(), 4 * std::ssize(zeros));
-  }
+  for (const Tensor& tensor : bench.tensors)
+    bench.device().set(tensor.raw(), 0, 4 * (tensor.count() - 1));
   const std::vector<Findings> found = bench.probe(bench.tensors);
   for (size_t i = 0; i < kCounts.size(); ++i) {
     EXPECT_EQ(found[i].poison, kCounts[i] - 1);
