@@ -29,7 +29,7 @@ int lanes_of(const Kernel& kernel, const std::vector<Instruction>& code) {
 int in_flight(const std::vector<Instruction>& code, int lanes, int bytes = 128) {
   int words = 0;
   for (const Instruction& i : code) {
-    if (i.verb == Verb::input && i.by_row)
+    if (i.verb == Verb::input && i.by_row && i.own_sum < 0)
       words += i.bits || !i.by_channel ? 1 : std::max(lanes * size_of(i.type) / 4, 1);
   }
   return std::clamp<int>(bytes / 4 / std::max(words, 1), 1, 8);
@@ -54,6 +54,22 @@ Blocks over_rows(const Kernel& kernel) {
   b.parts = ceil_div(kernel.rows, int64_t{b.down} * b.in_flight);
   if (!sums && b.parts * b.tiles * b.groups > 4096) b.parts = ceil_div(b.parts, 2);
   b.shared_bytes = sums_bytes(kernel, b.lanes);
+  return b;
+}
+
+// A row takes whole warps, or a part of one that shuffles can halve.
+Blocks over_whole_rows(const Kernel& kernel) {
+  Blocks b{.loop = Blocks::Loop::whole_rows,
+           .lanes = lanes_of(kernel, kernel.code),
+           .groups = kernel.groups};
+  const auto packs = static_cast<unsigned>(kernel.channels / b.lanes);
+  b.across = static_cast<int>(packs <= 32 ? std::bit_ceil(packs) : round_up(packs, 32));
+  b.down = std::max(kThreads / b.across, 1);
+  b.threads = b.across * b.down;
+  b.resident = std::max(3 * kThreads / b.threads, 1);  // some load while others wait at a barrier
+  b.in_flight = std::min(in_flight(kernel.code, b.lanes), 2);
+  b.parts = ceil_div(kernel.rows, int64_t{b.down} * b.in_flight);
+  b.shared_bytes = sums_bytes(kernel, b.lanes) * static_cast<int>(ceil_div(b.threads, kThreads));
   return b;
 }
 
@@ -208,6 +224,7 @@ class Tiler {
 Blocks Blocks::of(const Kernel& kernel, int64_t partials) {
   if (kernel.window) return Tiler(kernel).best;
   if (kernel.has(is_total)) return over_parts(kernel, partials);
+  if (kernel.last_round > 0) return over_whole_rows(kernel);
   return kernel.find(Verb::row_sum) != nullptr ? over_channels(kernel) : over_rows(kernel);
 }
 

@@ -6,7 +6,7 @@
 namespace mini::cuda {
 
 struct Blocks {
-  enum class Loop : uint8_t { rows, channels, parts, windows };
+  enum class Loop : uint8_t { rows, whole_rows, channels, parts, windows };
 
   // `partials` is the most that a total has to add up.
   static Blocks of(const Kernel& kernel, int64_t partials);

@@ -4,6 +4,7 @@
 //   fetch(a, group, row, c, loaded)       starts a row's loads, so that several are in flight
 //   work(a, group, row, c, loaded, port)  computes and stores the row, and adds to its sums
 //   each_sum(a, visit)                    shows its sums, and where they go
+//   each_row_sum(a, round, visit)         shows the sums over a row that end with this round
 //   report(a)                             gives debug mode the hashes of what it has stored
 
 extern __shared__ __align__(16) char shared[];
@@ -97,6 +98,61 @@ __device__ inline void loop_over_rows(const Arguments& a) {
     }
   }
   write_sums(a, body, x, y, across, down, part * a.groups() + group, first);
+  body.report(a);
+}
+
+// A block holds whole rows in its registers, and works on them once in each round.
+template <class Body, int kRows, int kAcross, int kDown>
+__device__ inline void loop_over_whole_rows(const Arguments& a) {
+  constexpr int kWarps = (kAcross + 31) / 32;
+  // Two sets take turns, so that a round needs only one barrier.
+  __shared__ float of_warps[2][Body::kRowSums][kRows][kDown * kWarps];
+  const int x = threadIdx.x % kAcross;
+  const int y = threadIdx.x / kAcross;
+  const unsigned line = Body::kSums ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
+  const Index group = line / static_cast<unsigned>(a.parts());
+  const Index part = line - group * a.parts();
+  const bool active = x * Body::V < a.channels();
+  const Index c = active ? x * Body::V : 0;
+
+  take_turn();
+  Body body;
+  body.fix(a, group, c);
+  int set = 0;
+  for (Index top = part * kDown * kRows; top < a.rows(); top += a.parts() * kDown * kRows) {
+    const auto row = [&](int j) { return top + y + j * kDown; };
+    typename Body::Loaded loaded[kRows];
+    Port<Body::V> port;
+#pragma unroll
+    for (int j = 0; j < kRows; ++j) body.fetch(a, group, min(row(j), a.rows() - 1), c, loaded[j]);
+#pragma unroll
+    for (int round = 0; round <= Body::kLast; ++round) {
+#pragma unroll
+      for (int j = 0; j < kRows; ++j) {
+        if (active && row(j) < a.rows()) body.work(a, group, row(j), c, loaded[j], port, round);
+        body.each_row_sum(a, round, [&](int k, auto sum, float*) {
+#pragma unroll
+          for (int apart = min(kAcross, 32) / 2; apart > 0; apart /= 2)
+            loaded[j].*sum += __shfl_xor_sync(~0U, loaded[j].*sum, apart);
+          if (kWarps > 1 && x % 32 == 0) of_warps[set][k][j][threadIdx.x / 32] = loaded[j].*sum;
+        });
+      }
+      if (round == Body::kLast) break;
+      if (kWarps > 1) __syncthreads();
+#pragma unroll
+      for (int j = 0; j < kRows; ++j) {
+        body.each_row_sum(a, round, [&](int k, auto sum, float* data) {
+          if (kWarps > 1) loaded[j].*sum = 0;
+#pragma unroll
+          for (int warp = 0; kWarps > 1 && warp < kWarps; ++warp)
+            loaded[j].*sum += of_warps[set][k][j][y * kWarps + warp];
+          if (x == 0 && row(j) < a.rows()) data[group * a.rows() + row(j)] = loaded[j].*sum;
+        });
+      }
+      set ^= 1;
+    }
+  }
+  write_sums(a, body, x, y, kAcross, kDown, part * a.groups() + group, 0);
   body.report(a);
 }
 

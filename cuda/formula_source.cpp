@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <set>
 
@@ -44,22 +45,25 @@ class BodyWriter {
   std::string text(const char* name) const {
     const auto is_by_group = [](const Instruction& i) { return i.by_group && !i.by_row; };
     return fmt::format(
-        "struct {} {{\nstatic constexpr int V = {};\n"
+        "struct {} {{\nstatic constexpr int V = {}, kRowSums = {}, kLast = {};\n"
         "static constexpr bool kSums = {}, kByGroup = {};\n"
         "{}double totals[{}] = {{}};\nstruct Loaded {{\n{}}};\n"
         "__device__ void fix(const Arguments& a, Index group, Index c) {{\n{}"
         "#pragma unroll\nfor (int k = 0; k < V; ++k) {{\n{}}}\n}}\n"
         "__device__ void fetch(const Arguments& a, Index group, Index row, Index c, Loaded& l) "
         "{{\n{}}}\n"
-        "__device__ void work(const Arguments& a, Index group, Index row, Index c, const Loaded& "
-        "l, Port<V>& port) {{\nconstexpr int k = 0;\n{}"
-        "#pragma unroll\nfor (int k = 0; k < V; ++k) {{\n{}}}\n{}}}\n"
+        "__device__ void work(const Arguments& a, Index group, Index row, Index c, Loaded& l, "
+        "Port<V>& port, int round = kLast) {{\nconstexpr int k = 0;\n{}"
+        "#pragma unroll\nfor (int k = 0; k < V; ++k) {{\n{}}}\nif (round < kLast) return;\n{}}}\n"
         "__device__ void gather(const Arguments& a, Index at) {{\n{}}}\n"
         "template <class Visit>\n__device__ void each_sum(const Arguments& a, const Visit& visit) "
-        "{{\n{}}}\n__device__ void report(const Arguments& a) {{\n{}}}\n}};\n",
-        name, lanes_, !sums_.empty(), std::ranges::any_of(code_, is_by_group), members_,
-        std::max(totals_, 1), loaded_, fixed_loads_, fixed_lanes_, fetches_, row_text_ + outputs_,
-        lanes_text_, stores_, gathers_, sums_, reports_);
+        "{{\n{}}}\ntemplate <class Visit>\n__device__ void each_row_sum(const Arguments& a, int "
+        "round, const Visit& visit) {{\n{}}}\n__device__ void report(const Arguments& a) "
+        "{{\n{}}}\n}};\n",
+        name, lanes_, row_sum_count_, kernel_.last_round, !sums_.empty(),
+        std::ranges::any_of(code_, is_by_group), members_, std::max(totals_, 1), loaded_,
+        fixed_loads_, fixed_lanes_, fetches_, row_text_ + outputs_, lanes_text_, stores_, gathers_,
+        sums_, row_sums_, reports_);
   }
 
  private:
@@ -120,15 +124,23 @@ class BodyWriter {
     const char* type = i.wide ? "double" : "float";
     const std::string term = cat(type, '(', value(i.in[0]), ')');
     members_ += fmt::format("{} s{}[V] = {{}};\n", type, n);
-    lanes_text_ +=
-        fmt::format("s{}[k] += {};\n", n, i.verb == Verb::squares ? cat(term, " * ", term) : term);
+    lanes_text_ += fmt::format("if (round == kLast) s{}[k] += {};\n", n,
+                               i.verb == Verb::squares ? cat(term, " * ", term) : term);
     sums_ += fmt::format("visit(s{}, {}, a.parts() * {});\n", n, tensor(i),
                          word(kernel_.partials_for_each_total(i, 1)));
   }
 
+  void add_across(int n, const Instruction& i) {
+    const int round = std::countr_zero(i.rounds);
+    loaded_ += cat("float s", n, " = 0;\n");
+    lanes_text_ += fmt::format("if (round == {}) l.s{} += {};\n", round, n, value(i.in[0]));
+    row_sums_ += fmt::format("if (round == {}) visit({}, &Loaded::s{}, (float*){});\n", round,
+                             row_sum_count_++, n, tensor(i));
+  }
+
   std::string expression(int n, const Instruction& i) {
     switch (i.verb) {
-      case Verb::input: return load(n, i);
+      case Verb::input: return i.own_sum >= 0 ? cat("l.s", i.own_sum) : load(n, i);
       case Verb::constant:
         return i.detail == 0 ? "0.0F" : cat("__uint_as_float(", word(i.detail), ')');
       case Verb::round: return cat("rounded<", type_of(i), ">(", value(i.in[0]), ')');
@@ -182,6 +194,8 @@ class BodyWriter {
       members_ +=
           cat("__device__ char* tap_sums(const Arguments& a) { return ", tensor(i), "; }\n");
       lanes_text_ += cat("port.out[0][k] = ", value(i.in[0]), ";\n");
+    } else if (i.verb == Verb::row_sum && kernel_.last_round > 0) {
+      add_across(n, i);
     } else if (is_partial(i.verb) || i.verb == Verb::row_sum) {
       add_up(n, i);
     } else if (i.by_row) {
@@ -201,8 +215,9 @@ class BodyWriter {
   std::map<int, int> total_of_;  // by argument
   std::set<int> shared_;
   int totals_ = 0;
+  int row_sum_count_ = 0;
   std::string row_text_, members_, loaded_, fixed_loads_, fixed_lanes_, fetches_, outputs_,
-      lanes_text_, stores_, gathers_, sums_, reports_;
+      lanes_text_, stores_, gathers_, sums_, row_sums_, reports_;
 };
 
 std::string window_text(const Kernel& kernel, const Blocks& b) {
@@ -229,6 +244,9 @@ std::string window_text(const Kernel& kernel, const Blocks& b) {
 std::string loop_text(const Kernel& kernel, const Blocks& b) {
   switch (b.loop) {
     case Blocks::Loop::rows: return cat("loop_over_rows<Main, ", b.in_flight, ">(a);");
+    case Blocks::Loop::whole_rows:
+      return fmt::format("loop_over_whole_rows<Main, {}, {}, {}>(a);", b.in_flight, b.across,
+                         b.down);
     case Blocks::Loop::channels: return cat("loop_over_channels<Main, ", b.in_flight, ">(a);");
     case Blocks::Loop::parts: return "loop_over_parts<Main>(a);";
     default: return kernel.window ? "Windows<Sliding, Stage, Main>{a}.run();" : "";

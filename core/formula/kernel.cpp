@@ -22,10 +22,38 @@ void set_strides(Instruction& i, bool grouped, bool flat) {
   i.group_stride = i.by_group ? p * i.pitch : 0;
 }
 
+// Gives the last round.
+int set_rounds(std::vector<Instruction>& code, bool has_partials) {
+  std::vector<int> earliest(code.size());
+  int summing = 0;
+  bool one_pass = !has_partials;
+  for (int n = 0; n < std::ssize(code); ++n) {
+    Instruction& i = code[n];
+    for (const int operand : i.in) earliest[n] = std::max(earliest[n], earliest[operand]);
+    if (i.verb == Verb::row_sum) summing = std::max(summing, earliest[n] + 1);
+    for (int m = 0; m < n && i.verb == Verb::input; ++m) {
+      if (code[m].verb != Verb::row_sum || code[m].arguments != i.arguments) continue;
+      i.own_sum = m;
+      earliest[n] = earliest[m] + 1;
+      one_pass = false;
+    }
+  }
+
+  const int last = one_pass ? 0 : summing;
+  for (Instruction& i : code) i.rounds = 0;
+  for (auto n = std::ssize(code) - 1; n >= 0; --n) {
+    Instruction& i = code[n];
+    if (i.verb == Verb::row_sum || i.rounds == 0)
+      i.rounds = uint64_t{1} << (i.verb == Verb::row_sum ? earliest[n] : last);
+    for (const int operand : i.in) code[operand].rounds |= i.rounds;
+  }
+  return last;
+}
+
 void set_dependence(std::vector<Instruction>& code, bool grouped, bool flat) {
   for (Instruction& i : code) {
     if (is_indexed(i)) set_strides(i, grouped, flat);
-    if (!is_elementwise(i.verb) && i.verb != Verb::input) i.by_row = true;
+    if (i.verb == Verb::input ? i.own_sum >= 0 : !is_elementwise(i.verb)) i.by_row = true;
     for (const int operand : i.in) {
       i.by_group |= code[operand].by_group;
       i.by_row |= code[operand].by_row;
@@ -61,10 +89,12 @@ void Kernel::lay_out() {
   groups = grouped ? domain[0] : 1;
   channels = flat ? count_of(domain) : domain[2];
   rows = count_of(domain) / groups / channels;
+  last_round = set_rounds(code, has(is_partial));
   set_dependence(code, grouped, flat);
   set_dependence(staged, true, false);
 
-  const int64_t blocks = ceil_div(channels, window ? 32 : 128) * summed_groups();
+  const int64_t blocks =
+      (last_round > 0 ? 1 : ceil_div(channels, window ? 32 : 128)) * summed_groups();
   const int64_t rows_of_parts = groups * rows / summed_groups();
   most_parts = std::min(ceil_div(kMostBlocks, blocks), ceil_div(rows_of_parts, 32));
 }

@@ -14,6 +14,9 @@ namespace mini {
 // part of each group has one for each channel.
 inline constexpr int64_t kPartialsHeader = 16;
 
+// A kernel can use its own sums over so many channels, since a GPU's block then holds whole rows.
+inline constexpr int64_t kWidestHeldRow = 1024;
+
 struct Instruction {
   Verb verb = Verb::constant;
   Dims dims = {1, 1, 1};
@@ -35,6 +38,8 @@ struct Instruction {
   bool by_group = false;
   bool by_row = false;
   bool by_channel = false;
+  int own_sum = -1;     // of an input: the row sum of this kernel that it reads
+  uint64_t rounds = 1;  // a bit for each round that needs it
 
   bool is_access() const { return verb == Verb::input || verb == Verb::output; }
 };
@@ -53,6 +58,10 @@ struct Kernel {
   int64_t rows = 1;
   int64_t channels = 1;
   int64_t most_parts = 1;  // into which a device may cut the sums over a group
+
+  // If it does more with a row than one pass can, it first sums the row in so many rounds. The
+  // round with this number does all else.
+  int last_round = 0;
 
   mutable std::shared_ptr<const void> prepared;  // what the device has made of it
 

@@ -81,7 +81,8 @@ const std::vector<int>& Drafts::holders(int n) const { return list_at(holders_, 
 std::optional<Place> Drafts::place_of(int n, int before) const {
   std::optional<Place> best;
   for (const Place& place : list_at(places_, n)) {
-    if (place.ready < before && (!best || size_of(type_of(place)) >= size_of(type_of(*best))))
+    if (place.ready - (place.early ? 1 : 0) < before &&
+        (!best || size_of(type_of(place)) >= size_of(type_of(*best))))
       best = place;
   }
   return best;
@@ -266,7 +267,8 @@ void Drafts::emit_sum(int draft, int n, const std::set<Sided>& loaded) {
         .arguments = {buffer},
         .wide = e.detail != 0});
   drafts_[draft].held.erase({n, Side::main});
-  note_place(n, {.buffer = buffer, .pitch = e.dims[2], .ready = draft});
+  const bool early = e.verb == Verb::row_sum && drafts_[draft].kernel->domain[2] <= kWidestHeldRow;
+  note_place(n, {.buffer = buffer, .pitch = e.dims[2], .ready = draft, .early = early});
 }
 
 void Drafts::emit_total(int draft, int n) {

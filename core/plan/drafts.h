@@ -16,7 +16,8 @@ struct Place {
   int64_t first = 0;
   int64_t pitch = 0;
   bool bits = false;
-  int ready = -1;  // after this draft
+  int ready = -1;      // after this draft
+  bool early = false;  // and within it
 };
 
 // A kernel computes the operands of its window first, and then the rest.

@@ -120,12 +120,17 @@ bool has_room_for(const Drafts& drafts, int at, const Job& job) {
   if (job.store) return true;
 
   const Expr& sum = drafts.expr(job.n);
+  const auto is_sum = [](Verb verb) { return is_partial(verb) || verb == Verb::row_sum; };
+  const auto sums = [&](auto kind) {
+    return std::ranges::count_if(kernel.code, kind, &Instruction::verb);
+  };
   if (draft.totals_of >= 0 || (kernel.window && !job.takes_windows(drafts)) ||
-      std::ranges::count_if(kernel.code, is_partial, &Instruction::verb) >= kMostSums)
+      sums(is_partial) >= kMostSums || sums(is_sum) >= 2 * kMostSums)
     return false;
-  if (sum.verb == Verb::row_sum) return !kernel.has(is_partial);
   if (sum.verb == Verb::tap_sums) return kernel.window && WindowSlot(draft.slot).admit(sum);
-  return kernel.find(Verb::row_sum) == nullptr;
+  const bool both_ways =
+      sum.verb == Verb::row_sum ? kernel.has(is_partial) : kernel.find(Verb::row_sum) != nullptr;
+  return !both_ways || kernel.domain[2] <= kWidestHeldRow;
 }
 
 }  // namespace

@@ -121,6 +121,7 @@ class Scheduler {
     const Type type = found && !found->bits ? drafts_.type_of(*found) : drafts_.usual_type(of);
     if (reshapes || !found || found->bits) found = whole(of, type);
     found->first += e.detail;
+    found->early = false;
     if (reshapes) found->pitch = e.dims[2];
     drafts_.note_place(n, *found);
   }

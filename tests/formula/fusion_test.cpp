@@ -145,6 +145,88 @@ TEST_P(Fusion, AMeanPoolingGoesBeforeTheProductThatItFollows) {
   }
 }
 
+// The widths give a row part of a warp, several warps, every number of lanes, and too much to hold.
+TEST_P(Fusion, AKernelUsesItsOwnSumsOverARow) {
+  for (const Shape& shape : {Shape{1, 24}, Shape{37, 3}, Shape{70, 40}, Shape{9, 5, 520},
+                             Shape{300, 768}, Shape{7, 1023}, Shape{5, 1030}, Shape{3, 20, 4, 3}}) {
+    NetText net(shape);
+    const std::string x = net.add("Bias", {"x"});
+    const std::string y =
+        shape.rank() == 4 ? net.add("Normalize", {x},
+                                    "norm_param { across_spatial: false channel_shared: false }")
+                          : net.add("LayerNorm", {net.add("Eltwise", {x, net.add("TanH", {x})})});
+    net.add("TanH", {y});
+    SeededNet fused(net.text, settings(true));
+    std::string where;
+    const Arrays exact = unfused_on_cpu(net.text);
+    EXPECT_LT(worst_difference(fused.run(), exact, &where), 1e-4) << where << " of " << cat(shape);
+
+    Settings narrow = settings(true);
+    narrow.precision = Precision::fp16;
+    EXPECT_LT(worst_difference(SeededNet(net.text, narrow).run(), exact, &where), 1e-2)
+        << where << " of " << cat(shape);
+
+    const auto has_rounds = [](const Step& step) {
+      const auto* kernel = std::any_cast<Kernel>(&step.constants);
+      return kernel != nullptr && kernel->last_round > 0;
+    };
+    EXPECT_EQ(std::ranges::any_of(fused.model.runner().plan().steps, has_rounds),
+              shape != (Shape{5, 1030}))
+        << cat(shape);
+  }
+}
+
+// A row of this width takes several warps, and two of the CPU's strips.
+TEST_P(Fusion, LayerNormOfAWideRowIsItsFormula) {
+  constexpr int kWidth = 520;
+  SeededNet net(
+      net_around("type: 'LayerNorm' layer_norm_param { bias_term: false }", {{5, kWidth}}),
+      settings());
+  const Arrays found = net.run();
+  const std::vector<float>& weight = net.weights.at("it.0").values;
+  std::vector<double> weight_diff(kWidth);
+  for (int first = 0; first < 5 * kWidth; first += kWidth) {
+    const auto mean = [](const auto& of) {
+      double sum = 0;
+      for (int c = 0; c < kWidth; ++c) sum += of(c);
+      return sum / kWidth;
+    };
+    const auto x = [&](int c) { return net.inputs.at("x0").values[first + c]; };
+    const auto dy = [&](int c) { return net.gradients.at("y0").values[first + c]; };
+    const double centre = mean(x);
+    const double deviation =
+        std::sqrt(mean([&](int c) { return std::pow(x(c) - centre, 2); }) + 1e-5);
+    const auto y = [&](int c) { return (x(c) - centre) / deviation; };
+    const double shift = mean([&](int c) { return dy(c) * weight[c]; });
+    const double slope = mean([&](int c) { return dy(c) * weight[c] * y(c); });
+    for (int c = 0; c < kWidth; ++c) {
+      ASSERT_NEAR(found.at("y0").values[first + c], y(c) * weight[c], 1e-5);
+      ASSERT_NEAR(found.at("x0.diff").values[first + c],
+                  (dy(c) * weight[c] - shift - slope * y(c)) / deviation, 1e-5);
+      weight_diff[c] += dy(c) * y(c);
+    }
+  }
+  for (int c = 0; c < kWidth; ++c)
+    ASSERT_NEAR(found.at("it.0.diff").values[c], weight_diff[c], 1e-5);
+}
+
+TEST(FusedPlan, LayerNormAndTheSumBeforeItTakeOneKernelEachWay) {
+  NetText net({64, 256});
+  const char* product = "inner_product_param { num_output: 256 }";
+  const std::string x = net.add("InnerProduct", {"x"}, product);
+  const std::string sum = net.add("Eltwise", {x, net.add("InnerProduct", {x}, product)});
+  net.add("InnerProduct", {net.add("LayerNorm", {sum})}, "loss_weight: 1 " + std::string(product));
+  const Plan plan = plan_from(net_from(net.text), {.type = kNarrow, .backward = true});
+  std::map<Pass, int> kernels;
+  for (const Step& step : plan.steps) {
+    const auto* kernel = std::any_cast<Kernel>(&step.constants);
+    if (kernel != nullptr && kernel->domain == Dims{64, 1, 256} &&
+        plan.title(step).find("LayerNorm") != std::string::npos)
+      ++kernels[step.pass];
+  }
+  EXPECT_EQ(kernels, (std::map<Pass, int>{{Pass::forward, 1}, {Pass::backward, 1}}));
+}
+
 TEST(FusedPlan, BatchNormAndAnyActivationTakeThreePassesForwardAndFiveBack) {
   for (const char* activation : {"ReLU", "ReLU6", "Swish", "Mish"}) {
     NetText net({4, 16, 32, 32});

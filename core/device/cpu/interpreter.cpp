@@ -42,9 +42,21 @@ class Worker {
   }
 
   void run(int64_t task) {
-    const int64_t part = task / tasks_.across % tasks_.parts;
-    Strip area{task / tasks_.across / tasks_.parts, task % tasks_.across * tasks_.width};
-    area.width = std::min(tasks_.width, kernel_.channels - area.channel);
+    const int64_t first = task % tasks_.across * tasks_.width;
+    const int64_t end = tasks_.sums_rows ? kernel_.channels : first + 1;
+    for (int round = 0; round <= kernel_.last_round; ++round) {
+      for (int64_t c = first; c < end; c += tasks_.width) {
+        run_part(task / tasks_.across % tasks_.parts,
+                 {.group = task / tasks_.across / tasks_.parts,
+                  .channel = c,
+                  .width = std::min(tasks_.width, kernel_.channels - c),
+                  .round = round});
+      }
+    }
+  }
+
+ private:
+  void run_part(int64_t part, Strip area) {
     for (size_t n = 0; n < sums_.size(); ++n) {
       const Verb verb = kernel_.code[n].verb;
       if (is_partial(verb))
@@ -60,18 +72,14 @@ class Worker {
       area.row = kernel_.rows * part / tasks_.parts;
       area.rows = kernel_.rows * (part + 1) / tasks_.parts - area.row;
       sweep(area);
-      while (tasks_.sums_rows && (area.channel += area.width) < kernel_.channels) {
-        area.width = std::min(area.width, kernel_.channels - area.channel);
-        sweep(area);
-      }
     }
 
     for (size_t n = 0; n < sums_.size(); ++n) {
-      if (is_partial(kernel_.code[n].verb)) write_partials(kernel_.code[n], sums_[n], part, area);
+      const Instruction& i = kernel_.code[n];
+      if (is_partial(i.verb) && area.takes(i)) write_partials(i, sums_[n], part, area);
     }
   }
 
- private:
   int64_t band_taps() const { return kernel_.window ? kernel_.window->taps() : 0; }
 
   std::byte* address(const Instruction& i, int argument = 0) const {

@@ -98,7 +98,7 @@ void Strips::run(const Strip& strip, const Other& other) {
   for (int n = 0; n < std::ssize(code_); ++n) {
     const Instruction& i = code_[n];
     if (i.by_row) {
-      evaluate(n, strip, other);
+      if (strip.takes(i)) evaluate(n, strip, other);
     } else if (strip.width != last_.width || (i.by_group && strip.group != last_.group) ||
                (i.by_channel && strip.channel != last_.channel)) {
       evaluate(n, {strip.group, strip.channel, strip.width, strip.row, kStrip / strip.width},

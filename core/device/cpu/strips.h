@@ -26,8 +26,10 @@ struct Strip {
   int64_t width = 0;
   int64_t row = 0;
   int64_t rows = 0;
+  int round = 0;
 
   int64_t count() const { return rows * width; }
+  bool takes(const Instruction& i) const { return (i.rounds >> round & 1) != 0; }
 };
 
 class Strips {
