@@ -167,6 +167,17 @@ struct Real {
 
 namespace detail {
 
+// A GPU gets a copy of the body for each type. Its loads then need no branch, and are in flight
+// together.
+template <class Body>
+MINI_KERNEL void knowing([[maybe_unused]] Type type, const Body& body) {
+#ifdef __CUDA_ARCH__
+  if (type == Type::f32) return body();
+  if (type == Type::bf16) return body();
+#endif
+  body();
+}
+
 template <int N>
 MINI_KERNEL Pack<N> load_reals(const void* from, Type type, bool present = true) {
   if (type == Type::f32) return load_pack<N>(static_cast<const float*>(from), present);

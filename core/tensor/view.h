@@ -100,6 +100,7 @@ class View {
   }
 
   MINI_KERNEL Size dim(int axis) const { return dims_[axis]; }
+  MINI_KERNEL Type type() const { return type_; }
   MINI_KERNEL const void* address() const { return data_; }
 
   // Indices are in Caffe's axis order. They may be floats, as labels are.

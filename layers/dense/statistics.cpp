@@ -75,11 +75,12 @@ struct Rank {
 
   MINI_KERNEL Candidate operator()(int64_t position, int64_t group) const {
     const float last_value = k == 0 ? INFINITY : found(position, 0);
-    const int64_t last = k == 0 ? axis.classes : static_cast<int64_t>(found(position, 1));
+    const auto last =
+        static_cast<int>(k == 0 ? axis.classes : static_cast<int64_t>(found(position, 1)));
     float best = -INFINITY;
-    int64_t index = -1;
-    const auto compare = [&](int64_t c, float value) {
-      if (value < best || !(value < last_value || (value == last_value && c < last))) return;
+    int index = -1;
+    const auto compare = [&](int c, float value) {
+      if ((value < best) | !((value < last_value) | ((value == last_value) & (c < last)))) return;
       best = value;
       index = c;
     };
@@ -105,6 +106,12 @@ class ArgMax : public Layer {
     const Shape in = x.shape();
     const Shape seen =
         flat_ ? Shape{in[0], in.count(1), 1} : ClassAxis(in, x.axis(o, "axis")).shape();
+    if (seen[1] > 1 << 24 && (flat_ || !values_ || top_k_ > 1)) {
+      throw Error({.code = Code::size_overflow,
+                   .message = cat("the layer ranks ", seen[1],
+                                  " values, and a float holds an index exactly only up to 2^24"),
+                   .help = "set an axis, or reshape the bottom into shorter rows"});
+    }
     if (top_k_ > seen[1])
       o.refuse("top_k", cat("top_k is ", top_k_, ", of only ", seen[1], " values"), "lower it");
     const Shape out = flat_ ? Shape{in[0], values_ ? 2 : 1, top_k_} +
@@ -124,7 +131,8 @@ class ArgMax : public Layer {
                              : flat_  ? top_k_
                                       : 0,
               .top_k = top_k_};
-    if (!r.on_gpu()) rank.axis.in_a_group = 4096;  // a long scan seldom finds a new best
+    if (!r.on_gpu())
+      rank.axis.groups = ceil_div(rank.axis.classes, 4096);  // a long scan seldom finds a new best
     if (top_k_ > 1) rank.found = r.temporary({rank.axis.positions(), 2});
     for (; rank.k < top_k_; ++rank.k) rank.axis.reduce(r, rank);
   }

@@ -16,11 +16,11 @@ struct CountRivals {
   MINI_KERNEL float operator()(int64_t position, int64_t group) const {
     const float label = labels(position);
     if (ignored(label)) return 0;
-    const int64_t labelled = axis.class_of(label);
+    const int labelled = axis.class_of(label);
     const float own = x(axis.offset(position, labelled));
     float rivals = 0;
-    const auto compare = [&](int64_t c, float score) {
-      rivals += score > own || (score == own && c > labelled) ? 1 : 0;
+    const auto compare = [&](int c, float score) {
+      rivals += (score > own) | ((score == own) & (c > labelled)) ? 1 : 0;
     };
     axis.each_class(position, group, compare, x);
     return rivals;
@@ -57,7 +57,7 @@ struct Judge {
 
   MINI_KERNEL Candidate operator()(int64_t position, int64_t group) const {
     Candidate best;
-    const auto compare = [&](int64_t c, float score) {
+    const auto compare = [&](int c, float score) {
       if (score >= best.value) best = {score, static_cast<float>(c)};
     };
     axis.each_class(position, group, compare, x);

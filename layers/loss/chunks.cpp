@@ -1,5 +1,4 @@
 // The op that core/plan/chunking.h describes.
-#include "core/base/exponential.h"
 #include "core/plan/chunking.h"
 #include "layers/dense/sum_rows.h"
 #include "layers/loss/cross_entropy.h"
@@ -8,17 +7,6 @@ namespace mini {
 namespace {
 
 constexpr int kScores = 8;  // that a thread takes at once
-
-// Of a number that is not positive. The hardware's own is then within 1e-6 of the row's sum.
-MINI_KERNEL float share_of(float below_max) {
-#ifdef __CUDA_ARCH__
-  float share = 0;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(share) : "f"(below_max * 1.44269504F));
-  return share;
-#else
-  return exponential(below_max);
-#endif
-}
 
 // Rows are padded, and what lies beyond the classes must count for nothing.
 MINI_KERNEL Pack<kScores> own_scores(const View<Real, 2>& scores, int64_t classes, int64_t row,

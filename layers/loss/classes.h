@@ -9,15 +9,24 @@ namespace mini {
 // the scores flat(), and find their way with the axis that is stored_in() them.
 struct ClassAxis {
   static constexpr int kPack = AnyReals::kWidth;
+  static constexpr int kInAGroup = 32;  // about so many classes
+#ifdef __CUDA_ARCH__
+  static constexpr int kPacksAtOnce = kInAGroup / kPack;
+#else
+  static constexpr int kPacksAtOnce = 1;
+#endif
 
   int64_t outer = 1;
   int64_t classes = 1;
   int64_t inner = 1;
-  int64_t in_a_group = 32;  // about so many classes
+  int64_t groups = 1;  // a thread takes one group of a position's classes
 
   ClassAxis() = default;
   ClassAxis(const Shape& shape, int axis)
-      : outer(shape.count(0, axis)), classes(shape[axis]), inner(shape.count(axis + 1)) {}
+      : outer(shape.count(0, axis)),
+        classes(shape[axis]),
+        inner(shape.count(axis + 1)),
+        groups(ceil_div(classes, kInAGroup)) {}
 
   Shape shape() const { return {outer, classes, inner}; }
   MINI_KERNEL int64_t positions() const { return outer * inner; }
@@ -39,49 +48,51 @@ struct ClassAxis {
     return label >= 0 && label < static_cast<float>(classes) ? static_cast<int>(label) : 0;
   }
 
-  // A thread takes one group of a position's classes.
-  MINI_KERNEL int64_t groups() const { return quotient(classes + in_a_group - 1, in_a_group); }
-
   // The kernel's outputs are the positions, and its terms are the groups.
   template <class Kernel>
   void reduce(Run& r, const Kernel& kernel) const {
-    r.reduce(positions(), groups(), kernel, inner == 1 ? Adjacent::terms : Adjacent::outputs);
+    r.reduce(positions(), groups, kernel, inner == 1 ? Adjacent::terms : Adjacent::outputs);
   }
 
   // Calls visit(c, the element of each view...) for each class of a group, from low to high.
   template <class Visit, class... Views>
   MINI_KERNEL void each_class(int64_t position, int64_t group, const Visit& visit,
                               const Views&... views) const {
-    const auto each_lane = [&](int64_t first, int from, int to, const auto&... packs) {
+    const auto each_lane = [&](int first, unsigned lanes, const auto&... packs) {
       MINI_UNROLL
       for (int k = 0; k < kPack; ++k) {
-        if (k >= from && k < to) visit(first + k, packs[k]...);
+        if ((lanes >> k & 1) != 0) visit(first + k, packs[k]...);
       }
     };
     each_pack(position, group, visit, each_lane, views...);
   }
 
-  // A row is read in the aligned packs that overlap it. Of those, visit_pack(the class of lane 0,
-  // from, to, the pack of each view...) takes the lanes in [from, to). visit() takes other classes.
-  template <class Visit, class VisitPack, class... Views>
+  // A row is read in the aligned packs that overlap it. visit_pack(the class of lane 0, a bit for
+  // each lane in the row, the pack of each view...) takes those. visit() takes classes that lie
+  // apart, rows too long to count with an int, and those whose last pack would pass the end.
+  template <class Visit, class VisitPack, class First, class... Views>
   MINI_KERNEL void each_pack(int64_t position, int64_t group, const Visit& visit,
-                             const VisitPack& visit_pack, const Views&... views) const {
+                             const VisitPack& visit_pack, const First& x,
+                             const Views&... views) const {
     const int64_t start = offset(position, 0);
-    const int64_t apart = groups();
-    if (inner > 1) {
-      for (int64_t c = group; c < classes; c += apart) visit(c, views(start + c * inner)...);
+    if (inner > 1 || classes > INT32_MAX / 4 || round_up(start + classes, kPack) > count()) {
+      for (int64_t c = group; c < classes; c += groups)
+        visit(static_cast<int>(c), x(start + c * inner), views(start + c * inner)...);
       return;
     }
-    for (int64_t c = group * kPack - (start & (kPack - 1)); c < classes; c += apart * kPack) {
-      if (start + c + kPack <= count()) {
-        visit_pack(c, static_cast<int>(greater<int64_t>(-c, 0)),
-                   static_cast<int>(lesser<int64_t>(classes - c, kPack)),
-                   views.template load<kPack>(start + c)...);
-      } else {
-        for (int64_t last = greater<int64_t>(c, 0); last < classes; ++last)
-          visit(last, views(start + last)...);
+    const auto all = static_cast<int>(classes);
+    const auto apart = static_cast<int>(groups * kPack);
+    detail::knowing(x.type(), [&] {
+      for (auto c = static_cast<int>(group * kPack - (start & (kPack - 1))); c < all;) {
+        MINI_UNROLL
+        for (int j = 0; j < kPacksAtOnce; ++j, c += apart) {
+          const unsigned lanes =
+              ~(~0U << greater(lesser(all - c, int{kPack}), 0)) & ~0U << greater(-c, 0);
+          visit_pack(c, lanes, x.template load_if<kPack>(c < all, start + c),
+                     views.template load_if<kPack>(c < all, start + c)...);
+        }
       }
-    }
+    });
   }
 
   // Calls visit(k, c, about(position)) for each of N neighbours in memory.

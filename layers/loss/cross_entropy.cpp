@@ -22,7 +22,7 @@ struct WeighCosts {
     const float max = kept(position, 0);
     const float log_sum = logf(kept(position, 1));
     Pack<4> sums;
-    targets.each_class(position, group, x, [&](int64_t c, float score, float target) {
+    targets.each_class(position, group, x, [&](int c, float score, float target) {
       const float cost = log_sum - (score - max);
       const float weight = shares.weight(c);
       const float q = weight * (shares.kept * target + shares.spread);
@@ -133,7 +133,7 @@ class SoftmaxWithLoss : public Layer {
     const ClassAxis axis = axis_.stored_in(r.bottom(0));
     const Tensor x = flat(r.bottom(0));
     const Tensor kept = r.scratch(0);
-    const bool alone = axis.groups() == 1 && !spreads_;
+    const bool alone = axis.groups == 1 && !spreads_;
     if (!alone) axis.reduce(r, SumExponentials{x, kept, axis});
     SumLosses losses{x,         kept,        r.top(0), r.scratch(1), targets_->in(r, axis),
                      shares(r), normalizer_, alone,    spreads_};

@@ -14,7 +14,7 @@ struct CountPositions {
     if (!targets.soft) return targets.label(position) >= 0 ? 1 : 0;
     float sum = 0;
     targets.each_class(position, group, x,
-                       [&](int64_t /*c*/, float /*score*/, float target) { sum += target; });
+                       [&](int /*c*/, float /*score*/, float target) { sum += target; });
     return sum;
   }
   MINI_KERNEL void finish(int64_t position, float sum) const {
@@ -89,7 +89,7 @@ struct WeighSlopes {
   MINI_KERNEL float operator()(int64_t position, int64_t group) const {
     const Probability probability = Probability::at(kept, position);
     float dot = 0;
-    targets.each_class(position, group, x, [&](int64_t c, float score, float target) {
+    targets.each_class(position, group, x, [&](int c, float score, float target) {
       dot += probability(score) * dice_slope(sums, c, target);
     });
     return dot;

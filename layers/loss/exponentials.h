@@ -4,9 +4,22 @@
 
 #include <cfloat>
 
+#include "core/base/exponential.h"
 #include "layers/loss/classes.h"
 
 namespace mini {
+
+// The exponential of a number that is not positive. The hardware's own is then within 1e-6 of the
+// row's sum.
+MINI_KERNEL float share_of(float below_max) {
+#ifdef __CUDA_ARCH__
+  float share = 0;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(share) : "f"(below_max * 1.44269504F));
+  return share;
+#else
+  return exponential(below_max);
+#endif
+}
 
 // The sum of exp(x - max) over some scores. Two combine in one pass, without overflow.
 struct Exponentials {
@@ -14,7 +27,7 @@ struct Exponentials {
   float sum = 0;
 
   MINI_KERNEL friend Exponentials operator+(const Exponentials& a, const Exponentials& b) {
-    const float less = expf(-fabsf(a.max - b.max));
+    const float less = share_of(-fabsf(a.max - b.max));
     return a.max < b.max ? Exponentials{b.max, b.sum + a.sum * less}
                          : Exponentials{a.max, a.sum + b.sum * less};
   }
@@ -23,17 +36,17 @@ struct Exponentials {
 MINI_KERNEL Exponentials exponentials_of(const View<const Real, 1>& x, const ClassAxis& axis,
                                          int64_t position, int64_t group) {
   Exponentials total;
-  const auto add = [&](int64_t /*c*/, float score) { total = total + Exponentials{score, 1}; };
-  const auto add_pack = [&](int64_t /*first*/, int from, int to, Pack<ClassAxis::kPack> scores) {
+  const auto add = [&](int /*c*/, float score) { total = total + Exponentials{score, 1}; };
+  const auto add_pack = [&](int /*first*/, unsigned lanes, Pack<ClassAxis::kPack> scores) {
     float max = total.max;
     MINI_UNROLL
     for (int k = 0; k < ClassAxis::kPack; ++k) {
-      if (k < from || k >= to) scores[k] = -INFINITY;
+      scores[k] = (lanes >> k & 1) != 0 ? scores[k] : -INFINITY;
       max = fmaxf(max, scores[k]);
     }
-    total = {max, total.sum * expf(total.max - max)};
+    total = {max, total.sum * share_of(total.max - max)};
     MINI_UNROLL
-    for (int k = 0; k < ClassAxis::kPack; ++k) total.sum += expf(scores[k] - max);
+    for (int k = 0; k < ClassAxis::kPack; ++k) total.sum += share_of(scores[k] - max);
   };
   axis.each_pack(position, group, add, add_pack, x);
   return total;
@@ -60,9 +73,10 @@ struct Probability {
     const Pack<2> both = kept.load<2>(position, 0);
     return {both[0], 1 / both[1]};
   }
-  MINI_KERNEL float operator()(float score) const { return expf(score - max) * share; }
+  MINI_KERNEL float operator()(float score) const { return share_of(score - max) * share; }
 };
 
+// These are a top, so even the smallest keep their precision.
 struct Probabilities {
   View<const Real, 1> x;
   View<const float, 2> kept;
@@ -76,7 +90,9 @@ struct Probabilities {
     Pack<N> pack = x.load<N>(first);
     axis.walk<N>(
         first, [&](int64_t position) { return Probability::at(kept, position); },
-        [&](int k, int /*c*/, Probability probability) { pack[k] = probability(pack[k]); });
+        [&](int k, int /*c*/, Probability probability) {
+          pack[k] = exponential(pack[k] - probability.max) * probability.share;
+        });
     y.store(pack, first);
   }
 };

@@ -22,7 +22,7 @@ struct WeighClasses {
     const float max = kept(position, 0);
     const float log_sum = logf(kept(position, 1));
     Pack<2> sums;
-    const auto add = [&](int64_t c, float score) {
+    const auto add = [&](int c, float score) {
       constexpr float kMostCost = 46.0517F;  // Caffe floors the probability at 1e-20
       const float gain = matrix(row, c);
       const float cost = log_sum - (score - max);

@@ -52,11 +52,11 @@ struct MeanCost {
   Rule rule;
 
   MINI_KERNEL float operator()(int64_t /*output*/, int64_t i) const {
-    const int64_t n = quotient(i, axis.groups());
+    const int64_t n = quotient(i, axis.groups);
     const int64_t label = axis.class_of(labels(n));
     float sum = 0;
     const auto add = [&](int64_t c, float score) { sum += rule.cost(score, c == label); };
-    axis.each_class(n, i - n * axis.groups(), add, x);
+    axis.each_class(n, i - n * axis.groups, add, x);
     return sum;
   }
   MINI_KERNEL void finish(int64_t /*output*/, float total) const {
@@ -110,7 +110,7 @@ class ClassLoss : public Layer {
 
   void forward(Run& r) const override {
     const ClassAxis axis(r.bottom(0).shape(), 1);
-    r.reduce(1, axis.outer * axis.groups(),
+    r.reduce(1, axis.outer * axis.groups,
              MeanCost<Rule>{r.bottom(0), r.bottom(1), r.top(0), axis, rule_});
   }
   void backward(Run& r) const override {

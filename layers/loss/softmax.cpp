@@ -13,7 +13,7 @@ struct WeighGradient {
   MINI_KERNEL float operator()(int64_t position, int64_t group) const {
     float dot = 0;
     axis.each_class(
-        position, group, [&](int64_t /*c*/, float p, float g) { dot += p * g; }, y, dy);
+        position, group, [&](int /*c*/, float p, float g) { dot += p * g; }, y, dy);
     return dot;
   }
   MINI_KERNEL void finish(int64_t position, float total) const { dots(position) = total; }

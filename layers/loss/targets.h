@@ -25,8 +25,7 @@ struct Targets {
     if (soft) return axis.each_class(position, group, visit, x, given);
     const int own = label(position);
     axis.each_class(
-        position, group, [&](int64_t c, float score) { visit(c, score, c == own ? 1.0F : 0.0F); },
-        x);
+        position, group, [&](int c, float score) { visit(c, score, c == own ? 1.0F : 0.0F); }, x);
   }
 
   // For N neighbouring scores: zeros, unless they are soft.

@@ -211,9 +211,12 @@ struct Update {
     const int64_t first = (chunk - param.first_chunk) * kChunk;
     if (first + kChunk > param.count) return false;
     bool calm = starts_calm();
-    MINI_UNROLL
-    for (int64_t turn = 0; turn < kLanes; turn += kTrialLanes)
-      calm &= is_calm(param.gradient.load<kWidth>(first + (turn + lane) * kWidth));
+    detail::knowing(param.gradient.type, [&] {
+      constexpr int kWide = AnyReals::kWidth;
+      MINI_UNROLL
+      for (int64_t turn = 0; turn < kChunk / kWide; turn += kTrialLanes)
+        calm &= is_calm(param.gradient.load<kWide>(first + (turn + lane) * kWide));
+    });
     return calm;
   }
 

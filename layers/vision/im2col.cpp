@@ -10,54 +10,71 @@ struct Sweep {
   int64_t in, out, kernel, stride, pad, dilation;
 
   MINI_KERNEL int64_t start(int64_t o) const { return o * stride - pad; }
-  MINI_KERNEL bool holds(int64_t i) const { return i >= 0 && i < in; }
-  MINI_KERNEL bool holds_window(int64_t i) const {
-    return i >= 0 && i + (kernel - 1) * dilation < in;
-  }
-
-  // Or -1 if there is none.
-  MINI_KERNEL int64_t output(int64_t i, int64_t k) const {
-    const int64_t reach = i + pad - k * dilation;
-    if (reach < 0) return -1;
-    const int64_t o = stride <= 2 ? reach >> (stride - 1) : quotient(reach, stride);
-    return o * stride == reach && o < out ? o : -1;
+  MINI_KERNEL bool holds(int64_t i) const {
+    return static_cast<uint64_t>(i) < static_cast<uint64_t>(in);
   }
 };
 
-// How far a tap reaches from its window's first, along each axis and in memory.
-struct Reach {
-  int64_t z, y, x, offset;
+// How far an element of the top reaches from its window's first, in memory and along each axis.
+struct alignas(16) Reach {
+  int64_t offset, z, y, x;
 };
 
 // A work item takes N neighbours in the top, whose channels go tap by tap.
 template <class T, int N>
 struct Unfold {
   View<const T, 1> x;
-  View<T, 2> y;  // a row for each pixel
+  View<T, 1> y;
   Sweep d, v, h;
-  const Reach* reaches;
-  int64_t channels;
+  const Reach* reaches;  // of one channel's taps, and of N - 1 elements beyond
+  int64_t channels, taps;
 
   MINI_KERNEL void operator()(int64_t n, int64_t oz, int64_t oy, int64_t ox, int64_t pack) const {
-    const int64_t taps = d.kernel * v.kernel * h.kernel;
     const int64_t iz = d.start(oz);
     const int64_t iy = v.start(oy);
     const int64_t ix = h.start(ox);
-    const bool whole = d.holds_window(iz) && v.holds_window(iy) && h.holds_window(ix);
+    const auto is_real = [&](const Reach& tap) {
+      return d.holds(iz + tap.z) && v.holds(iy + tap.y) && h.holds(ix + tap.x);
+    };
     const int64_t c = quotient(pack * N, taps);
-    int64_t first = (((n * d.in + iz) * v.in + iy) * h.in + ix) * channels + c;
-    const Reach* tap = reaches + (pack * N - c * taps);
+    const int64_t first = (((n * d.in + iz) * v.in + iy) * h.in + ix) * channels + c;
+    const Reach* own = reaches + (pack * N - c * taps);
+    unsigned real = ~0U;
+    if (!is_real({}) || !is_real(reaches[taps - 1])) {
+      for (int k = 0; k < N; ++k) real ^= is_real(own[k]) ? 0 : 1 << k;
+    }
     Pack<N> values;
     MINI_UNROLL
-    for (int k = 0; k < N; ++k) {
-      const bool real =
-          whole || (d.holds(iz + tap->z) && v.holds(iy + tap->y) && h.holds(ix + tap->x));
-      values[k] = x.template load_if<1>(real, first + tap->offset)[0];
-      const bool wraps = ++tap == reaches + taps;
-      tap = wraps ? reaches : tap;
-      first += wraps ? 1 : 0;
+    for (int k = 0; k < N; ++k)
+      values[k] = x.template load_if<1>((real >> k & 1) != 0, first + own[k].offset)[0];
+    y.store(values, (((n * d.out + oz) * v.out + oy) * h.out + ox) * channels * taps + pack * N);
+  }
+};
+
+// For each input along an axis, the taps that read it. Each is its share of an offset in the top.
+struct Readers {
+  int64_t inputs;
+  const int64_t* starts;
+  const int64_t* shares;
+
+  static Readers of(const Sweep& a, int64_t for_an_output, int64_t for_a_tap, Run& r) {
+    std::vector<int64_t> starts = {0};
+    std::vector<int64_t> shares;
+    for (int64_t i = 0; i < a.in; ++i) {
+      for (int64_t k = 0; k < a.kernel; ++k) {
+        const int64_t reach = i + a.pad - k * a.dilation;
+        if (reach >= 0 && reach % a.stride == 0 && reach / a.stride < a.out)
+          shares.push_back(reach / a.stride * for_an_output + k * for_a_tap);
+      }
+      starts.push_back(std::ssize(shares));
     }
-    y.store(values, ((n * d.out + oz) * v.out + oy) * h.out + ox, pack * N);
+    return {a.in, r.context().table(starts), r.context().table(shares)};
+  }
+
+  template <class Visit>
+  MINI_KERNEL void each(int64_t i, const Visit& visit) const {
+    const int64_t* end = shares + starts[i + 1];
+    for (const int64_t* share = shares + starts[i]; share < end; ++share) visit(*share);
   }
 };
 
@@ -66,28 +83,21 @@ template <class T, int N>
 struct Fold {
   View<const T, 1> dy;
   View<T, 1> dx;
-  Sweep d, v, h;
-  int64_t packs;
+  Readers d, v, h;
+  int64_t packs, taps, sample;
 
   MINI_KERNEL void operator()(int64_t n, int64_t iz, int64_t iy, int64_t ix, int64_t pack) const {
-    const int64_t taps = d.kernel * v.kernel * h.kernel;
     Pack<N> sum;
-    for (int64_t kz = 0; kz < d.kernel; ++kz) {
-      const int64_t oz = d.output(iz, kz);
-      for (int64_t ky = 0; oz >= 0 && ky < v.kernel; ++ky) {
-        const int64_t oy = v.output(iy, ky);
-        for (int64_t kx = 0; oy >= 0 && kx < h.kernel; ++kx) {
-          const int64_t ox = h.output(ix, kx);
-          if (ox < 0) continue;
-          const int64_t pixel = ((n * d.out + oz) * v.out + oy) * h.out + ox;
-          const int64_t first =
-              (pixel * N * packs + pack) * taps + (kz * v.kernel + ky) * h.kernel + kx;
+    d.each(iz, [&](int64_t z) {
+      v.each(iy, [&](int64_t y) {
+        h.each(ix, [&](int64_t x) {
           MINI_UNROLL
-          for (int k = 0; k < N; ++k) sum[k] += dy(first + k * packs * taps);
-        }
-      }
-    }
-    const int64_t pixel = ((n * d.in + iz) * v.in + iy) * h.in + ix;
+          for (int k = 0; k < N; ++k)
+            sum[k] += dy(n * sample + z + y + x + (k * packs + pack) * taps);
+        });
+      });
+    });
+    const int64_t pixel = ((n * d.inputs + iz) * v.inputs + iy) * h.inputs + ix;
     MINI_UNROLL
     for (int k = 0; k < N; ++k) dx((pixel * N + k) * packs + pack) = sum[k];
   }
@@ -113,25 +123,36 @@ class Im2col : public Layer {
   void forward(Run& r) const override {
     const Tensor x = r.bottom(0);
     const Tensor y = r.top(0);
+    const int64_t taps = ConvShape::volume(shape_.kernel);
     std::vector<Reach> reaches;
-    for (int64_t tap = 0; tap < ConvShape::volume(shape_.kernel); ++tap) {
-      const int64_t z = tap / shape_.kernel[2] / shape_.kernel[1] * shape_.dilation[0];
-      const int64_t v = tap / shape_.kernel[2] % shape_.kernel[1] * shape_.dilation[1];
-      const int64_t h = tap % shape_.kernel[2] * shape_.dilation[2];
-      reaches.push_back({z, v, h, ((z * shape_.in[1] + v) * shape_.in[2] + h) * x.dim(1)});
+    for (int64_t i = 0; i < taps + AnyReals::kWidth; ++i) {
+      const int64_t z = i % taps / shape_.kernel[2] / shape_.kernel[1] * shape_.dilation[0];
+      const int64_t v = i / shape_.kernel[2] % shape_.kernel[1] * shape_.dilation[1];
+      const int64_t h = i % shape_.kernel[2] * shape_.dilation[2];
+      reaches.push_back(
+          {((z * shape_.in[1] + v) * shape_.in[2] + h) * x.dim(1) + i / taps, z, v, h});
     }
     with_type_and_lanes(y.type(), y.dim(1), [&]<class T, int N>() {
       r.for_each(Shape{y.dim(0)} + last_axes(shape_.out, 3) + Shape{y.dim(1) / N},
-                 Unfold<T, N>{x.as_stored({-1}), pixel_rows(y), along(0), along(1), along(2),
-                              r.context().table(reaches), x.dim(1)});
+                 Unfold<T, N>{x.as_stored({-1}), y.as_stored({-1}), along(0), along(1), along(2),
+                              r.context().table(reaches), x.dim(1), taps});
     });
   }
+
   void backward(Run& r) const override {
     const Tensor dx = r.bottom_diff(0);
+    std::array<Readers, 3> readers{};
+    int64_t elements = r.top_diff(0).dim(1);
+    int64_t taps = 1;
+    for (const int a : {2, 1, 0}) {
+      readers[a] = Readers::of(along(a), elements, taps, r);
+      elements *= shape_.out[a];
+      taps *= shape_.kernel[a];
+    }
     with_type_and_lanes(dx.type(), dx.dim(1), [&]<class T, int N>() {
       r.for_each(Shape{dx.dim(0)} + last_axes(shape_.in, 3) + Shape{dx.dim(1) / N},
-                 Fold<T, N>{r.top_diff(0).as_stored({-1}), dx.as_stored({-1}), along(0), along(1),
-                            along(2), dx.dim(1) / N});
+                 Fold<T, N>{r.top_diff(0).as_stored({-1}), dx.as_stored({-1}), readers[0],
+                            readers[1], readers[2], dx.dim(1) / N, taps, elements});
     });
   }
 

@@ -8,31 +8,32 @@ namespace {
 constexpr int kRunPack = 8;
 constexpr int64_t kMostUnfolded = 32;
 
+// Where the elements of a pack lie in their block. Those that only pad it are in no row.
+struct alignas(16) Places {
+  int row[kRunPack], along[kRunPack];
+};
+
 // Folds images, and also weights: they are images too, one for each output. A row of `in` is all of
 // its pixels' channels, so a row of a block is one run of it.
 template <class T>
 struct FoldRuns {
-  View32<const T, 2> in;
+  View32<const T, 1> in;
   View32<T, 4> out;
   int height, width;
   int block_rows, block_run;
   int row_step, run_step;
   int row_pad, run_pad;
+  const Places* places = nullptr;
 
   MINI_KERNEL void operator()(int n, int y, int x, int pack) const {
-    int row = pack * kRunPack / block_run;
-    int along = pack * kRunPack - row * block_run;
+    const Places own = places[pack];
     Pack<kRunPack> values;
     MINI_UNROLL
     for (int k = 0; k < kRunPack; ++k) {
-      const int v = y * row_step - row_pad + row;
-      const int h = x * run_step - run_pad + along;
-      const bool real = (row < block_rows) & (v >= 0) & (v < height) & (h >= 0) & (h < width);
-      const float value = in(n, real ? v * width + h : 0);  // always loads, and so needs no branch
-      values[k] = real ? value : 0;
-      const bool wraps = ++along == block_run;
-      along = wraps ? 0 : along;
-      row += wraps ? 1 : 0;
+      const unsigned v = y * row_step - row_pad + own.row[k];
+      const unsigned h = x * run_step - run_pad + own.along[k];
+      const bool real = (v < static_cast<unsigned>(height)) & (h < static_cast<unsigned>(width));
+      values[k] = in.template load_if<1>(real, (n * height + v) * width + h)[0];
     }
     out.store(values, n, y, x, pack * kRunPack);
   }
@@ -99,20 +100,22 @@ void fold(Run& r) {
   const Tensor out = r.top(0).as_stored(f.result);
   const auto narrow = [](int64_t size) { return static_cast<int>(size); };
   with_type(in.type(), [&]<class T>() {
-    const FoldRuns<T> kernel{in,
-                             out,
-                             narrow(in.dim(1)),
-                             narrow(in.dim(2)),
-                             narrow(f.block[1]),
-                             narrow(f.block[2] * f.channels),
-                             narrow(f.step[1]),
-                             narrow(f.step[2] * f.channels),
-                             narrow(f.pad[1]),
-                             narrow(f.pad[2] * f.channels)};
+    FoldRuns<T> kernel{in.as_stored({-1}), out,
+                       narrow(in.dim(1)),  narrow(in.dim(2)),
+                       narrow(f.block[1]), narrow(f.block[2] * f.channels),
+                       narrow(f.step[1]),  narrow(f.step[2] * f.channels),
+                       narrow(f.pad[1]),   narrow(f.pad[2] * f.channels)};
     if constexpr (std::is_same_v<T, float>) {
       if (!r.on_gpu()) return fold_by_runs(kernel, in, out);
     }
-    r.for_each(out.shape().with(3, out.dim(3) / kRunPack), kernel);
+    std::vector<Places> places(out.dim(3) / kRunPack);
+    for (int i = 0; i < out.dim(3); ++i) {
+      const int row = i / kernel.block_run;
+      places[i / kRunPack].row[i % kRunPack] = row < kernel.block_rows ? row : INT32_MIN / 2;
+      places[i / kRunPack].along[i % kRunPack] = i % kernel.block_run;
+    }
+    kernel.places = r.context().table(places);
+    r.for_each(out.shape().with(3, std::ssize(places)), kernel);
   });
 }
 

@@ -180,6 +180,19 @@ TEST_P(Layers, DoNotRoundProbabilitiesBeforeRankingThem) {
   EXPECT_EQ(seeded.run().at("y").values, (std::vector<float>{0, 1}));
 }
 
+TEST(ArgMax, RefusesPlacesThatItsTopWouldRound) {
+  const auto net = [](int64_t values, const char* options) {
+    net_from(net_around(cat("type: 'ArgMax' argmax_param { ", options, " }"), {{1, values}}));
+  };
+  net(1 << 24, "axis: 1");
+  net((1 << 24) + 1, "axis: 1 out_max_val: true");
+  EXPECT_EQ(error_text([&] { net((1 << 24) + 1, "axis: 1"); }),
+            "error[size-overflow]: the layer ranks 16777217 values, and a float holds an index "
+            "exactly only up to 2^24\n"
+            "  layer    it (ArgMax), net.prototxt:1\n"
+            "  help     set an axis, or reshape the bottom into shorter rows\n");
+}
+
 TEST_P(Layers, TakeTheLastIndexAndRefuseAnyOtherNumber) {
   write_sources();
   // For each of a type's cases in turn: the bottom that holds labels or indices, and their limit.
