@@ -7,7 +7,10 @@ namespace {
 
 constexpr int kWidth = 4;
 constexpr int64_t kLanes = kChunk / kWidth;
-constexpr int64_t kTrialLanes = kLanes / 8;
+
+// A thread of the trial takes a few runs, each of which is the elements of two lanes.
+constexpr int kRun = 2 * kWidth;
+constexpr int64_t kTrialLanes = kChunk / kRun / 4;
 
 // Tensors end to end, each in whole chunks. An Entry has a `count` and a `first_chunk`.
 template <class Entry>
@@ -195,7 +198,9 @@ struct Update {
   MINI_KERNEL void operator()(int64_t chunk, int64_t lane) const {
     if constexpr (Trial) {
       if (is_quiet(chunk, lane)) return;
-      for (; lane < kLanes; lane += kTrialLanes) a.chunks.cover(*this, chunk, lane);
+      for (int64_t run = lane; run < kChunk / kRun; run += kTrialLanes) {
+        for (int half = 0; half < 2; ++half) a.chunks.cover(*this, chunk, 2 * run + half);
+      }
     } else if (a.clock->open != 0) {
       a.chunks.cover(*this, chunk, lane);
     }
@@ -209,13 +214,16 @@ struct Update {
   MINI_KERNEL bool is_quiet(int64_t chunk, int64_t lane) const {
     const Param& param = a.chunks.entries[a.chunks.owners[chunk]];
     const int64_t first = (chunk - param.first_chunk) * kChunk;
-    if (first + kChunk > param.count) return false;
     bool calm = starts_calm();
     detail::knowing(param.gradient.type, [&] {
-      constexpr int kWide = AnyReals::kWidth;
       MINI_UNROLL
-      for (int64_t turn = 0; turn < kChunk / kWide; turn += kTrialLanes)
-        calm &= is_calm(param.gradient.load<kWide>(first + (turn + lane) * kWide));
+      for (int64_t turn = 0; turn < kChunk / kRun; turn += kTrialLanes) {
+        const int64_t i = first + (turn + lane) * kRun;
+        const bool whole = i + kRun <= param.count;
+        calm &= (whole | (i >= param.count)) &
+                is_calm(detail::load_reals<kRun>(param.gradient.at(whole ? i : 0),
+                                                 param.gradient.type, whole));
+      }
     });
     return calm;
   }

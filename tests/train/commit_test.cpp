@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "core/api/embedding.h"
 #include "core/base/files.h"
 #include "core/train/run_training.h"
 #include "tests/support/datasets.h"
@@ -74,6 +75,28 @@ TEST_P(Commits, TheWholeMessageNamesTheLayerAndTheCause) {
             "  blob     w.0[0, 0], train iteration 0, update\n"
             "  help     with delta: 0, a gradient of zero is divided by zero: remove delta\n"
             "  state    nothing had been trained yet\n");
+}
+
+// After a calm update the trial takes a quicker way, which must still see every element.
+TEST_P(Commits, OneInfiniteGradientIsFoundWhereverItLies) {
+  constexpr int64_t kWeights = 2 * 1024 + 43;
+  write_file(
+      "net.prototxt",
+      cat("input: 'x' input_shape { dim: [1, ", kWeights, "] } ",
+          "layer { name: 'w' type: 'InnerProduct' bottom: 'x' top: 'y' loss_weight: 1e30 "
+          "inner_product_param { num_output: 1 bias_term: false weight_filler { value: 0 } } }"));
+  write_solver("max_iter: 50");
+  for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+    Trainer trainer("solver.prototxt", {}, {.device = GetParam(), .precision = precision});
+    for (int64_t k = kWeights - 1; k >= 0; k -= k > 2040 ? 3 : 101) {
+      Array x = Array::zeros({1, kWeights});
+      trainer.step({{{"x", x}}});
+      x.values[k] = 1e30F;
+      const Error error = error_from([&] { trainer.step({{{"x", x}}}); });
+      EXPECT_EQ(std::tuple(error.code, error.index),
+                std::tuple(Code::non_finite, std::vector<int64_t>{0, k}));
+    }
+  }
 }
 
 TEST_P(Commits, LargeValuesThatStayFiniteAreTrainedOn) {
