@@ -139,6 +139,13 @@ __device__ inline Raw<T, V> put(char* data, Offset at, const float (&values)[V])
   return raw;
 }
 
+template <class T, int V>
+__device__ inline void clear(char* data, Index at, int count) {
+  const float zeros[V] = {};
+#pragma unroll 1
+  for (int k = 0; k < count; k += V) put<T>(data, at + k, zeros);
+}
+
 // Debug mode's hash of an output, taken as it is stored. core/plan/probe.h has the formula, and the
 // Findings that start with the hash and the flag.
 struct Tally {

@@ -178,6 +178,10 @@ class BodyWriter {
     const std::string at = offset(i);
     stores_ +=
         fmt::format("const auto w{0} = put<{1}>({2}, {3}, o{0});\n", n, type_of(i), tensor(i), at);
+    if (i.zeros > 0) {
+      stores_ += fmt::format("if (c + V == a.channels()) clear<{}, V>({}, {} + V, {});\n",
+                             type_of(i), tensor(i), at, word(i.zeros));
+    }
     if (!kernel_.tallies(i)) return;
     const std::string findings = cat("a.findings + ", i.arguments[0] * sizeof(Findings) / 8);
     members_ += cat("Tally t", n, ";\n");

@@ -47,7 +47,7 @@ struct Operation {
   // A constant's bits, a stream's key, a total's divisor, a view's first channel, the buffer of an
   // input or an output, or a step's number. For partial sums it is 1 if they are doubles.
   int64_t detail = 0;
-  Type type = Type::f32;  // of a round, a join or an input
+  Type type = Type::f32;  // of a round, a join, a pad or an input
   Sliding window;
 
   auto operator<=>(const Operation&) const = default;

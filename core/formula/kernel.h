@@ -28,6 +28,7 @@ struct Instruction {
   std::vector<int> arguments;
   int64_t first = 0;  // channel
   int64_t pitch = 0;  // from row to row
+  int64_t zeros = 0;  // channels that an output clears behind each row
   bool bits = false;  // eight elements share a byte
   bool wide = false;  // partial sums are doubles
 

@@ -80,6 +80,13 @@ Term slice_channels(Term whole, int64_t first, int64_t count) {
   return Formula::current().add({Verb::view, {dims[0], dims[1], count}, {whole.number()}, first});
 }
 
+Term pad_channels(Term x, int64_t count, Type type) {
+  const Dims dims = x.dims();
+  if (count == dims[2]) return x;
+  return Formula::current().add(
+      {Verb::pad, {dims[0], dims[1], count}, {x.rounded(type).number()}, 0, type});
+}
+
 Term over_windows(Verb verb, const Sliding& window, const std::vector<Term>& operands) {
   const Dims from = operands[0].dims();
   return Formula::current().add({.verb = verb,

@@ -19,6 +19,7 @@ Moments moments_of(Term x, const Dims& dims, Type type);
 // Along the channels.
 Term join_channels(const std::vector<Term>& parts, Type type);
 Term slice_channels(Term whole, int64_t first, int64_t count);
+Term pad_channels(Term x, int64_t count, Type type);  // with zeros, to so many
 
 // One of the verbs from pool to route.
 Term over_windows(Verb verb, const Sliding& window, const std::vector<Term>& operands);

@@ -62,6 +62,7 @@ enum class Verb : uint8_t {
   // What no kernel computes on the way.
   view,  // another shape, or some of the channels
   join,  // along the channels
+  pad,   // with channels of zeros
   call,
   input,
   output,

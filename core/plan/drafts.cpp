@@ -245,6 +245,7 @@ void Drafts::emit_store(int draft, int n, Place place, const std::set<Sided>& lo
         .arguments = {place.buffer},
         .first = place.first,
         .pitch = place.pitch,
+        .zeros = place.zeros,
         .bits = place.bits});
   place.ready = draft;
   if (!buffers_[place.buffer].key.empty()) return;

@@ -18,6 +18,7 @@ struct Place {
   bool bits = false;
   int ready = -1;      // after this draft
   bool early = false;  // and within it
+  int64_t zeros = 0;   // channels behind it, which its store clears
 };
 
 // A kernel computes the operands of its window first, and then the rest.

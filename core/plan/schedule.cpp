@@ -80,6 +80,7 @@ class Scheduler {
       case Verb::output: return output(e.in[0], detail);
       case Verb::view: return view(n);
       case Verb::join: return join(n);
+      case Verb::pad: return pad(n);
       case Verb::total:
       case Verb::variance: return total(n);
       case Verb::sum:
@@ -139,6 +140,15 @@ class Scheduler {
     }
     drafts_.note_place(
         n, {home.place.buffer, 0, home.place.pitch, false, home.ready[e.in.size() - 1]});
+  }
+
+  void pad(int n) {
+    const Expr e = expr(n);
+    Place into{.buffer = drafts_.buffer_for(n, e.type),
+               .pitch = e.dims[2],
+               .zeros = e.dims[2] - expr(e.in[0]).dims[2]};
+    into.ready = place({.n = e.in[0], .store = into});
+    drafts_.note_place(n, into);
   }
 
   void total(int n) {

@@ -16,16 +16,18 @@ struct Transpose {
   View<Real, 3> out;
 
   MINI_KERNEL void operator()(int64_t image, int64_t run, int64_t column) const {
-    if (in.dim(1) % kRun == 0) {
-      Pack<kRun> pack;
+    const auto is_real = [&](int k) { return run * kRun + k < in.dim(1); };
+    Pack<kRun> pack;
+    detail::knowing(in.type(), [&] {
       MINI_UNROLL
-      for (int k = 0; k < kRun; ++k) pack[k] = in(image, run * kRun + k, column);
-      out.store(pack, image, column, run * kRun);
-      return;
+      for (int k = 0; k < kRun; ++k)
+        pack[k] = in.load_if<1>(is_real(k), image, run * kRun + k, column)[0];
+    });
+    if (in.dim(1) % kRun == 0) return out.store(pack, image, column, run * kRun);
+    MINI_UNROLL
+    for (int k = 0; k < kRun; ++k) {
+      if (is_real(k)) out(image, column, run * kRun + k) = pack[k];
     }
-    const int64_t end = lesser(in.dim(1), (run + 1) * kRun);
-    for (int64_t row = run * kRun; row < end; ++row)
-      out(image, column, row) = in(image, row, column);
   }
 };
 

@@ -28,9 +28,29 @@ ConvShape with_quick_groups(ConvShape s, Type type) {
   return s;
 }
 
+// cuDNN copies a tensor whose pixels do not fill packs of 16 bytes, slowly and at each call. A CPU
+// only pays for more channels, so few are added in f32.
+ConvShape with_whole_packs(ConvShape s, Type type) {
+  for (int64_t* channels : {&s.in_channels, &s.out_channels}) {
+    const int64_t whole = round_up(*channels, 16 / size_of(type));
+    if (s.groups == 1 && (is_narrow(type) || 8 * whole <= 9 * *channels)) *channels = whole;
+  }
+  return s;
+}
+
 // A tensor of one convolution as that of another, whose groups are wider or narrower.
 Term regrouped(Term t, Convolution::Result which, const ConvShape& from, const ConvShape& to,
                Type type) {
+  if (from.groups == 1 && which == Convolution::Result::w) {
+    const int64_t taps = ConvShape::volume(to.kernel);
+    return resized(t, {from.out_channels * taps, from.in_channels},
+                   {to.out_channels * taps, to.in_channels}, type);
+  }
+  if (from.groups == 1) {  // the kernels beside the call do this on their way
+    const int64_t channels = which == Convolution::Result::x ? to.in_channels : to.out_channels;
+    return channels > t.dims()[2] ? pad_channels(t, channels, type)
+                                  : slice_channels(t, 0, channels);
+  }
   const int64_t has = from.in_channels / from.groups;
   const int64_t wanted = to.in_channels / to.groups;
   const auto each_row = [&](int64_t unit) {
@@ -99,10 +119,14 @@ Format Convolver::format_of(Convolution::Result which) const {
 
 Term Convolver::from_library(Convolution::Result result, Term a, Term b, const char* label) const {
   using Result = Convolution::Result;
-  if (const ConvShape wide = with_quick_groups(shape_, type_);
-      wide.in_channels > shape_.in_channels) {
-    a = regrouped(a, result == Result::x ? Result::w : Result::x, shape_, wide, type_);
-    b = regrouped(b, result == Result::y ? Result::w : Result::y, shape_, wide, type_);
+  if (const ConvShape wide = with_whole_packs(with_quick_groups(shape_, type_), type_);
+      wide.in_channels > shape_.in_channels || wide.out_channels > shape_.out_channels) {
+    const auto widened = [&](Term t, Result which) {
+      return regrouped(which == Result::w ? t : t.as(dims_of(format_of(which))), which, shape_,
+                       wide, type_);
+    };
+    a = widened(a, result == Result::x ? Result::w : Result::x);
+    b = widened(b, result == Result::y ? Result::w : Result::y);
     const Term made = Convolver(wide, type_).from_library(result, a, b, label);
     return regrouped(made, result, wide, shape_, type_).as(dims_of(format_of(result)));
   }

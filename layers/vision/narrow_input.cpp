@@ -79,10 +79,10 @@ void fold_by_runs(const FoldRuns<float>& f, const Tensor& in, const Tensor& out)
 
 struct UnfoldRuns {
   View<const Real, 4> folded;
-  View<float, 3> out;
-  int64_t block_rows, block_run;
+  View<Real, 3> out;
+  int block_rows, block_run;
 
-  MINI_KERNEL void operator()(int64_t n, int64_t v, int64_t h) const {
+  MINI_KERNEL void operator()(int n, int v, int h) const {
     out(n, v, h) =
         folded(n, v / block_rows, h / block_run, v % block_rows * block_run + h % block_run);
   }
@@ -123,8 +123,9 @@ MINI_REGISTER_OP("fold", fold);
 
 void unfold(Run& r) {
   const auto f = std::any_cast<FoldSizes>(r.context().constants<Call>().constants);
-  r.for_each(f.result, UnfoldRuns{r.bottom(0), r.top(0).as_stored(f.result), f.block[1],
-                                  f.block[2] * f.channels});
+  r.for_each(f.result,
+             UnfoldRuns{r.bottom(0), r.top(0).as_stored(f.result), static_cast<int>(f.block[1]),
+                        static_cast<int>(f.block[2] * f.channels)});
 }
 
 MINI_REGISTER_OP("unfold", unfold);
@@ -191,7 +192,7 @@ Term Folding::fold_weights(Term w, Type type) const {
 Term Folding::unfold_weights(Term folded, Type type) const {
   const ConvShape& s = given_;
   const Format result{
-      {s.out_channels, s.in_channels, s.kernel[1], s.kernel[2]}, Type::f32, Layout::channels_last};
+      {s.out_channels, s.in_channels, s.kernel[1], s.kernel[2]}, type, Layout::channels_last};
   return call({"unfold",
                "unfold weights",
                FoldSizes{s.in_channels, rows_of_weights(s), block_},

@@ -145,6 +145,27 @@ TEST_P(Fusion, AMeanPoolingGoesBeforeTheProductThatItFollows) {
   }
 }
 
+TEST_P(Fusion, AConvolutionsOddChannelsArePaddedByTheKernelsBesideIt) {
+  NetText net({3, 13, 9, 7});
+  std::string y = net.add("Bias", {"x"});
+  for (const int channels : {1, 58, 21})
+    y = net.add("TanH", {net.convolve(y, channels, 3, "dilation: 2")});
+  Settings how = settings(true);
+  how.precision = Precision::fp16;
+  SeededNet padded(net.text, how);
+  std::string where;
+  EXPECT_LT(worst_difference(padded.run(), unfused_on_cpu(net.text), &where), 1e-2) << where;
+
+  for (const Step& step : training_plan(net, y).steps) {
+    for (const Argument& argument : step.arguments) {
+      const Format& format = argument.operand.format;
+      if (step.op == find_op("convolve") && format.layout == Layout::channels_last) {
+        EXPECT_EQ(format.shape[1] % 8, 0) << format.str();
+      }
+    }
+  }
+}
+
 // The widths give a row part of a warp, several warps, every number of lanes, and too much to hold.
 TEST_P(Fusion, AKernelUsesItsOwnSumsOverARow) {
   for (const Shape& shape : {Shape{1, 24}, Shape{37, 3}, Shape{70, 40}, Shape{9, 5, 520},

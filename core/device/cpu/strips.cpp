@@ -188,6 +188,8 @@ void Strips::store(const Instruction& i, const Strip& strip, const float* from) 
     with_element(i.type, [&]<class T>() {
       std::transform(from, from + length, static_cast<T*>(data) + first,
                      [](float x) { return static_cast<T>(x); });
+      if (strip.channel + strip.width == i.dims[2])
+        std::fill_n(static_cast<T*>(data) + first + length, i.zeros, T{});
     });
   }
 }
