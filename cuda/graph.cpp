@@ -5,6 +5,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "cuda/kernels.h"
+
+// CUDA 13 gave the calls about edges one more argument.
+#if CUDART_VERSION >= 13000
+#define MINI_EDGES(data) data,
+#else
+#define MINI_EDGES(data)
+#endif
+
 namespace mini::cuda {
 namespace {
 
@@ -12,13 +21,8 @@ using Nodes = std::vector<cudaGraphNode_t>;
 void continue_from(cudaStream_t stream, Nodes nodes) {
   std::sort(nodes.begin(), nodes.end());
   nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
-#if CUDART_VERSION >= 13000
-  check(cudaStreamUpdateCaptureDependencies(stream, nodes.data(), nullptr, nodes.size(),
+  check(cudaStreamUpdateCaptureDependencies(stream, nodes.data(), MINI_EDGES(nullptr) nodes.size(),
                                             cudaStreamSetCaptureDependencies));
-#else
-  check(cudaStreamUpdateCaptureDependencies(stream, nodes.data(), nodes.size(),
-                                            cudaStreamSetCaptureDependencies));
-#endif
 }
 
 Nodes tails_of(cudaStream_t stream) {
@@ -33,6 +37,45 @@ Nodes tails_of(cudaStream_t stream) {
 #endif
   if (status != cudaStreamCaptureStatusActive) fail(cudaErrorStreamCaptureInvalidated);
   return {nodes, nodes + count};
+}
+
+template <class Query>
+Nodes neighbours(Query query, cudaGraphNode_t node) {
+  size_t count = 0;
+  check(query(node, nullptr, MINI_EDGES(nullptr) & count));
+  Nodes nodes(count);
+  if (count > 0) check(query(node, nodes.data(), MINI_EDGES(nullptr) & count));
+  return nodes;
+}
+
+cudaGraphNodeType type_of(cudaGraphNode_t node) {
+  cudaGraphNodeType type{};
+  check(cudaGraphNodeGetType(node, &type));
+  return type;
+}
+
+// Most of the libraries' calls first clear a few counters. Between two kernels, such a node costs
+// several microseconds more than a kernel that does the same.
+void fill_by_kernels(const OwnedGraph& graph) {
+  constexpr size_t kMostBytes = 1 << 16;  // the driver has its own kernel for large ones
+  const Nodes nodes = nodes_of(graph);
+  if (std::ranges::count(nodes, cudaGraphNodeTypeMemAlloc, type_of) > 0)
+    return;  // no node may go then
+  for (cudaGraphNode_t node : nodes) {
+    if (type_of(node) != cudaGraphNodeTypeMemset) continue;
+    cudaMemsetParams set{};
+    check(cudaGraphMemsetNodeGetParams(node, &set));
+    const size_t bytes = set.width * set.elementSize;
+    if (set.value != 0 || set.height != 1 || bytes > kMostBytes ||
+        (reinterpret_cast<uintptr_t>(set.dst) | bytes) % 4 != 0)
+      continue;
+    cudaGraphNode_t kernel = add_clearing(graph.get(), set.dst, static_cast<int>(bytes / 4));
+    for (cudaGraphNode_t before : neighbours(cudaGraphNodeGetDependencies, node))
+      check(cudaGraphAddDependencies(graph.get(), &before, &kernel, MINI_EDGES(nullptr) 1));
+    for (cudaGraphNode_t after : neighbours(cudaGraphNodeGetDependentNodes, node))
+      check(cudaGraphAddDependencies(graph.get(), &kernel, &after, MINI_EDGES(nullptr) 1));
+    check(cudaGraphDestroyNode(node));
+  }
 }
 
 class CudaGraph : public Graph {
@@ -100,7 +143,9 @@ std::unique_ptr<Graph> capture(cudaStream_t stream, const std::vector<std::vecto
     all.insert(all.end(), tails.back().begin(), tails.back().end());
   }
   continue_from(stream, all);  // a capture must end with every branch joined
-  return instantiate(capture.finish(), stream);
+  const OwnedGraph graph = capture.finish();
+  fill_by_kernels(graph);
+  return instantiate(graph, stream);
 }
 
 }  // namespace mini::cuda

@@ -64,7 +64,21 @@ __global__ void scatter_in_order(View<float, 2> out, View<const float, 1> indice
   }
 }
 
+__global__ void clear_words(uint32_t* words, int count) {
+  if (const int i = blockIdx.x * kBlock + threadIdx.x; i < count) words[i] = 0;
+}
+
 }  // namespace
+
+cudaGraphNode_t add_clearing(cudaGraph_t graph, void* words, int count) {
+  void* arguments[] = {&words, &count};
+  const cudaKernelNodeParams launch{reinterpret_cast<void*>(clear_words),
+                                    static_cast<unsigned>(ceil_div(count, kBlock)), kBlock, 0,
+                                    arguments};
+  cudaGraphNode_t node = nullptr;
+  check(cudaGraphAddKernelNode(&node, graph, nullptr, 0, &launch));
+  return node;
+}
 
 void finish_rows(const Tensor& rows, const Tensor& bias, bool relu, const Tensor& gelu, Run& run) {
   with_packs(rows.type(), rows.dim(1), [&]<class T, int N>() {

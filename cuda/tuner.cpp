@@ -20,6 +20,9 @@ constexpr int kMostTimed = 12;
 constexpr int kLeastTimed = 2;
 constexpr std::chrono::milliseconds kTimeForOneList{350};
 
+// A call of so many milliseconds repays a search that is four times as long.
+constexpr float kLongCall = 0.25F;
+
 // About 30 MB, and enough for FCN-8s on two thousand image sizes.
 constexpr size_t kMostGuesses = 100'000;
 
@@ -109,10 +112,12 @@ Tuner::Choice Tuner::choose(const Problem& problem, Run& run) {
   Spare spare;
   for (const bool fused : {true, false}) {
     if (fused && !problem.bias) continue;
-    const auto deadline = std::chrono::steady_clock::now() + kTimeForOneList;
+    const auto start = std::chrono::steady_clock::now();
     const Candidates list = problem.candidates(fused, refusals);
-    for (int i = 0, timed = 0; i < list.count && timed < kMostTimed; ++i) {
-      if (timed >= kLeastTimed && std::chrono::steady_clock::now() > deadline) break;
+    for (int i = 0, timed = 0; i < list.count; ++i) {
+      const int patience = best && least > kLongCall ? 4 : 1;
+      const bool late = std::chrono::steady_clock::now() > start + patience * kTimeForOneList;
+      if (timed >= (late ? kLeastTimed : patience * kMostTimed)) break;
       std::optional<Algorithm> algorithm = list.build(i);
       if (!algorithm) continue;
       Choice choice{std::move(*algorithm), fused, i};

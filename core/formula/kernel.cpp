@@ -93,8 +93,11 @@ void Kernel::lay_out() {
   set_dependence(code, grouped, flat);
   set_dependence(staged, true, false);
 
-  const int64_t blocks =
-      (last_round > 0 ? 1 : ceil_div(channels, window ? 32 : 128)) * summed_groups();
+  // A block takes fewer channels if its threads hold weights.
+  const int64_t width = last_round > 0                                                    ? channels
+                        : find(Verb::weigh) != nullptr || find(Verb::tap_sums) != nullptr ? 32
+                                                                                          : 128;
+  const int64_t blocks = ceil_div(channels, width) * summed_groups();
   const int64_t rows_of_parts = groups * rows / summed_groups();
   most_parts = std::min(ceil_div(kMostBlocks, blocks), ceil_div(rows_of_parts, 32));
 }
