@@ -59,14 +59,14 @@ cudaGraphNodeType type_of(cudaGraphNode_t node) {
 void fill_by_kernels(const OwnedGraph& graph) {
   constexpr size_t kMostBytes = 1 << 16;  // the driver has its own kernel for large ones
   const Nodes nodes = nodes_of(graph);
-  if (std::ranges::count(nodes, cudaGraphNodeTypeMemAlloc, type_of) > 0)
-    return;  // no node may go then
+  // CUDA removes no node from a graph that allocates.
+  if (std::ranges::count(nodes, cudaGraphNodeTypeMemAlloc, type_of) > 0) return;
   for (cudaGraphNode_t node : nodes) {
     if (type_of(node) != cudaGraphNodeTypeMemset) continue;
     cudaMemsetParams set{};
     check(cudaGraphMemsetNodeGetParams(node, &set));
     const size_t bytes = set.width * set.elementSize;
-    if (set.value != 0 || set.height != 1 || bytes > kMostBytes ||
+    if (set.value != 0 || set.height != 1 || bytes == 0 || bytes > kMostBytes ||
         (reinterpret_cast<uintptr_t>(set.dst) | bytes) % 4 != 0)
       continue;
     cudaGraphNode_t kernel = add_clearing(graph.get(), set.dst, static_cast<int>(bytes / 4));

@@ -17,6 +17,7 @@ TEST_F(KernelText, OfEachKindOfLoopCompilesForTuringAndHopper) {
       "ReLU",
       {net.add("Eltwise", {net.add("Dropout", {y}),
                            net.add("Normalize", {y}, "norm_param { across_spatial: false }")})});
+  y = net.convolve(net.add("TanH", {net.convolve(y, 5, 3)}), 8, 3);  // so that some stores pad
   net.add("Reduction", {net.add("Pooling", {y}, "pooling_param { kernel_size: 3 stride: 2 }")},
           "loss_weight: 1");
 
@@ -34,7 +35,7 @@ TEST_F(KernelText, OfEachKindOfLoopCompilesForTuringAndHopper) {
       EXPECT_EQ(error_text([&] { compile(source.whole_text(), architecture); }), "")
           << plan.title(step);
     }
-    EXPECT_EQ(loops.size(), 4);
+    EXPECT_EQ(loops.size(), 5);
   }
 }
 
