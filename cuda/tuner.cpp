@@ -20,7 +20,8 @@ constexpr int kMostTimed = 12;
 constexpr int kLeastTimed = 2;
 constexpr std::chrono::milliseconds kTimeForOneList{350};
 
-// A call of so many milliseconds repays a search that is four times as long.
+// A call of so many milliseconds repays a search that is four times as long, among the engines that
+// are ready.
 constexpr float kLongCall = 0.25F;
 
 // About 30 MB, and enough for FCN-8s on two thousand image sizes.
@@ -115,9 +116,9 @@ Tuner::Choice Tuner::choose(const Problem& problem, Run& run) {
     const auto start = std::chrono::steady_clock::now();
     const Candidates list = problem.candidates(fused, refusals);
     for (int i = 0, timed = 0; i < list.count; ++i) {
-      const int patience = best && least > kLongCall ? 4 : 1;
+      const int patience = best && least > kLongCall && !list.compiles(i) ? 4 : 1;
       const bool late = std::chrono::steady_clock::now() > start + patience * kTimeForOneList;
-      if (timed >= (late ? kLeastTimed : patience * kMostTimed)) break;
+      if (timed >= (late ? kLeastTimed : patience * kMostTimed)) continue;
       std::optional<Algorithm> algorithm = list.build(i);
       if (!algorithm) continue;
       Choice choice{std::move(*algorithm), fused, i};

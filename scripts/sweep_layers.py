@@ -38,10 +38,20 @@ SCORES = (65536, 1000)
 WHOLE_SAMPLES = "mvn_param { across_channels: true }"
 
 LEFT_OUT = {
-    "bound by arithmetic": ["Deconvolution", "InnerProduct", "LSTM", "RNN"],
+    "bound by arithmetic": ["Attention", "Deconvolution", "InnerProduct", "LSTM", "MatMul", "RNN"],
     "run no code": ["Flatten", "Parameter", "Reshape", "Silence", "Split"],
-    "bring data": ["Data", "DummyData", "HDF5Data", "ImageData", "Input", "Mix"],
-    "another name for Convolution": ["DepthwiseConvolution"],
+    "bring data": [
+        "Data",
+        "DummyData",
+        "HDF5Data",
+        "ImageData",
+        "Input",
+        "MemoryData",
+        "Mix",
+        "TokenData",
+    ],
+    "work on a few boxes": ["DetectionOutput", "PriorBox"],
+    "other names for Convolution and Permute": ["DepthwiseConvolution", "Transpose"],
 }
 
 # Starting mini_time takes over a second, so cases share a net until their blobs add up to this.
@@ -91,9 +101,16 @@ def labels_for(scores: Shape) -> Blob:
 
 def elementwise_cases(shape: Shape) -> list[Case]:
     x = Blob(shape)
-    kinds = ["AbsVal", "BNLL", "ELU", "Exp", "Mish", "PReLU", "ReLU", "ReLU6", "Sigmoid", "Swish"]
+    kinds = ["AbsVal", "BNLL", "ELU", "Exp", "GELU", "HardSigmoid", "HardSwish", "Mish", "PReLU"]
+    kinds += ["ReLU", "ReLU6", "Sigmoid", "Swish", "TanH"]
     return [
-        *(Case(kind, "", (x,), "bottoms") for kind in [*kinds, "TanH"]),
+        *(Case(kind, "", (x,), "bottoms") for kind in kinds),
+        Case(
+            "Arithmetic",
+            'arithmetic_param { operation: "divide" }',
+            (x, replace(x, positive=True)),
+            "bottoms",
+        ),
         Case("Bias", "", (x,), "nothing"),
         Case("Clip", "clip_param { min: -1 max: 1 }", (x,), "bottoms"),
         Case("Dropout", "", (x,), "nothing"),
@@ -146,25 +163,41 @@ def image_cases(shape: Shape) -> list[Case]:
         Case(
             "ConvolutionDepthwise", "convolution_param { kernel_size: 7 pad: 3 }", (x,), "bottoms"
         ),
+        Case(
+            "Arithmetic",
+            'arithmetic_param { operation: "multiply" }',
+            (x, Blob((n, c, 1, 1))),
+            "bottoms",
+        ),
         Case("Axpy", "", (Blob((n, c, 1, 1)), x, x), "bottoms"),
         Case("BatchNorm", "batch_norm_param { use_global_stats: true }", (x,), "nothing"),
         Case("BatchReindex", "", (x, Blob((n,), "indices", classes=n)), "indices"),
+        Case("BN", "", (x,), "bottoms"),
         Case(
             "Crop",
             "crop_param { offset: 1 }",
             (x, Blob((1, 1, h - 2, w - 2), "targets")),
             "nothing",
         ),
+        Case("GroupNorm", "", (x,), "bottoms"),
         Case("Im2col", "convolution_param { kernel_size: 3 pad: 1 stride: 2 }", (x,), "nothing"),
         Case("Interp", f"interp_param {{ height: {2 * h} width: {2 * w} }}", (x,), "nothing"),
         Case("LRN", "", (x,), "bottoms"),
         Case("LRN", "lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }", (x,), "bottoms"),
         Case("MVN", WHOLE_SAMPLES, (x,), "bottoms"),
         Case("Normalize", "", (x,), "bottoms"),
+        Case(
+            "Pad",
+            'pad_param { top: 1 left: 1 bottom: 1 right: 1 mode: "reflect" }',
+            (x,),
+            "nothing",
+        ),
         Case("Permute", "permute_param { order: [0, 2, 3, 1] }", (x,), "nothing"),
+        Case("Resize", "resize_param { scale: 2 }", (x,), "nothing"),
         Case("Scale", "scale_param { axis: 0 }", (x, Blob((n, c))), "bottoms"),
         Case("ShuffleChannel", "shuffle_channel_param { group: 4 }", (x,), "nothing"),
         Case("SPP", "spp_param { pyramid_height: 3 }", (x,), "nothing"),
+        Case("Upsample", "", (x,), "nothing"),
     ]
 
 
@@ -207,6 +240,7 @@ def all_cases(shrink: int) -> list[Case]:
         Case("ContrastiveLoss", "", pairs, "bottoms"),
         Case("Embed", "embed_param { input_dim: 1000 num_output: 1024 }", (words,), "indices"),
         Case("HingeLoss", "", (Blob(scores), labels_for(scores)), "bottoms"),
+        *(Case("LayerNorm", "", (Blob(shape),), "bottoms") for shape in (rows, scores)),
         Case(
             "MultinomialLogisticLoss",
             "",
