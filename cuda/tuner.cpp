@@ -20,10 +20,6 @@ constexpr int kMostTimed = 12;
 constexpr int kLeastTimed = 2;
 constexpr std::chrono::milliseconds kTimeForOneList{350};
 
-// A call of so many milliseconds repays a search that is four times as long, among the engines that
-// are ready.
-constexpr float kLongCall = 0.25F;
-
 // About 30 MB, and enough for FCN-8s on two thousand image sizes.
 constexpr size_t kMostGuesses = 100'000;
 
@@ -113,12 +109,10 @@ Tuner::Choice Tuner::choose(const Problem& problem, Run& run) {
   Spare spare;
   for (const bool fused : {true, false}) {
     if (fused && !problem.bias) continue;
-    const auto start = std::chrono::steady_clock::now();
+    const auto deadline = std::chrono::steady_clock::now() + kTimeForOneList;
     const Candidates list = problem.candidates(fused, refusals);
-    for (int i = 0, timed = 0; i < list.count; ++i) {
-      const int patience = best && least > kLongCall && !list.compiles(i) ? 4 : 1;
-      const bool late = std::chrono::steady_clock::now() > start + patience * kTimeForOneList;
-      if (timed >= (late ? kLeastTimed : patience * kMostTimed)) continue;
+    for (int i = 0, timed = 0; i < list.count && timed < kMostTimed; ++i) {
+      if (timed >= kLeastTimed && std::chrono::steady_clock::now() > deadline) break;
       std::optional<Algorithm> algorithm = list.build(i);
       if (!algorithm) continue;
       Choice choice{std::move(*algorithm), fused, i};
