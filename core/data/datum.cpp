@@ -47,7 +47,7 @@ class DatumReader : public PartReader {
 
   Image read_part(int64_t i, const Wanted& wanted) const override {
     const pb::Datum& datum = parsed(i);
-    Image image = datum.encoded() ? decode_part(datum.data(), colour_, wanted) : raw_image(datum);
+    Image image = datum.encoded() ? decode(i, datum.data(), colour_, wanted) : raw_image(datum);
     image.label = label_in(datum);
     return image;
   }

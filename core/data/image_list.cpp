@@ -33,9 +33,9 @@ class ListReader : public PartReader {
 
   Image read_part(int64_t i, const Wanted& wanted) const override {
     try {
-      Image image = provenance.decoding.resized(
-          decode_part(read_file(table_.file(i), "image"), list_.colour,
-                      provenance.decoding.resizes() ? Wanted() : wanted));
+      Image image =
+          provenance.decoding.resized(decode(i, read_file(table_.file(i), "image"), list_.colour,
+                                             provenance.decoding.resizes() ? Wanted() : wanted));
       image.label = table_.values[i];
       return image;
     } catch (Error& error) {

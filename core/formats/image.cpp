@@ -205,11 +205,13 @@ Image decode_image(std::string_view file, Colour colour) {
   return in_colour(decode_any(file, colour == Colour::grey), colour);
 }
 
-Image decode_part(std::string_view file, Colour colour, const Wanted& wanted) {
+Image decode_part(std::string_view file, Colour colour, const Wanted& wanted, bool known_good) {
   if (!wanted || image_format(file) != ImageFormat::jpeg) return decode_image(file, colour);
   const int turn = colour == Colour::as_stored ? 1 : orientation_in(exif_of_jpeg(file));
   return in_colour(
-      {decode_jpeg_part(file, colour == Colour::grey, before_turning(wanted, turn)), turn}, colour);
+      {decode_jpeg_part(file, colour == Colour::grey, before_turning(wanted, turn), known_good),
+       turn},
+      colour);
 }
 
 Image with_channels_reversed(const Image& image) {

@@ -19,10 +19,10 @@ struct Region {
 using Wanted = std::function<Region(int64_t height, int64_t width)>;
 
 // Gives what decode_image() gives and refuses what it refuses, except that the pixels outside the
-// region may have any value.
-Image decode_part(std::string_view file, Colour colour, const Wanted& wanted);
+// region may have any value. A file that is `known_good` is not read beyond the region.
+Image decode_part(std::string_view file, Colour colour, const Wanted& wanted, bool known_good);
 
 // The same for a JPEG as it is stored, in grey or BGR.
-Image decode_jpeg_part(std::string_view file, bool grey, const Wanted& wanted);
+Image decode_jpeg_part(std::string_view file, bool grey, const Wanted& wanted, bool known_good);
 
 }  // namespace mini

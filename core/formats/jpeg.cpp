@@ -61,7 +61,7 @@ class JpegDecoder {
   ~JpegDecoder() { jpeg_destroy_decompress(&codec_); }
 
   // CMYK has four channels.
-  Image decode(bool grey, const Wanted& wanted) {
+  Image decode(bool grey, const Wanted& wanted, bool known_good) {
     guarded([&] {
       jpeg_create_decompress(&codec_);
       codec_.progress = &progress_;
@@ -79,6 +79,9 @@ class JpegDecoder {
       jpeg_start_decompress(&codec_);
       // If some coefficients never come, libjpeg guesses them from the blocks that it decodes.
       read_region(is_in_last_scan() ? region : whole, image);
+      if (known_good) return;
+      // Skipped rows have their codes read, which shows any damage, but only if a row follows them.
+      read_rows(codec_.output_height - 1, codec_.output_height, image);
       jpeg_finish_decompress(&codec_);
     });
     return image;
@@ -90,24 +93,23 @@ class JpegDecoder {
     const auto inside = [](int64_t x, int64_t low, int64_t high) {
       return static_cast<JDIMENSION>(std::clamp(x, low, high));
     };
-    JDIMENSION left = inside(std::min(region.left, image.width) - kMargin, 0, image.width);
+    left_ = inside(std::min(region.left, image.width) - kMargin, 0, image.width);
     JDIMENSION width =
-        inside(std::max<int64_t>(region.right, 0) + kMargin, left + 1, image.width) - left;
-    jpeg_crop_scanline(&codec_, &left, &width);
-    const auto read_rows = [&](JDIMENSION first, JDIMENSION end) {
-      if (codec_.output_scanline < first)
-        jpeg_skip_scanlines(&codec_, first - codec_.output_scanline);
-      while (codec_.output_scanline < end) {
-        JSAMPROW row =
-            &image.storage[(codec_.output_scanline * image.width + left) * image.channels];
-        jpeg_read_scanlines(&codec_, &row, 1);
-      }
-    };
+        inside(std::max<int64_t>(region.right, 0) + kMargin, left_ + 1, image.width) - left_;
+    jpeg_crop_scanline(&codec_, &left_, &width);
     // At least one row is read, since libjpeg loses its place if one skip follows another.
     const JDIMENSION top = inside(region.top, 0, image.height - 1);
-    read_rows(top, inside(region.bottom, top + 1, image.height));
-    // Skipped rows have their codes read, which shows any damage, but only if a row follows them.
-    read_rows(codec_.output_height - 1, codec_.output_height);
+    read_rows(top, inside(region.bottom, top + 1, image.height), image);
+  }
+
+  void read_rows(JDIMENSION first, JDIMENSION end, Image& image) {
+    if (codec_.output_scanline < first)
+      jpeg_skip_scanlines(&codec_, first - codec_.output_scanline);
+    while (codec_.output_scanline < end) {
+      JSAMPROW row =
+          &image.storage[(codec_.output_scanline * image.width + left_) * image.channels];
+      jpeg_read_scanlines(&codec_, &row, 1);
+    }
   }
 
   template <class Calls>
@@ -147,6 +149,7 @@ class JpegDecoder {
   }
 
   std::string_view file_;
+  JDIMENSION left_ = 0;  // the first column that is decoded
   Reporter reporter_;
   jpeg_progress_mgr progress_{};
   jpeg_decompress_struct codec_{};
@@ -165,13 +168,13 @@ Image from_cmyk(const Image& from) {
 
 }  // namespace
 
-Image decode_jpeg_part(std::string_view file, bool grey, const Wanted& wanted) {
-  Image image = JpegDecoder(file).decode(grey, wanted);
+Image decode_jpeg_part(std::string_view file, bool grey, const Wanted& wanted, bool known_good) {
+  Image image = JpegDecoder(file).decode(grey, wanted, known_good);
   return image.channels == 4 ? from_cmyk(image) : std::move(image);
 }
 
 Decoded decode_jpeg(std::string_view file, bool grey) {
-  return {decode_jpeg_part(file, grey, {}), orientation_in(exif_of_jpeg(file))};
+  return {decode_jpeg_part(file, grey, {}, false), orientation_in(exif_of_jpeg(file))};
 }
 
 std::string encode_jpeg(const Image& image, int quality) {

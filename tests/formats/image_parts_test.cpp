@@ -6,6 +6,7 @@
 #include "core/base/text.h"
 #include "core/data/datum.h"
 #include "core/data/part_reader.h"
+#include "core/formats/codecs.h"
 #include "core/formats/database.h"
 #include "tests/support/images.h"
 #include "tests/support/support.h"
@@ -104,7 +105,8 @@ bool expect_parts_like_the_whole(const std::string& file, Dice& dice) {
       return region = any_region(dice, height, width);
     };
     Image part;
-    EXPECT_EQ(error_text([&] { part = decode_part(file, colour, wanted); }), refusal);
+    const bool known_good = refusal.empty() && i % 2 == 0;
+    EXPECT_EQ(error_text([&] { part = decode_part(file, colour, wanted, known_good); }), refusal);
     EXPECT_EQ(part.shape(), whole.shape());
     EXPECT_TRUE(pixels_in(part, region) == pixels_in(whole, region));
   }
@@ -136,6 +138,24 @@ TEST_F(ImageParts, DamageIsRefusedWhereverThePartLies) {
     refused += expect_parts_like_the_whole(file, dice) ? 1 : 0;
   }
   EXPECT_GT(refused, 500);
+}
+
+TEST_F(ImageParts, AFileThatIsCutShortBetweenEpochsIsRefused) {
+  Image image = blank_image(3, 96, 64);
+  for (size_t i = 0; i < image.storage.size(); ++i) image.storage[i] = static_cast<uint8_t>(i * i);
+  const std::string file = encode_jpeg(image, 90);
+  write_file("a.jpg", file);
+  write_file("list", "a.jpg 0\n");
+  const std::unique_ptr<ImageReader> reader = read_listed_images({"list"});
+  const auto read_corner = [&] {
+    dynamic_cast<const PartReader&>(*reader).read_part(0, [](int64_t, int64_t) {
+      return Region{0, 8, 0, 8};
+    });
+  };
+  for (int epoch = 0; epoch < 2; ++epoch) read_corner();
+  write_file("a.jpg", file.substr(0, file.size() - 200));
+  for (int epoch = 0; epoch < 2; ++epoch)
+    EXPECT_EQ(error_from(read_corner).code, Code::record_invalid);
 }
 
 // A reader that cannot be asked for a part.
