@@ -60,7 +60,7 @@ struct Draw {
   }
 };
 
-// A draw takes long, so each has a thread of its own.
+// A draw takes long, so on a GPU each has a thread of its own.
 struct DrawEach {
   Draw draw;
   View<Real, 1> out;
@@ -157,7 +157,8 @@ class DummyData : public Layer {
         continue;
       }
       if (draw.filler.kind != Filler::Kind::positive_unitball) {
-        r.for_each({r.top(i).count()}, DrawEach{draw, r.top(i).as_stored({-1})});
+        r.on_gpu() ? r.for_each({r.top(i).count()}, DrawEach{draw, r.top(i).as_stored({-1})})
+                   : r.map(r.top(i), draw);
         continue;
       }
       const Tensor sums = r.temporary({r.top(i).count() / draw.filler.span});

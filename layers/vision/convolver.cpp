@@ -28,13 +28,12 @@ ConvShape with_quick_groups(ConvShape s, Type type) {
   return s;
 }
 
-// cuDNN copies a tensor whose pixels do not fill packs of 16 bytes, slowly and at each call. A CPU
-// only pays for more channels, so few are added in f32.
+// cuDNN copies a tensor whose pixels do not fill packs of 16 bytes, slowly and at each call. Those
+// of f32 stay as they are, since a CPU would only pay for more channels.
 ConvShape with_whole_packs(ConvShape s, Type type) {
-  for (int64_t* channels : {&s.in_channels, &s.out_channels}) {
-    const int64_t whole = round_up(*channels, 16 / size_of(type));
-    if (s.groups == 1 && (is_narrow(type) || 8 * whole <= 9 * *channels)) *channels = whole;
-  }
+  if (!is_narrow(type) || s.groups > 1) return s;
+  s.in_channels = round_up(s.in_channels, 8);
+  s.out_channels = round_up(s.out_channels, 8);
   return s;
 }
 
