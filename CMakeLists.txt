@@ -67,7 +67,7 @@ add_library(minitrain SHARED ${core_sources} ${layer_sources} core/device/cpu/ge
 add_library(minitrain::minitrain ALIAS minitrain)
 target_compile_features(minitrain PUBLIC cxx_std_20)
 target_include_directories(minitrain INTERFACE $<BUILD_INTERFACE:${mini_include_folder}> $<INSTALL_INTERFACE:include>)
-target_compile_options(minitrain PUBLIC ${mini_needed_flags})
+target_compile_options(minitrain PUBLIC ${mini_needed_flags} PRIVATE ${mini_tuning_flags})
 set_source_files_properties(${layer_sources} cuda/kernels.cu PROPERTIES COMPILE_DEFINITIONS MINI_BUILT_IN=true)
 set_source_files_properties(core/train/fingerprint.cpp core/train/run_report.cpp
   PROPERTIES COMPILE_DEFINITIONS MINI_VERSION="${PROJECT_VERSION}")

@@ -42,6 +42,14 @@ if(MINI_WERROR)
   set(cuda_warnings -Werror=all-warnings)
 endif()
 
+# GCC copies a pack in halves, and a load of the whole then waits until both have reached the cache.
+# A plugin does not get these flags, since another compiler may build it.
+set(host_tuning "")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 12
+    AND mini_cpu_features MATCHES " avx2 ")
+  set(host_tuning -mmove-max=256 -mstore-max=256)
+endif()
+
 function(mini_for_both_compilers result host cuda)
   list(JOIN host "$<COMMA>" joined)
   if(host)
@@ -51,6 +59,7 @@ function(mini_for_both_compilers result host cuda)
 endfunction()
 mini_for_both_compilers(mini_needed_flags "${mini_sanitizers}" "-std=c++20;--expt-relaxed-constexpr")
 mini_for_both_compilers(mini_code_flags "${host_flags}" "")
+mini_for_both_compilers(mini_tuning_flags "${host_tuning}" "")
 mini_for_both_compilers(mini_warning_flags "${host_warnings}" "${cuda_warnings}")
 
 find_program(CCACHE ccache)

@@ -5,12 +5,20 @@
 namespace mini {
 namespace {
 
-constexpr int kWidth = 4;
-constexpr int64_t kLanes = kChunk / kWidth;
+// A lane takes so many elements. A GPU wants many threads, and a CPU few lookups of the tensor.
+constexpr int width_on(bool gpu) { return gpu ? 4 : 16; }
+#ifdef __CUDA_ARCH__
+constexpr int kWidth = width_on(true);
+#else
+constexpr int kWidth = width_on(false);
+#endif
+
+int64_t lanes_in_a_chunk(const Run& r) { return kChunk / width_on(r.on_gpu()); }
 
 // A thread of the trial takes a few runs, each of which is the elements of two lanes.
 constexpr int kRun = 2 * kWidth;
-constexpr int64_t kTrialLanes = kChunk / kRun / 4;
+constexpr int kTrialRuns = 4;
+constexpr int64_t kTrialLanes = kChunk / kRun / kTrialRuns;
 
 // Tensors end to end, each in whole chunks. An Entry has a `count` and a `first_chunk`.
 template <class Entry>
@@ -57,10 +65,10 @@ Chunks<Values> bottom_chunks(Run& r) {
 // False for NaN too.
 template <int N>
 MINI_KERNEL bool is_calm(const Pack<N>& x) {
-  float sum = 0;
+  int calm = 1;
   MINI_UNROLL
-  for (int k = 0; k < N; ++k) sum += fabsf(x[k]);
-  return sum <= kCalm;
+  for (int k = 0; k < N; ++k) calm &= fabsf(x[k]) <= kCalm ? 1 : 0;
+  return calm != 0;
 }
 
 struct CheckFinite {
@@ -86,7 +94,7 @@ struct CheckFinite {
 
 void check_finite(Run& r) {
   const Chunks chunks = bottom_chunks(r);
-  r.for_each({chunks.count, kLanes},
+  r.for_each({chunks.count, lanes_in_a_chunk(r)},
              CheckFinite{chunks, r.context().state, r.context().step_number});
 }
 MINI_REGISTER_OP("check_finite", check_finite);
@@ -351,7 +359,7 @@ void update(Run& r) {
                     o,
                     r.context().step_number};
   using Kind = Optimizer::Kind;
-  const Shape grid{a.chunks.count, Trial ? kTrialLanes : kLanes};
+  const Shape grid{a.chunks.count, lanes_in_a_chunk(r) / (Trial ? 2 * kTrialRuns : 1)};
   switch (o.kind) {
     case Kind::sgd: return r.for_each(grid, Update<Kind::sgd, Trial>{a});
     case Kind::nesterov: return r.for_each(grid, Update<Kind::nesterov, Trial>{a});
@@ -401,7 +409,7 @@ void average_weights(Run& r) {
     all.push_back(
         {tensors[k].data<float>(), tensors[params + 1 + k].data<float>(), tensors[k].count()});
   const Chunks chunks = Chunks<Averaged>::of(std::move(all), r);
-  r.for_each({chunks.count, kLanes},
+  r.for_each({chunks.count, lanes_in_a_chunk(r)},
              AverageWeights{chunks, tensors[params].data<Clock>(), r.context().constants<float>()});
 }
 MINI_REGISTER_OP("average_weights", average_weights);
