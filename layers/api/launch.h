@@ -39,11 +39,11 @@ struct AnyReals {
 
   MINI_KERNEL std::byte* at(int64_t i) const { return data + i * (type == Type::f32 ? 4 : 2); }
 
-  // Calls body.at<N>(i) over the run of kWidth elements with this number, or what is left of it.
-  template <class Body>
+  // Calls body.at<N>(i) over the run of Width elements with this number, or what is left of it.
+  template <int Width = kWidth, class Body>
   MINI_KERNEL static void cover(const Body& body, int64_t run, int64_t count) {
-    if ((run + 1) * kWidth <= count) return body.template at<kWidth>(run * kWidth);
-    for (int64_t i = run * kWidth; i < count; ++i) body.template at<1>(i);
+    if ((run + 1) * Width <= count) return body.template at<Width>(run * Width);
+    for (int64_t i = run * Width; i < count; ++i) body.template at<1>(i);
   }
 };
 

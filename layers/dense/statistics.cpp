@@ -84,7 +84,12 @@ struct Rank {
       best = value;
       index = c;
     };
-    axis.each_class(position, group, compare, x);
+    const auto compare_any = [&](int c, float value) {
+      index = value >= best ? c : index;
+      best = greater(best, value);
+    };
+    k == 0 ? axis.each_class(position, group, compare_any, x)
+           : axis.each_class(position, group, compare, x);
     return {best, static_cast<float>(index)};
   }
   MINI_KERNEL void finish(int64_t position, const Candidate& best) const {

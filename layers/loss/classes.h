@@ -31,7 +31,14 @@ struct ClassAxis {
   Shape shape() const { return {outer, classes, inner}; }
   MINI_KERNEL int64_t positions() const { return outer * inner; }
   MINI_KERNEL int64_t count() const { return positions() * classes; }
-  Shape runs() const { return {ceil_div(count(), AnyReals::kWidth)}; }  // for AnyReals::cover
+
+  // A kernel over all the scores takes a run of them, long enough to pay for finding its positions.
+  static constexpr int kRun = 2 * kPack;
+  Shape runs() const { return {ceil_div(count(), kRun)}; }
+  template <class Body>
+  MINI_KERNEL void cover(const Body& body, int64_t run) const {
+    AnyReals::cover<kRun>(body, run, count());
+  }
 
   // Channels-last scores are a row for each position.
   ClassAxis stored_in(const Tensor& scores) const {

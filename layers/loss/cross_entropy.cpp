@@ -80,9 +80,7 @@ struct LossGradient {
     int label;
   };
 
-  MINI_KERNEL void operator()(int64_t run) const {
-    AnyReals::cover(*this, run, targets.axis.count());
-  }
+  MINI_KERNEL void operator()(int64_t run) const { targets.axis.cover(*this, run); }
 
   template <int N>
   MINI_KERNEL void at(int64_t first) const {

@@ -41,18 +41,26 @@ struct SumOverlaps {
     const ClassAxis& axis = targets.axis;
     const int64_t first = run * kClassesAtOnce;
     const int64_t at = axis.offset(position, first);
-    const Probability probability = Probability::at(kept, position);
+    Pack<kClassesAtOnce> scores;
+    Pack<kClassesAtOnce> soft;
+    MINI_UNROLL
+    for (int k = 0; k < kClassesAtOnce; ++k) {  // before any is used, so that all are in flight
+      const bool real = first + k < axis.classes;
+      scores[k] = x.template load_if<1>(real, at + k * axis.inner)[0];
+      soft[k] = targets.given.load_if<1>(real && targets.soft, at + k * axis.inner)[0];
+    }
+    const float counts = counted(position);
     const int64_t label = targets.label(position) - first;
+    const Probability probability = Probability::at(kept, position);
     Sums terms;
     MINI_UNROLL
     for (int k = 0; k < kClassesAtOnce; ++k) {
-      const int64_t place = first + k < axis.classes ? at + k * axis.inner : at;
-      const float p = probability(x(place));
-      const float t = targets.soft ? targets.given(place) : k == label ? 1 : 0;
+      const float p = counts == 0 ? 0 : probability(scores[k]);
+      const float t = k == label ? counts : soft[k];
       terms[2 * k] = 2 * p * t;
       terms[2 * k + 1] = p + t;
     }
-    return counted(position) == 0 ? Sums{} : terms;
+    return terms;
   }
   MINI_KERNEL void finish(int64_t run, const Sums& total) const {
     MINI_UNROLL
@@ -110,9 +118,7 @@ struct DiceGradient {
     int label;
   };
 
-  MINI_KERNEL void operator()(int64_t run) const {
-    AnyReals::cover(*this, run, targets.axis.count());
-  }
+  MINI_KERNEL void operator()(int64_t run) const { targets.axis.cover(*this, run); }
 
   template <int N>
   MINI_KERNEL void at(int64_t first) const {

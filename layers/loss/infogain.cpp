@@ -69,7 +69,7 @@ struct ScoreGradient {
     int label;  // -1 if it is ignored
   };
 
-  MINI_KERNEL void operator()(int64_t run) const { AnyReals::cover(*this, run, axis.count()); }
+  MINI_KERNEL void operator()(int64_t run) const { axis.cover(*this, run); }
 
   template <int N>
   MINI_KERNEL void at(int64_t first) const {

@@ -72,7 +72,7 @@ struct CostGradient {
   ClassAxis axis;
   Rule rule;
 
-  MINI_KERNEL void operator()(int64_t run) const { AnyReals::cover(*this, run, axis.count()); }
+  MINI_KERNEL void operator()(int64_t run) const { axis.cover(*this, run); }
 
   template <int N>
   MINI_KERNEL void at(int64_t first) const {

@@ -24,7 +24,7 @@ struct SoftmaxGradient {
   View<Real, 1> dx;
   ClassAxis axis;
 
-  MINI_KERNEL void operator()(int64_t run) const { AnyReals::cover(*this, run, axis.count()); }
+  MINI_KERNEL void operator()(int64_t run) const { axis.cover(*this, run); }
 
   template <int N>
   MINI_KERNEL void at(int64_t first) const {

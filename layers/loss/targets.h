@@ -13,9 +13,8 @@ struct Targets {
 
   // -1 where it is ignored, or there is none.
   MINI_KERNEL int label(int64_t position) const {
-    if (soft) return -1;
-    const float label = given(position);
-    return ignored(label) ? -1 : axis.class_of(label);
+    const float label = given.load_if<1>(!soft, position)[0];
+    return soft || ignored(label) ? -1 : axis.class_of(label);
   }
 
   // Calls visit(c, score, target) for each class of a group.
