@@ -32,12 +32,14 @@ struct ClassAxis {
   MINI_KERNEL int64_t positions() const { return outer * inner; }
   MINI_KERNEL int64_t count() const { return positions() * classes; }
 
-  // A kernel over all the scores takes a run of them, long enough to pay for finding its positions.
-  static constexpr int kRun = 2 * kPack;
-  Shape runs() const { return {ceil_div(count(), kRun)}; }
+  // A kernel over all the scores takes a run of them. A longer run pays better for finding its
+  // positions, as long as it lies in two rows at most.
+  MINI_KERNEL bool has_long_rows() const { return inner == 1 && classes / 2 >= kPack; }
+  Shape runs() const { return {ceil_div(count(), has_long_rows() ? 2 * kPack : kPack)}; }
   template <class Body>
   MINI_KERNEL void cover(const Body& body, int64_t run) const {
-    AnyReals::cover<kRun>(body, run, count());
+    has_long_rows() ? AnyReals::cover<2 * kPack>(body, run, count())
+                    : AnyReals::cover(body, run, count());
   }
 
   // Channels-last scores are a row for each position.

@@ -192,6 +192,7 @@ MINI_REGISTER_LAYER("DiceLoss", DiceLoss)
         "that class. The sums go over the whole batch, without the ignored labels. A small class "
         "thus counts as much as a large one. It takes `soft_labels` as SoftmaxWithLoss does.")
     .example("loss_param { ignore_label: 255 }", {{2, 3, 4, 2}, {2, 1, 4, 2}})
+    .example("", {{3, 19}, {3}})
     .example("loss_param { soft_labels: true } dice_loss_param { smooth: 0.1 }",
              {{2, 35, 2}, {2, 35, 2}});
 

@@ -164,7 +164,8 @@ MINI_REGISTER_LAYER("InfogainLoss", InfogainLoss)
     .doc(
         "The sum over the classes c of `-H[label, c] * log(softmax(x)[c])`, normalised as in "
         "SoftmaxWithLoss. The matrix H comes from `source` or from bottom 2.")
-    .example("loss_param { ignore_label: 9 }", {{3, 4, 2}, {3, 2}, {4, 4}}, 2);
+    .example("loss_param { ignore_label: 9 }", {{3, 4, 2}, {3, 2}, {4, 4}}, 2)
+    .example("", {{3, 19}, {3}, {19, 19}});
 
 }  // namespace
 }  // namespace mini

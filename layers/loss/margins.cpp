@@ -125,7 +125,8 @@ MINI_REGISTER_LAYER("HingeLoss", ClassLoss<Hinge>)
     .doc(
         "The sum of `max(0, 1 - t * x)`, or of its square for the norm L2, divided by the batch"
         " size. Here t is 1 for the labelled class and -1 for the others.")
-    .example("hinge_loss_param { norm: L2 }", {{4, 3}, {4}});
+    .example("hinge_loss_param { norm: L2 }", {{4, 3}, {4}})
+    .example("", {{3, 19}, {3}});
 MINI_REGISTER_LAYER("MultinomialLogisticLoss", ClassLoss<Multinomial>)
     .doc("The mean of `-log(x[label])`, where x holds probabilities from 0 to 1.")
     .example("", {{4, 3}, {4}});

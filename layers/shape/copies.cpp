@@ -217,6 +217,7 @@ MINI_REGISTER_LAYER("Tile", Tile)
     .example("tile_param { tiles: 3 }", {{2, 3, 2}})
     .example("tile_param { tiles: 2 }", {{2, 8, 2, 3}})
     .example("tile_param { tiles: 8 }", {{2, 1, 1, 3}})
+    .example("tile_param { tiles: 17 }", {{3, 1}})
     .example("tile_param { axis: 2 tiles: 2 }", {{2, 3, 1, 2}});
 
 template <int N>

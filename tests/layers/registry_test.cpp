@@ -200,11 +200,11 @@ TEST_P(Layers, TakeTheLastIndexAndRefuseAnyOtherNumber) {
       {"Accuracy", {{1, 4}}},
       {"BatchReindex", {{1, 3}, {1, 4}}},
       {"ContrastiveLoss", {{2, 2}}},
-      {"DiceLoss", {{1, 3}}},
+      {"DiceLoss", {{1, 3}, {1, 19}}},
       {"Mix", {{1, 4}, {1, 3}}},
       {"Embed", {{0, 5}, {0, 3}}},
-      {"HingeLoss", {{1, 3}}},
-      {"InfogainLoss", {{1, 4}, {1, 2}}},
+      {"HingeLoss", {{1, 3}, {1, 19}}},
+      {"InfogainLoss", {{1, 4}, {1, 19}, {1, 2}}},
       {"MultinomialLogisticLoss", {{1, 3}}},
       {"SoftmaxWithLoss", {{1, 5}, {1, 3}, {1, 4}, {1, 43}, {1, 4}, {1, 3}}}};
   std::map<std::string, std::vector<std::pair<int, float>>> declared;
