@@ -63,7 +63,7 @@ __device__ inline void take_turn() {
 }
 
 template <class... Arguments>
-void launch(void (*function)(Arguments...), dim3 grid, Run& run,
+void launch(void (*function)(Arguments...), cudaLaunchConfig_t config,
             const std::type_identity_t<Arguments>&... arguments) {
   cudaFuncAttributes compiled{};
 #if MINI_BUILT_IN
@@ -71,11 +71,16 @@ void launch(void (*function)(Arguments...), dim3 grid, Run& run,
 #endif
   cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{grid,   kBlock,
-                                  0,      static_cast<cudaStream_t>(run.stream()),
-                                  &early, compiled.ptxVersion >= 90 ? 1U : 0U};
+  config.attrs = &early;
+  config.numAttrs = compiled.ptxVersion >= 90 ? 1U : 0U;
   cudaLaunchKernelEx(&config, function, arguments...);
   check(cudaGetLastError());
+}
+
+template <class... Arguments>
+void launch(void (*function)(Arguments...), dim3 grid, Run& run,
+            const std::type_identity_t<Arguments>&... arguments) {
+  launch(function, {grid, kBlock, 0, static_cast<cudaStream_t>(run.stream())}, arguments...);
 }
 
 // A miss is noted in a register and reported when the thread ends. Reporting on the spot costs
@@ -133,9 +138,19 @@ struct Tree {
   }
 };
 
+// A thread that adds up a float or two mostly waits for memory. More such threads gain more than
+// the registers that they cost: up to a third, in the built-in losses.
+#if MINI_BUILT_IN
+template <class Total>
+constexpr int kLeastBlocks = sizeof(Total) <= 8 && alignof(Total) <= 4 ? 5 : 2;
+#else
+template <class Total>
+constexpr int kLeastBlocks = 2;
+#endif
+
 // With several splits this runs twice: first over the terms, then `Gathering` the splits' totals.
 template <bool Gathering, class Kernel, class Total>
-__global__ void __launch_bounds__(kBlock, 2)
+__global__ void __launch_bounds__(kBlock, kLeastBlocks<Total>)
     reduce_kernel(Kernel kernel, Tree tree, Total* partials, uint64_t* miss_slot) {
   __shared__ __align__(16) unsigned char storage[kBlock * sizeof(Total)];
   Total* totals = reinterpret_cast<Total*>(storage);

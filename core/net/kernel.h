@@ -64,15 +64,14 @@ MINI_KERNEL void visit_fields(K& k, const Visitor& v) {
   // clang-format on
 }
 
+// A field that holds views may pass the slot on to them.
 struct PointViewsAt {
   uint64_t* slot;
 
-  template <class T, int Rank, class Size>
-  MINI_KERNEL void operator()(View<T, Rank, Size>& view) const {
-    view.report_to(slot);
+  template <class Field>
+  MINI_KERNEL void operator()([[maybe_unused]] Field& field) const {
+    if constexpr (requires { field.report_to(slot); }) field.report_to(slot);
   }
-  template <class Other>
-  MINI_KERNEL void operator()(Other& /*field*/) const {}
 };
 
 template <class Kernel>

@@ -6,11 +6,12 @@
 namespace mini {
 
 struct Shares {
-  View<const float, 1> weights;
+  View32<const float, 1> weights;
   bool weighted;
   float kept, spread;  // of a target, and for each class
 
-  MINI_KERNEL float weight(int64_t c) const { return weighted ? weights(c) : 1; }
+  MINI_KERNEL void report_to(uint64_t* slot) { weights.report_to(slot); }
+  MINI_KERNEL float weight(int c) const { return weighted ? weights(c) : 1; }
 };
 
 // Caffe floors the probability at FLT_MIN. The comparison lets NaN through.

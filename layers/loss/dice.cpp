@@ -83,14 +83,15 @@ struct MeanDice {
 };
 
 // Of a class's term of the loss, by one of its probabilities.
-MINI_KERNEL float dice_slope(const View<const float, 2>& sums, int64_t c, float target) {
+MINI_KERNEL float dice_slope(const View32<const float, 2>& sums, int c, float target) {
   const Pack<2> both = sums.load<2>(c, 0);
   return (both[0] - 2 * target) * both[1];
 }
 
 struct WeighSlopes {
   View<const Real, 1> x;
-  View<const float, 2> kept, sums;
+  View<const float, 2> kept;
+  View32<const float, 2> sums;
   View<float, 1> dots;
   Targets targets;
 
@@ -107,7 +108,8 @@ struct WeighSlopes {
 
 struct DiceGradient {
   View<const Real, 1> x;
-  View<const float, 2> kept, sums;
+  View<const float, 2> kept;
+  View32<const float, 2> sums;
   View<const float, 1> counted, dots, weight;
   View<Real, 1> dx;
   Targets targets;

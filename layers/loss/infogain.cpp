@@ -10,7 +10,8 @@ namespace {
 struct WeighClasses {
   View<const Real, 1> x;
   View<const float, 1> labels;
-  View<const float, 2> matrix, kept;
+  View32<const float, 2> matrix;
+  View<const float, 2> kept;
   View<float, 2> weighed;
   ClassAxis axis;
   IgnoredLabel ignored;
@@ -18,7 +19,7 @@ struct WeighClasses {
   MINI_KERNEL Pack<2> operator()(int64_t position, int64_t group) const {
     const float label = labels(position);
     if (ignored(label)) return {};
-    const int64_t row = axis.class_of(label);
+    const int row = axis.class_of(label);
     const float max = kept(position, 0);
     const float log_sum = logf(kept(position, 1));
     Pack<2> sums;
@@ -57,7 +58,8 @@ struct SumCosts {
 struct ScoreGradient {
   View<const Real, 1> x;
   View<const float, 1> labels;
-  View<const float, 2> matrix, kept, weighed;
+  View32<const float, 2> matrix;
+  View<const float, 2> kept, weighed;
   View<const float, 1> weight, divisor;
   View<Real, 1> dx;
   ClassAxis axis;

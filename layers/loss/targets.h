@@ -11,6 +11,8 @@ struct Targets {
   IgnoredLabel ignored;
   bool soft;
 
+  MINI_KERNEL void report_to(uint64_t* slot) { given.report_to(slot); }
+
   // -1 where it is ignored, or there is none.
   MINI_KERNEL int label(int64_t position) const {
     const float label = given.load_if<1>(!soft, position)[0];

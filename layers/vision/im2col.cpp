@@ -71,10 +71,10 @@ struct Readers {
     return {a.in, r.context().table(starts), r.context().table(shares)};
   }
 
-  template <class Visit>
+  // Calls visit(their shares, how many they are) for so many at a time.
+  template <int Most, class Visit>
   MINI_KERNEL void each(int64_t i, const Visit& visit) const {
-    const int64_t* end = shares + starts[i + 1];
-    for (const int64_t* share = shares + starts[i]; share < end; ++share) visit(*share);
+    for (int64_t k = starts[i]; k < starts[i + 1]; k += Most) visit(shares + k, starts[i + 1] - k);
   }
 };
 
@@ -88,12 +88,17 @@ struct Fold {
 
   MINI_KERNEL void operator()(int64_t n, int64_t iz, int64_t iy, int64_t ix, int64_t pack) const {
     Pack<N> sum;
-    d.each(iz, [&](int64_t z) {
-      v.each(iy, [&](int64_t y) {
-        h.each(ix, [&](int64_t x) {
+    d.each<1>(iz, [&](const int64_t* z, int64_t /*planes*/) {
+      v.each<2>(iy, [&](const int64_t* y, int64_t rows) {
+        h.each<2>(ix, [&](const int64_t* x, int64_t columns) {
           MINI_UNROLL
-          for (int k = 0; k < N; ++k)
-            sum[k] += dy(n * sample + z + y + x + (k * packs + pack) * taps);
+          for (int j = 0; j < 4; ++j) {  // without a branch, so that all are in flight
+            const bool real = j / 2 < rows && j % 2 < columns;
+            const int64_t first = n * sample + *z + y[real ? j / 2 : 0] + x[real ? j % 2 : 0];
+            MINI_UNROLL
+            for (int k = 0; k < N; ++k)
+              sum[k] += dy.template load_if<1>(real, first + (k * packs + pack) * taps)[0];
+          }
         });
       });
     });
