@@ -144,7 +144,8 @@ Report Diagnosis::explain(const FaultRecord& record, int64_t batch) const {
   if (record.miss.step() < bad.step()) return explain(record.miss);
   if (blames_update(bad)) return explain_update(bad);
   const auto [buffer, position] = locate(bad);
-  Report report = plan_.steps[bad.step()].contract->broken_by(bad.value());
+  // A step that is no validator reports only what is not finite.
+  Report report = plan_.steps[bad.step()].contract.value_or(Contract{}).broken_by(bad.value());
   if (report.code == Code::non_finite)
     return non_finite(bad.step(), buffer, position, bad.value(), batch);
   point_at(report, buffer, position, batch);

@@ -69,6 +69,7 @@ struct Rank {
   View<const Real, 1> x;
   View<float, 3> y;
   ClassAxis axis;
+  FiniteScores finite;
   int64_t first_index, first_value;  // on axis 1 of y; -1 for what is not written
   View<float, 2> found;
   int64_t k, top_k;
@@ -88,7 +89,7 @@ struct Rank {
       index = value >= best ? c : index;
       best = greater(best, value);
     };
-    k == 0 ? axis.each_class(position, group, compare_any, x)
+    k == 0 ? finite.each_class(axis, position, group, compare_any, x)
            : axis.each_class(position, group, compare, x);
     return {best, static_cast<float>(index)};
   }
@@ -104,7 +105,7 @@ struct Rank {
 class ArgMax : public Layer {
   void setup(Setup& s) override {
     const Options o = s.options("argmax_param");
-    const Port x = s.bottom(0).min_rank(1).no_gradient().finite();
+    const Port x = s.bottom(0).min_rank(1).no_gradient();
     top_k_ = o.extent("top_k");
     values_ = o.flag("out_max_val");
     flat_ = !o.has("axis");
@@ -131,6 +132,7 @@ class ArgMax : public Layer {
     Rank rank{.x = flat(x),
               .y = r.top(0),
               .axis = ClassAxis(x.shape(), 1).stored_in(x),
+              .finite = FiniteScores::of(r),
               .first_index = flat_ || !values_ ? 0 : -1,
               .first_value = !values_ ? -1
                              : flat_  ? top_k_
@@ -165,7 +167,8 @@ MINI_REGISTER_LAYER("ArgMax", ArgMax)
     .traits({.picks_classes = true})
     .doc(
         "The places of the `top_k` largest values, along `axis` or else over each whole sample."
-        " With `out_max_val` it gives the values too, or with an `axis` the values alone.")
+        " With `out_max_val` it gives the values too, or with an `axis` the values alone."
+        " The values must be finite.")
     .example("argmax_param { axis: 1 }", {{2, 5, 3}})
     .example("argmax_param { axis: 1 top_k: 3 }", {{2, 40}})
     .example("argmax_param { top_k: 2 out_max_val: true }", {{2, 3, 2}});

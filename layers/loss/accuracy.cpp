@@ -10,19 +10,17 @@ struct CountRivals {
   View<const float, 1> labels;
   View<float, 1> hits;
   ClassAxis axis;
-  IgnoredLabel ignored;
+  FiniteScores finite;
   float top_k;
 
   MINI_KERNEL float operator()(int64_t position, int64_t group) const {
-    const float label = labels(position);
-    if (ignored(label)) return 0;
-    const int labelled = axis.class_of(label);
+    const int labelled = axis.class_of(labels(position));
     const float own = x(axis.offset(position, labelled));
     float rivals = 0;
     const auto compare = [&](int c, float score) {
       rivals += (score > own) | ((score == own) & (c > labelled)) ? 1 : 0;
     };
-    axis.each_class(position, group, compare, x);
+    finite.each_class(axis, position, group, compare, x);
     return rivals;
   }
   MINI_KERNEL void finish(int64_t position, float rivals) const {
@@ -37,7 +35,7 @@ struct ShareOfHits {
   bool by_class;
 
   MINI_KERNEL Tally operator()(int64_t c, int64_t position) const {
-    const float label = labels(position);
+    const float label = labels.load_if<1>(by_class || ignored.given, position)[0];
     return ignored(label) || (by_class && label != static_cast<float>(c))
                ? Tally{}
                : Tally{hits(position), 1};
@@ -84,7 +82,7 @@ MINI_REGISTER_OP("judge", judge);
 class Accuracy : public Layer {
   void setup(Setup& s) override {
     const Options o = s.options("accuracy_param");
-    const Port x = s.bottom(0).finite().no_gradient();
+    const Port x = s.bottom(0).no_gradient();
     const int axis = x.axis(o, "axis");
     axis_ = declare_scores(x, axis);
     declare_labels(s, x, axis, "accuracy_param");
@@ -101,7 +99,7 @@ class Accuracy : public Layer {
   void forward(Run& r) const override {
     const Tensor hits = r.temporary({axis_.positions()});
     const ClassAxis axis = axis_.stored_in(r.bottom(0));
-    axis.reduce(r, CountRivals{flat(r.bottom(0)), r.bottom(1), hits, axis, ignored_,
+    axis.reduce(r, CountRivals{flat(r.bottom(0)), r.bottom(1), hits, axis, FiniteScores::of(r),
                                static_cast<float>(top_k_)});
     for (int i = 0; i < r.count(Role::top); ++i) {
       r.reduce(r.top(i).count(), axis_.positions(),
@@ -118,7 +116,7 @@ MINI_REGISTER_LAYER("Accuracy", Accuracy)
     .doc(
         "The share of positions whose label is among the `top_k` highest scores along `axis`. "
         "Bottom 0 holds the scores and bottom 1 the labels. A second top gets that share for "
-        "each class.")
+        "each class. The scores must be finite.")
     .example("accuracy_param { top_k: 2 ignore_label: 9 }", {{6, 4, 2}, {6, 2}}, 2);
 
 }  // namespace

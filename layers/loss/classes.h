@@ -148,6 +148,36 @@ inline ClassAxis declare_scores(const Port& scores, int axis) {
   return seen;
 }
 
+// A layer that ranks the scores of bottom 0 would hide a NaN. Its own pass enforces what
+// Port::finite() declares, since a validator would read all the scores once more.
+struct FiniteScores {
+  CaffeOrder order;
+  PassState* state;
+  int step;
+
+  static FiniteScores of(const Run& r) {
+    return {CaffeOrder(r.bottom(0).format()), r.context().state, r.context().step_number};
+  }
+
+  template <class Visit>
+  MINI_KERNEL void each_class(const ClassAxis& axis, int64_t position, int64_t group,
+                              const Visit& visit, const View<const Real, 1>& x) const {
+    float zero = 0;
+    const auto test = [&](int c, float score) {
+      zero += 0 * score;
+      visit(c, score);
+    };
+    axis.each_class(position, group, test, x);
+    if (zero == 0) return;
+    int first = INT32_MAX;
+    axis.each_class(
+        position, group,
+        [&](int c, float score) { first = is_finite(score) ? first : lesser(first, c); }, x);
+    const int64_t at = axis.offset(position, first);
+    state->pending.bad.report(step, order(at), x(at));
+  }
+};
+
 // A tie goes to the higher index.
 struct Candidate {
   float value = -INFINITY;

@@ -43,6 +43,33 @@ TEST_P(Losses, AreTheirFormulas) {
               (0.02 + 4 - 3 * 0.125) / 4, 1e-6);
 }
 
+// The pooling makes the scores channels-last. Every label is ignored.
+TEST_P(Losses, RankingNamesTheFirstScoreThatIsNotFinite) {
+  const std::string ranks[] = {
+      "type: 'ArgMax' argmax_param { axis: 1 top_k: 2 }",
+      "type: 'Accuracy' bottom: 'labels' accuracy_param { ignore_label: 99 }"};
+  for (const std::string& rank : ranks) {
+    for (const std::string scores : {"x", "pooled"}) {
+      SeededNet net(cat("input: 'x' input_shape { dim: [2, 70, 2, 3] } "
+                        "input: 'labels' input_shape { dim: [2, 2, 3] } "
+                        "layer { name: 'pool' type: 'Pooling' bottom: 'x' top: 'pooled' "
+                        "pooling_param { pool: AVE kernel_size: 1 } } "
+                        "layer { name: 'it' top: 'y' bottom: '",
+                        scores, "' ", rank, " }"),
+                    settings());
+      std::ranges::fill(net.inputs.at("labels").values, 99);
+      for (const float value : {NAN, INFINITY, -INFINITY}) {
+        std::vector<float>& x = net.inputs.at("x").values;
+        x[(70 + 37) * 6 + 4] = x[(70 + 38) * 6 + 4] = x[(70 + 60) * 6] = value;
+        const Error error = error_from([&] { net.run(); });
+        EXPECT_EQ(error.code, Code::non_finite) << rank;
+        EXPECT_THAT(error.message, HasSubstr(" holds " + exact(value)));
+        EXPECT_EQ(error.index, (std::vector<int64_t>{1, 37, 1, 1})) << rank << " of " << scores;
+      }
+    }
+  }
+}
+
 TEST_P(Losses, BalanceGivesEachClassOfTheDatasetTheSameWeightInAll) {
   write_job("max_iter: 3 random_seed: 1");
   write_lmdb("train_lmdb", 40, [](int i) {
