@@ -60,10 +60,10 @@ class Backward {
                        [weight](const std::vector<Term>& scale) { return weight * scale[0]; });
   }
 
-  // A gradient that goes straight into the update is as good in bf16. Any sum of them is in f32.
+  // A gradient that goes straight into the update is as good in 16 bits. Any sum of them is in f32.
   bool stays_narrow(int param) const {
     const PlanRequest& request = b_.request;
-    return request.type == Type::bf16 && request.update && request.update->iter_size == 1 &&
+    return is_narrow(request.type) && request.update && request.update->iter_size == 1 &&
            !request.collective && !request.keep_diffs && users_left_.at(param) == 1 &&
            param_terms_[param].empty();
   }
