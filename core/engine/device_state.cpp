@@ -103,7 +103,8 @@ std::byte* DeviceState::arena(int64_t bytes) {
   if (bytes > arena_.bytes) {
     device_->wait();
     arena_ = {};
-    arena_ = {allocate(bytes), bytes};
+    constexpr int64_t kSlack = 1024;  // cuDNN 9.19 reads a little past some grouped weights
+    arena_ = {allocate(bytes + kSlack), bytes};
   }
   return arena_.memory.get();
 }
