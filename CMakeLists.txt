@@ -68,7 +68,7 @@ add_library(minitrain::minitrain ALIAS minitrain)
 target_compile_features(minitrain PUBLIC cxx_std_20)
 target_include_directories(minitrain INTERFACE $<BUILD_INTERFACE:${mini_include_folder}> $<INSTALL_INTERFACE:include>)
 target_compile_options(minitrain PUBLIC ${mini_needed_flags} PRIVATE ${mini_tuning_flags})
-set_source_files_properties(${layer_sources} cuda/kernels.cu PROPERTIES COMPILE_DEFINITIONS MINI_BUILT_IN=true)
+set_source_files_properties(${layer_sources} cuda/grouped.cu cuda/kernels.cu PROPERTIES COMPILE_DEFINITIONS MINI_BUILT_IN=true)
 set_source_files_properties(core/train/fingerprint.cpp core/train/run_report.cpp
   PROPERTIES COMPILE_DEFINITIONS MINI_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(core/formats/leveldb_env.cpp PROPERTIES COMPILE_OPTIONS -fno-rtti)  # as LevelDB is built

@@ -7,6 +7,8 @@
 #include "core/base/error.h"
 #include "core/base/text.h"
 #include "core/device/step_context.h"
+#include "core/formula/kernel.h"
+#include "cuda/kernels.h"
 #include "cuda/libraries.h"
 #include "cuda/machine.h"
 
@@ -16,7 +18,7 @@ namespace {
 namespace fe = cudnn_frontend;
 using Result = Convolution::Result;
 
-enum Uid : int64_t { kFirst = 1, kSecond, kOut, kBias };
+enum Uid : int64_t { kFirst = 1, kSecond, kOut, kBias, kPositive, kSums, kSquares };
 
 [[noreturn]] void fail(const std::string& explanation) {
   check(cudaPeekAtLastError());
@@ -66,15 +68,30 @@ class GraphMaker {
                               attributes<fe::graph::Conv_wgrad_attributes>());
     const Format& result = c_.result == Result::y ? y : c_.result == Result::x ? x : w;
     out->set_dim(result.shape.dims()).set_stride(strides(result));
-    if (fused) {
-      const auto pointwise = [](fe::PointwiseMode_t mode) {
-        return fe::graph::Pointwise_attributes().set_mode(mode);
-      };
-      out = graph->pointwise(out, input(format(1, s_.out_channels, {1, 1, 1}), kBias),
-                             pointwise(fe::PointwiseMode_t::ADD));
-      if (c_.relu) out = graph->pointwise(out, pointwise(fe::PointwiseMode_t::RELU_FWD));
+    const auto pointwise = [](fe::PointwiseMode_t mode) {
+      return fe::graph::Pointwise_attributes().set_mode(mode);
+    };
+    const auto give = [](const auto& port, const Format& f, Uid uid) {
+      port->set_output(true).set_dim(f.shape.dims()).set_stride(strides(f)).set_uid(uid);
+      if (uid != kOut) port->set_data_type(fe::DataType_t::FLOAT);
+    };
+    const Format by_channel = format(1, c_.channels(), {1, 1, 1});
+    if (fused && c_.bias)
+      out = graph->pointwise(out, input(by_channel, kBias), pointwise(fe::PointwiseMode_t::ADD));
+    if (fused && c_.relu) out = graph->pointwise(out, pointwise(fe::PointwiseMode_t::RELU_FWD));
+    if (fused && c_.mask)
+      out =
+          graph->pointwise(out, input(result, kPositive), pointwise(fe::PointwiseMode_t::RELU_BWD));
+    give(out, result, kOut);
+    if (fused && c_.squares) {
+      const auto [sums, squares] = graph->genstats(out, {});
+      give(sums, by_channel, kSums);
+      give(squares, by_channel, kSquares);
+    } else if (fused && c_.sums) {
+      give(graph->reduction(out,
+                            fe::graph::Reduction_attributes().set_mode(fe::ReductionMode_t::ADD)),
+           by_channel, kSums);
     }
-    out->set_output(true).set_dim(result.shape.dims()).set_stride(strides(result)).set_uid(kOut);
     return graph;
   }
 
@@ -125,10 +142,20 @@ std::optional<Algorithm> build_plan(cudnnHandle_t handle,
   Algorithm algorithm{.workspace = graph->get_workspace_size_plan_at_index(i)};
   if (!accepted(graph->get_plan_name_at_index(i, algorithm.name), refusals)) return std::nullopt;
   algorithm.launch = [=](const Operands& operands, void* workspace) {
-    std::unordered_map<int64_t, void*> pointers = {
-        {kFirst, operands.a}, {kSecond, operands.b}, {kOut, operands.out}, {kBias, operands.bias}};
+    std::unordered_map<int64_t, void*> pointers = {{kFirst, operands.a},
+                                                   {kSecond, operands.b},
+                                                   {kOut, operands.out},
+                                                   {kBias, operands.bias},
+                                                   {kPositive, operands.mask}};
+    for (const auto& [uid, parts] :
+         {std::pair(kSums, operands.sums), std::pair(kSquares, operands.squares)}) {
+      if (parts != nullptr) pointers[uid] = static_cast<std::byte*>(parts) + kPartialsHeader;
+    }
     fe::error_t status = graph->execute_plan_at_index(handle, pointers, workspace, i);
     if (status.is_bad()) fail(status.get_message());
+    if (cudaStream_t stream = nullptr;
+        operands.sums != nullptr && cudnnGetStream(handle, &stream) == CUDNN_STATUS_SUCCESS)
+      mark_one_part(operands.sums, operands.squares, stream);
   };
   return algorithm;
 }
@@ -305,16 +332,19 @@ Problem Cudnn::problem(const Convolution& c) {
   const char* what = c.result == Result::y   ? "convolution"
                      : c.result == Result::x ? "data gradient"
                                              : "weight gradient";
-  return {.key = cat(type, ' ', what, c.bias ? " + bias" : "", c.relu ? " + ReLU" : "", ": ",
-                     c.shape.str()),
+  return {.key = cat(type, ' ', what, c.bias ? " + bias" : "", c.relu ? " + ReLU" : "",
+                     c.mask ? " + mask" : "", c.sums ? " + sums" : "", ": ", c.shape.str()),
           .operands = {(c.result == Result::y ? c.x : c.y).raw(),
-                       (c.result == Result::w ? c.x : c.w).raw(), c.output().raw(), c.bias.raw()},
-          .out = c.output().as_stored({-1, c.result == Result::y ? c.shape.out_channels : 1}),
+                       (c.result == Result::w ? c.x : c.w).raw(), c.output().raw(), c.bias.raw(),
+                       nullptr, nullptr, c.mask.raw(), c.sums.raw(), c.squares.raw()},
+          .out = c.output().as_stored({-1, c.result == Result::w ? 1 : c.channels()}),
           .bias = c.bias,
           .relu = c.relu,
           .largest = std::max({c.x.count(), c.w.count(), c.y.count()}),
           .candidates =
               [this, &c, exact_f32](bool fused, const std::shared_ptr<std::string>& refusals) {
+                // It adds up its sums in any order.
+                if (fused && c.sums && numerics_.deterministic) return Candidates{};
                 return suggest(handle(), GraphMaker(c).make(fused), numerics_, exact_f32, refusals);
               },
           .named =

@@ -5,6 +5,7 @@
 #include "core/base/text.h"
 #include "cuda/formulas.h"
 #include "cuda/graph.h"
+#include "cuda/grouped.h"
 #include "cuda/kernels.h"
 #include "cuda/libraries.h"
 #include "cuda/machine.h"
@@ -158,7 +159,9 @@ class GpuDevice : public Device {
   }
 
   void convolve(const Convolution& convolution, Run& run) override {
-    vetting_.let_pass([&] { tuner_.run(cudnn_.problem(convolution), run); });
+    Problem problem = cudnn_.problem(convolution);
+    offer_grouped(problem, convolution, card_, stream_.get());
+    vetting_.let_pass([&] { tuner_.run(problem, run); });
   }
   void multiply(const Product& product, Run& run) override {
     vetting_.let_pass([&] { tuner_.run(cublas_.problem(product), run); });

@@ -1,4 +1,5 @@
 #include "core/base/exponential.h"
+#include "core/formula/kernel.h"
 #include "cuda/kernels.h"
 #include "cuda/launchers.cuh"
 
@@ -24,6 +25,44 @@ struct FinishRows {
     gelu.store(x, row, pack * N);
   }
 };
+
+// A block takes 64 channels, of every so-manieth run of 32 rows.
+template <class T>
+__global__ void sum_rows_in_parts(T* rows, const T* mask, int64_t count, int width, char* sums,
+                                  char* squares) {
+  __shared__ Pack<8> all[2][kBlock];
+  const int channel = blockIdx.x * 64 + threadIdx.x % 8 * 8;
+  Pack<8> moments[2];
+  take_turn();
+#pragma unroll 4
+  for (int64_t row = blockIdx.y * 32 + threadIdx.x / 8; row < count && channel < width;
+       row += gridDim.y * 32) {
+    const int64_t at = row * width + channel;
+    Pack<8> x = detail::load_lanes<8>(rows + at, true);
+    if (mask != nullptr) {
+      const Pack<8> test = detail::load_lanes<8>(mask + at, true);
+      for (int k = 0; k < 8; ++k) x[k] = test[k] > 0 ? x[k] : 0;
+      detail::store_lanes(rows + at, x);
+    }
+    moments[0] = moments[0] + x;
+    moments[1] = moments[1] + x * x;
+  }
+  for (int i = 0; i < 2; ++i) all[i][threadIdx.x] = moments[i];
+  __syncthreads();
+  const int which = threadIdx.x / 64, own = threadIdx.x % 64;
+  char* parts = which == 0 ? sums : which == 1 ? squares : nullptr;
+  if (parts == nullptr || blockIdx.x * 64 + own >= width) return;
+  float total = 0;
+  for (int row = 0; row < 32; ++row) total += all[which][row * 8 + own / 8][own % 8];
+  reinterpret_cast<float*>(parts + kPartialsHeader)[blockIdx.y * width + blockIdx.x * 64 + own] =
+      total;
+  if (blockIdx.x + blockIdx.y + own == 0) *reinterpret_cast<int64_t*>(parts) = gridDim.y;
+}
+
+__global__ void write_ones(int64_t* a, int64_t* b) {
+  take_turn();
+  *a = *(b != nullptr ? b : a) = 1;
+}
 
 template <int N>
 struct ScatterAtomically {
@@ -90,6 +129,22 @@ void finish_rows(const Tensor& rows, const Tensor& bias, bool relu, const Tensor
                                   static_cast<bool>(gelu)};
     for_each<2>({rows.dim(0), rows.dim(1) / N}, kernel, run);
   });
+}
+
+void sum_rows(const Tensor& rows, const void* mask, void* sums, void* squares, Run& run) {
+  const int64_t width = rows.dim(1);
+  const dim3 grid(ceil_div(width, 64),
+                  std::min(most_parts_of_a_call(width), ceil_div(rows.dim(0), 128)));
+  with_type(rows.type(), [&]<class T>() {
+    launch(sum_rows_in_parts<T>, grid, run, static_cast<T*>(rows.raw()),
+           static_cast<const T*>(mask), rows.dim(0), width, static_cast<char*>(sums),
+           static_cast<char*>(squares));
+  });
+}
+
+void mark_one_part(void* sums, void* squares, cudaStream_t stream) {
+  launch(write_ones, {1, 1, 0, stream}, static_cast<int64_t*>(sums),
+         static_cast<int64_t*>(squares));
 }
 
 void scatter_add(const Tensor& out, const Tensor& indices, const Tensor& rows, bool ordered,

@@ -54,9 +54,14 @@ void Tuner::run(const Problem& problem, Run& run) {
 }
 
 void Tuner::launch(const Choice& choice, const Problem& problem, void* workspace, Run& run) const {
-  choice.algorithm.launch(problem.operands, workspace);
-  if (!choice.fused && (problem.bias || problem.relu))
+  Operands operands = problem.operands;
+  if (!choice.fused) operands.sums = operands.squares = nullptr;
+  choice.algorithm.launch(operands, workspace);
+  if (choice.fused) return;
+  if (problem.bias || problem.relu)
     finish_rows(problem.out, problem.bias, problem.relu, problem.gelu, run);
+  if (const Operands& o = problem.operands; o.sums != nullptr)
+    sum_rows(problem.out, o.mask, o.sums, o.squares, run);
 }
 
 std::optional<Tuner::Choice> Tuner::recall(const Problem& problem) {
@@ -108,7 +113,7 @@ Tuner::Choice Tuner::choose(const Problem& problem, Run& run) {
   float least = INFINITY;
   Spare spare;
   for (const bool fused : {true, false}) {
-    if (fused && !problem.bias) continue;
+    if (fused && !problem.bias && problem.operands.sums == nullptr) continue;
     const auto deadline = std::chrono::steady_clock::now() + kTimeForOneList;
     const Candidates list = problem.candidates(fused, refusals);
     for (int i = 0, timed = 0; i < list.count && timed < kMostTimed; ++i) {

@@ -19,6 +19,9 @@ struct Operands {
   void* bias;
   void* addend = nullptr;
   void* gelu = nullptr;
+  void* mask = nullptr;
+  void* sums = nullptr;
+  void* squares = nullptr;
 };
 
 struct Algorithm {
@@ -43,8 +46,8 @@ struct Problem {
   Tensor gelu;
   int64_t largest = 0;  // the most elements in one tensor
 
-  // With `fused`, algorithms that also add the bias and take the ReLU. What the library says in
-  // refusing is added to `refusals`.
+  // With `fused`, algorithms that also add the bias and take the ReLU, or mask and sum. What the
+  // library says in refusing is added to `refusals`.
   std::function<Candidates(bool fused, std::shared_ptr<std::string> refusals)> candidates;
 
   // An unfused algorithm by its name, where the library can: in a tenth of the time that the

@@ -28,6 +28,19 @@ struct ConvShape {
     return 2.0 * static_cast<double>(batch * volume(out)) * static_cast<double>(weights);
   }
   std::string str() const;
+
+  // If this is a 3x3 convolution of images in narrow groups, which a GPU has our own kernels for:
+  // the least of 16, 32 and 48 channels that holds whole groups. Otherwise 0.
+  int slab() const {
+    const int64_t width = in_channels / groups;
+    const bool usual = kernel == Axes{1, 3, 3} && pad == Axes{0, 1, 1} &&
+                       dilation == Axes{1, 1, 1} && in[0] == 1 && stride[1] == stride[2] &&
+                       stride[1] <= 2;
+    if (!usual || groups == 1 || in_channels != out_channels || in_channels % 8 != 0 ||
+        width % 2 != 0)
+      return 0;
+    return 16 % width == 0 ? 16 : width == 32 ? 32 : 48 % width == 0 ? 48 : 0;
+  }
 };
 
 // Of x, w and y, the one named by `result` is computed from the other two: for a gradient, they
@@ -41,6 +54,11 @@ struct Convolution {
   Tensor bias;  // if given, added to y
   bool relu = false;
 
+  // If given, the result is 0 wherever `mask` is not positive. Then its channels, and their
+  // squares, are added up as a Kernel's partial sums in f32. A mask comes with `sums` alone.
+  Tensor mask, sums, squares;
+
+  int64_t channels() const { return result == Result::y ? shape.out_channels : shape.in_channels; }
   const Tensor& output() const { return result == Result::y ? y : result == Result::x ? x : w; }
 };
 

@@ -36,6 +36,12 @@ struct Call {
   bool addend = false;
   bool relu = false;
 
+  // What it can add up for each channel, in less time than a pass over its result would take. The
+  // gradient is that of a ReLU, whose top is then the last operand.
+  enum class Sums : uint8_t { nothing, moments, masked_gradient };
+  Sums sums = Sums::nothing;
+  bool summed = false;  // the step's further tops are those partial sums
+
   // Its result may be f32 whatever its operands are.
   bool widens() const { return takes == Takes::addend; }
 };

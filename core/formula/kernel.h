@@ -14,6 +14,11 @@ namespace mini {
 // part of each group has one for each channel.
 inline constexpr int64_t kPartialsHeader = 16;
 
+// Into so many parts, at most, a convolution may cut the sums of its result.
+inline int64_t most_parts_of_a_call(int64_t channels) {
+  return ceil_div(int64_t{1} << 16, channels);
+}
+
 // A kernel can use its own sums over so many channels, since a GPU's block then holds whole rows.
 inline constexpr int64_t kWidestHeldRow = 1024;
 

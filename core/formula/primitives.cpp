@@ -150,6 +150,13 @@ bool is_product(const Expr& expr, Transposes transposes) {
   return given != nullptr && *given == transposes;
 }
 
+Call::Sums sums_in_library(const Format& result, bool is_gradient) {
+  if (!is_narrow(result.type) || result.shape.count() < (1 << 24) || result.shape[1] % 8 != 0)
+    return Call::Sums::nothing;
+  if (is_gradient) return Call::Sums::masked_gradient;
+  return result.type == Type::fp16 ? Call::Sums::moments : Call::Sums::nothing;
+}
+
 Term matrix_product(Term a, Term b, Transposes transposes, ProductTypes types,
                     const std::string& label) {
   if (const std::optional<Expr> sums = spread_means(a); sums && !transposes.b) {
@@ -189,6 +196,8 @@ Term matrix_product(Term a, Term b, Transposes transposes, ProductTypes types,
   what->result = {result, types.result};
   what->flops = 2 * static_cast<double>(left.count()) * static_cast<double>(result[1]);
   what->takes = Call::Takes::addend;
+  if (transposes == Transposes{.b = true} && depth % 8 == 0)
+    what->sums = sums_in_library(what->result, false);
   return Formula::current().append({Verb::call, dims, numbers_of({a, b}), 0, types.result}, what);
 }
 

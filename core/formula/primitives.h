@@ -37,6 +37,10 @@ Term call(Call what, const std::vector<Term>& operands);
 Term with_epilogue(Term called, std::optional<Term> bias, std::optional<Term> addend, bool relu,
                    Type type);
 
+// What a call of cuDNN can add up of this result. It takes moments in fp16 alone, and compiles a
+// masked gradient at each start. A smaller result is still in the cache for a pass of its own.
+Call::Sums sums_in_library(const Format& result, bool is_gradient);
+
 // The constants of the op "multiply". A term's matrix has a row for each pixel of each sample.
 struct Transposes {
   bool a = false;

@@ -55,12 +55,22 @@ int Drafts::add(Step step) {
   return size() - 1;
 }
 
-int Drafts::add_result(int buffer, int layer) {
-  Step& step = drafts_.back().step;
-  step.arguments.push_back({{Role::top, 1}, {buffer, buffers_[buffer].format}, Access::write});
+void Drafts::add_result(int draft, int buffer, int layer) {
+  Step& step = drafts_[draft].step;
+  const Slot top = {Role::top, step.arguments.back().slot.index + 1};
+  step.arguments.push_back({top, {buffer, buffers_[buffer].format}, Access::write});
   step.layers.insert(layer);
-  touch(buffer, size() - 1, true);
-  return size() - 1;
+  touch(buffer, draft, true);
+}
+
+void Drafts::add_sums(int draft, int n) {
+  const int64_t channels = expr(n).dims[2];
+  const int buffer = buffer_for(n, Type::u8);
+  buffers_[buffer].content.name = "partial sums";
+  buffers_[buffer].format.shape = {kPartialsHeader + 4 * channels * most_parts_of_a_call(channels)};
+  add_result(draft, buffer, expr(n).layer);
+  std::any_cast<Call&>(drafts_[draft].step.constants).summed = true;
+  note_place(n, {.buffer = buffer, .pitch = channels, .ready = draft});
 }
 
 int Drafts::add_kernel(const Dims& domain, Pass pass, int layer) {

@@ -62,7 +62,8 @@ class Drafts {
   Draft& operator[](int i) { return drafts_[i]; }
   const Draft& operator[](int i) const { return drafts_[i]; }
   int add(Step step);
-  int add_result(int buffer, int layer);  // a second one, to the last step
+  void add_result(int draft, int buffer, int layer);  // to a call
+  void add_sums(int draft, int n);
   int add_kernel(const Dims& domain, Pass pass, int layer);
 
   int written_at(int buffer) const;

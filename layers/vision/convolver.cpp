@@ -23,7 +23,7 @@ int64_t quick_width(int64_t width) {
 }
 
 ConvShape with_quick_groups(ConvShape s, Type type) {
-  if (!is_narrow(type) || s.groups < 3 || s.in_channels != s.out_channels) return s;
+  if (!is_narrow(type) || s.groups < 3 || s.slab() > 0 || s.in_channels != s.out_channels) return s;
   s.in_channels = s.out_channels = s.groups * quick_width(s.in_channels / s.groups);
   return s;
 }
@@ -135,6 +135,9 @@ Term Convolver::from_library(Convolution::Result result, Term a, Term b, const c
             .result = format_of(result),
             .flops = shape_.flops(),
             .takes = result == Result::y ? Call::Takes::bias_and_relu : Call::Takes::nothing};
+  if (result != Result::w && shape_.groups == 1)
+    what.sums = sums_in_library(what.result, result == Result::x);
+  if (result == Result::y && is_narrow(type_) && shape_.slab() > 0) what.sums = Call::Sums::moments;
   for (const Result which : {Result::x, Result::w, Result::y}) {
     if (which != result) what.operands.push_back(format_of(which));
   }

@@ -13,38 +13,6 @@ namespace {
 
 constexpr Type kNarrow = Type::bf16;
 
-Arrays unfused_on_cpu(const std::string& net) {
-  return SeededNet(net, {.device = DeviceChoice::cpu,
-                         .precision = Precision::fp32,
-                         .deterministic = true,
-                         .fuse = false})
-      .run();
-}
-
-// A gradient that should be 0, such as that of a bias before BatchNorm, is only the noise of its
-// terms. So each is measured against the larger of its own size and a share of the largest.
-double worst_difference(const Arrays& found, const Arrays& expected, std::string* where) {
-  const auto size = [](const Array& a, const Array* b) {
-    double squares = 0;
-    for (size_t i = 0; i < a.values.size(); ++i)
-      squares += std::pow(a.values[i] - (b != nullptr ? b->values[i] : 0), 2);
-    return std::sqrt(squares / static_cast<double>(a.values.size()));
-  };
-  double largest = 0;
-  for (const auto& [name, array] : expected)
-    largest = std::max(largest, name.ends_with(".diff") ? size(array, nullptr) : 0);
-
-  double worst = 0;
-  for (const auto& [name, array] : expected) {
-    const double least = name.ends_with(".diff") ? largest / 30 : 1e-2;
-    const double difference = size(array, &found.at(name)) / std::max(size(array, nullptr), least);
-    if (difference <= worst) continue;
-    worst = std::isnan(difference) ? INFINITY : difference;
-    *where = name;
-  }
-  return worst;
-}
-
 // Of large tensors alone, in units of this size.
 double passes(const Plan& plan, Pass pass, int64_t elements) {
   int64_t moved = 0;

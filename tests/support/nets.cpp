@@ -32,6 +32,36 @@ Arrays forward(const std::string& layer, const std::vector<Array>& bottoms,
   return model.evaluate(inputs);
 }
 
+Arrays unfused_on_cpu(const std::string& net) {
+  return SeededNet(net, {.device = DeviceChoice::cpu,
+                         .precision = Precision::fp32,
+                         .deterministic = true,
+                         .fuse = false})
+      .run();
+}
+
+double worst_difference(const Arrays& found, const Arrays& expected, std::string* where) {
+  const auto size = [](const Array& a, const Array* b) {
+    double squares = 0;
+    for (size_t i = 0; i < a.values.size(); ++i)
+      squares += std::pow(a.values[i] - (b != nullptr ? b->values[i] : 0), 2);
+    return std::sqrt(squares / static_cast<double>(a.values.size()));
+  };
+  double largest = 0;
+  for (const auto& [name, array] : expected)
+    largest = std::max(largest, name.ends_with(".diff") ? size(array, nullptr) : 0);
+
+  double worst = 0;
+  for (const auto& [name, array] : expected) {
+    const double least = name.ends_with(".diff") ? largest / 30 : 1e-2;
+    const double difference = size(array, &found.at(name)) / std::max(size(array, nullptr), least);
+    if (difference <= worst) continue;
+    worst = std::isnan(difference) ? INFINITY : difference;
+    *where = name;
+  }
+  return worst;
+}
+
 void train(const Settings& settings, const std::string& snapshot,
            const std::vector<std::string>& weights) {
   Solver solver({.solver = "solver.prototxt",

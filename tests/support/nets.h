@@ -18,6 +18,12 @@ std::string problems_in(const std::string& layers);
 Arrays forward(const std::string& layer, const std::vector<Array>& bottoms,
                const Settings& settings, int tops = 1);
 
+Arrays unfused_on_cpu(const std::string& net);  // in fp32
+
+// A gradient that should be 0, such as that of a bias before BatchNorm, is only the noise of its
+// terms. So each is measured against the larger of its own size and a share of the largest.
+double worst_difference(const Arrays& found, const Arrays& expected, std::string* where);
+
 // Trains solver.prototxt in the working directory.
 void train(const Settings& settings, const std::string& snapshot = "",
            const std::vector<std::string>& weights = {});

@@ -34,6 +34,26 @@ void convert(const Tensor& to, const Tensor& from) {
   for (int64_t i = 0; i < count; ++i) out(i) = in(i);
 }
 
+// A convolution's mask and sums, in one part.
+void sum_rows(const Convolution& c) {
+  const View<Real, 2> rows = c.output().as_stored({-1, c.channels()});
+  const View<const Real, 2> mask = (c.mask ? c.mask : c.output()).as_stored({-1, c.channels()});
+  std::vector<std::array<double, 2>> moments(c.channels());
+  for (int64_t row = 0; row < rows.dim(0); ++row) {
+    for (int64_t k = 0; k < rows.dim(1); ++k) {
+      if (c.mask && !(mask(row, k) > 0)) rows(row, k) = 0;
+      const float x = rows(row, k);
+      moments[k] = {moments[k][0] + x, moments[k][1] + x * x};
+    }
+  }
+  for (int i = 0; i < (c.squares ? 2 : 1); ++i) {
+    auto* parts = static_cast<int64_t*>((i == 0 ? c.sums : c.squares).raw());
+    *parts = 1;
+    std::ranges::transform(moments, reinterpret_cast<float*>(parts) + kPartialsHeader / 4,
+                           [&](const auto& both) { return static_cast<float>(both[i]); });
+  }
+}
+
 // On the CPU 16 bits are only a way to store: products are made in f32.
 class Widened {
  public:
@@ -103,6 +123,7 @@ class CpuDevice : public Device {
     }
     cpu::convolve(c, run);
     widened.finish();
+    if (c.sums) sum_rows(given);
   }
 
   void multiply(const Product& given, Run& run) override {
