@@ -100,7 +100,7 @@ struct Walk {
     for (int row = threadIdx.y; row <= (t.height - 1) * step + 2 * border; row += blockDim.y) {
       const int y = top * step - border + row;
       const bool real = used && y >= 0 && y < image.height;
-      const int at =
+      [[maybe_unused]] const int at =
           real ? ((sample * image.height + y) * image.width + x) * t.channels + channel : 0;
       MINI_AMPERE("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                   :
