@@ -37,7 +37,7 @@ struct Tiling {
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
 #define MINI_AMPERE(...) asm volatile(__VA_ARGS__)
 #else
-#define MINI_AMPERE(...) __trap()
+#define MINI_AMPERE(...) static_cast<void>(0)  // never launched: see is_compiled()
 #endif
 
 // Four matrices of 8x8. Lanes 0 to 15 point at the left halves of 16 rows, and the others at the
