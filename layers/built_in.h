@@ -51,6 +51,13 @@ void with_type_and_lanes(Type type, int64_t row_length, const Body& body) {
   });
 }
 
+// Calls body<Size>() with the narrowest size that a view of so many elements can have. A kernel
+// that loads single elements is bound by its index checks, which cost half as much in 32 bits.
+template <class Body>
+void with_size(int64_t count, const Body& body) {
+  count <= INT32_MAX ? body.template operator()<int32_t>() : body.template operator()<int64_t>();
+}
+
 // A channels-last tensor, with a row for each pixel.
 inline Tensor pixel_rows(const Tensor& t) { return t.as_stored({-1, t.dim(1)}); }
 

@@ -79,10 +79,10 @@ struct Readers {
 };
 
 // A work item takes N channels that lie far apart, so that its neighbours' loads are near its own.
-template <class T, int N>
+template <class T, int N, class Size>
 struct Fold {
-  View<const T, 1> dy;
-  View<T, 1> dx;
+  View<const T, 1, Size> dy;
+  View<T, 1, Size> dx;
   Readers d, v, h;
   int64_t packs, taps, sample;
 
@@ -155,9 +155,11 @@ class Im2col : public Layer {
       taps *= shape_.kernel[a];
     }
     with_type_and_lanes(dx.type(), dx.dim(1), [&]<class T, int N>() {
-      r.for_each(Shape{dx.dim(0)} + last_axes(shape_.in, 3) + Shape{dx.dim(1) / N},
-                 Fold<T, N>{r.top_diff(0).as_stored({-1}), dx.as_stored({-1}), readers[0],
-                            readers[1], readers[2], dx.dim(1) / N, taps, elements});
+      with_size(std::max(dx.count(), r.top_diff(0).count()), [&]<class Size>() {
+        r.for_each(Shape{dx.dim(0)} + last_axes(shape_.in, 3) + Shape{dx.dim(1) / N},
+                   Fold<T, N, Size>{r.top_diff(0).as_stored({-1}), dx.as_stored({-1}), readers[0],
+                                    readers[1], readers[2], dx.dim(1) / N, taps, elements});
+      });
     });
   }
 

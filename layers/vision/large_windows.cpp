@@ -10,9 +10,9 @@ using Range = Pooler::Range;
 
 // Several threads may share one window. A term is a run of the taps in one of its rows, and an
 // output is a pack of a pixel.
-template <class T, int N, class Place, bool Max>
+template <class T, int N, class Place, bool Max, class Size>
 struct PoolWindows {
-  View<const T, 4> x;  // of a known type, so that a run's loads are in flight together
+  View<const T, 4, Size> x;  // of a known type, so that a run's loads are in flight together
   View<Real, 4> y;
   View<Place, 4> winner;
   Axis v, h;
@@ -31,23 +31,23 @@ struct PoolWindows {
             static_cast<int>(output - pixel * packs) * N};
   }
 
-  MINI_KERNEL int runs() const { return (h.kernel + kRun - 1) / kRun; }
+  MINI_KERNEL int runs() const { return (h.kernel + kRun<N> - 1) / kRun<N>; }
 
   MINI_KERNEL auto operator()(int64_t output, int64_t term) const {
     const Output at = locate(output);
     const int down = static_cast<int>(term) / runs();
     const int iy = v.start(at.row) + down;
     const int left = h.start(at.column);
-    const int first = left + (static_cast<int>(term) - down * runs()) * kRun;
+    const int first = left + (static_cast<int>(term) - down * runs()) * kRun<N>;
     const int end = iy >= 0 && iy < v.in ? lesser(left + h.kernel, h.in) : 0;
     const auto real = [&](int j) { return first + j >= 0 && first + j < end; };
-    Pack<N> values[kRun];
+    Pack<N> values[kRun<N>];
     MINI_UNROLL
-    for (int j = 0; j < kRun; ++j)
+    for (int j = 0; j < kRun<N>; ++j)
       values[j] = x.template load_if<N>(real(j), at.n, iy, first + j, at.c);
     std::conditional_t<Max, Winners<N>, Pack<N>> total;
     MINI_UNROLL
-    for (int j = 0; j < kRun; ++j) {
+    for (int j = 0; j < kRun<N>; ++j) {
       if constexpr (Max) {
         const auto tap = static_cast<float>(down * h.kernel + first + j - left);
         if (real(j)) total = total + Winners<N>{values[j], Pack<N>::all(tap)};
@@ -73,26 +73,26 @@ struct PoolWindows {
   }
 };
 
-template <int N, class Place, bool Max>
+template <int N, class Place, bool Max, class Size>
 struct UnpoolWindows {
-  View<const Real, 4> dy;
-  View<Real, 4> dx;
-  View<const Place, 4> winner;
+  View<const Real, 4, Size> dy;
+  View<Real, 4, Size> dx;
+  View<const Place, 4, Size> winner;
   Axis v, h;
 
   MINI_KERNEL void operator()(int64_t n, int64_t row, int64_t run, int64_t pack) const {
     const auto iy = static_cast<int>(row);
-    const int first = static_cast<int>(run) * kRun;
+    const int first = static_cast<int>(run) * kRun<N>;
     const Range rows = v.windows(iy);
-    const Range columns = {h.windows(first).first, h.windows(first + kRun - 1).end};
-    Pack<N> sums[kRun];
+    const Range columns = {h.windows(first).first, h.windows(first + kRun<N> - 1).end};
+    Pack<N> sums[kRun<N>];
     for (int oy = rows.first; oy < rows.end; ++oy) {
       for (int ox = columns.first; ox < columns.end; ++ox) {
         const Pack<N> place = winner.template load_if<N>(Max, n, oy, ox, pack * N);
-        const Pack<N> g = dy.load<N>(n, oy, ox, pack * N) *
+        const Pack<N> g = dy.template load<N>(n, oy, ox, pack * N) *
                           (Max ? 1 : 1 / static_cast<float>(v.counted(oy) * h.counted(ox)));
         MINI_UNROLL
-        for (int j = 0; j < kRun; ++j) {
+        for (int j = 0; j < kRun<N>; ++j) {
           const int across = first + j - h.start(ox);
           if (across < 0 || across >= h.kernel) continue;
           const auto here = static_cast<float>((iy - v.start(oy)) * h.kernel + across);
@@ -105,7 +105,7 @@ struct UnpoolWindows {
       }
     }
     MINI_UNROLL
-    for (int j = 0; j < kRun; ++j) {
+    for (int j = 0; j < kRun<N>; ++j) {
       if (first + j < h.in) dx.store(sums[j], n, row, first + j, pack * N);
     }
   }
@@ -128,13 +128,15 @@ struct WriteMask {
 
 Tensor pixels(const Tensor& t) { return t.as_stored({t.dim(0), t.dim(2), t.dim(3), t.dim(1)}); }
 
-// Calls body<N, Place, Max>().
+// Calls body<N, Place, Max, Size>().
 template <class Body>
-void with_form(const Run& r, const Pooler& pooler, int64_t channels, const Body& body) {
-  with_lanes(channels, [&]<int N>() {
-    if (!pooler.is_max()) return body.template operator()<N, float, false>();
-    r.scratch(0).type() == Type::u8 ? body.template operator()<N, uint8_t, true>()
-                                    : body.template operator()<N, float, true>();
+void with_form(const Run& r, const Pooler& pooler, const Shape& in, const Body& body) {
+  with_size(std::max(in.count(), pooler.pooled(in).count()), [&]<class Size>() {
+    with_lanes(in[1], [&]<int N>() {
+      if (!pooler.is_max()) return body.template operator()<N, float, false, Size>();
+      r.scratch(0).type() == Type::u8 ? body.template operator()<N, uint8_t, true, Size>()
+                                      : body.template operator()<N, float, true, Size>();
+    });
   });
 }
 
@@ -143,9 +145,9 @@ void with_form(const Run& r, const Pooler& pooler, int64_t channels, const Body&
 void pool_large_windows(Run& r, const Pooler& pooler) {
   const Axis v = pooler.vertical();
   const Axis h = pooler.horizontal();
-  with_form(r, pooler, r.top(0).dim(1), [&]<int N, class Place, bool Max>() {
+  with_form(r, pooler, r.bottom(0).shape(), [&]<int N, class Place, bool Max, class Size>() {
     with_type(r.bottom(0).type(), [&]<class T>() {
-      PoolWindows<T, N, Place, Max> kernel{
+      PoolWindows<T, N, Place, Max, Size> kernel{
           .x = pixels(r.bottom(0)), .y = pixels(r.top(0)), .v = v, .h = h};
       if (Max) kernel.winner = pixels(r.scratch(0));
       r.reduce(r.top(0).count() / N, int64_t{v.kernel} * kernel.runs(), kernel, Adjacent::outputs);
@@ -157,11 +159,11 @@ void pool_large_windows(Run& r, const Pooler& pooler) {
 
 void unpool_large_windows(Run& r, const Pooler& pooler) {
   const Tensor dx = pixels(r.bottom_diff(0));
-  with_form(r, pooler, dx.dim(3), [&]<int N, class Place, bool Max>() {
-    UnpoolWindows<N, Place, Max> kernel{
+  with_form(r, pooler, r.bottom_diff(0).shape(), [&]<int N, class Place, bool Max, class Size>() {
+    UnpoolWindows<N, Place, Max, Size> kernel{
         .dy = pixels(r.top_diff(0)), .dx = dx, .v = pooler.vertical(), .h = pooler.horizontal()};
     if (Max) kernel.winner = pixels(r.scratch(0));
-    r.for_each({dx.dim(0), dx.dim(1), ceil_div(dx.dim(2), kRun), dx.dim(3) / N}, kernel);
+    r.for_each({dx.dim(0), dx.dim(1), ceil_div(dx.dim(2), kRun<N>), dx.dim(3) / N}, kernel);
   });
 }
 

@@ -5,7 +5,9 @@
 
 namespace mini {
 
-inline constexpr int kRun = 4;  // pixels of a row that a thread takes at once
+// The pixels of a row that a thread takes at once, in packs of N channels.
+template <int N>
+inline constexpr int kRun = N == 1 ? 8 : 4;
 
 // The maxima of some pixels, and where they are. The first of equals wins, and so does a NaN.
 template <int N>

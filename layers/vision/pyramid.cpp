@@ -64,9 +64,9 @@ using Pooled = std::conditional_t<Max, Winners<N>, Pack<N>>;
 
 // An output is a pack of channels of a cell, and a term is one of its rows. A winner is kept as its
 // position in the image.
-template <class T, int N, bool Max>
+template <class T, int N, bool Max, class Size>
 struct PoolCells {
-  View<const T, 2> x;             // a row for each pixel
+  View<const T, 2, Size> x;       // a row for each pixel
   View<float, 1> values, places;  // by sample, cell and channel
   Cells v, h;
   int height, width;
@@ -80,15 +80,15 @@ struct PoolCells {
     const int iy = rows[0] + static_cast<int>(term);
     const int end = iy < rows[1] ? columns[1] : 0;
     Pooled<N, Max> total;
-    for (int first = columns[0]; first < end; first += kRun) {
-      Pack<N> run[kRun];
+    for (int first = columns[0]; first < end; first += kRun<N>) {
+      Pack<N> run[kRun<N>];
       MINI_UNROLL
-      for (int j = 0; j < kRun; ++j) {
+      for (int j = 0; j < kRun<N>; ++j) {
         run[j] = x.template load_if<N>(first + j < end, (n * height + iy) * width + first + j,
                                        output * N - cell * x.dim(1));
       }
       MINI_UNROLL
-      for (int j = 0; j < kRun; ++j) {
+      for (int j = 0; j < kRun<N>; ++j) {
         if constexpr (Max) {
           if (first + j < end)
             total = total +
@@ -168,11 +168,11 @@ struct PoolLevel {
 };
 
 // Of a cell's pixels, only its own winner can have won a bin.
-template <class T, int N>
+template <class T, int N, class Size>
 struct SpreadCells {
   View<const T, 2> dy;
   View<const float, 3> places, winners;
-  View<T, 2> dx;  // a row for each pixel
+  View<T, 2, Size> dx;  // a row for each pixel
   Cells down, across;
   int height, width, levels;
   bool is_max;
@@ -251,10 +251,13 @@ class Pyramid : public Layer {
     const Cells down = Cells::between(rows_, r);
     const Cells across = Cells::between(columns_, r);
     with_type(x.type(), [&]<class T>() {
-      r.reduce(values.count() / N, down.largest,
-               PoolCells<T, N, Max>{pixel_rows(x), values.as_stored({-1}), places.as_stored({-1}),
-                                    down, across, rows_.back(), columns_.back()},
-               Adjacent::outputs);
+      with_size(x.count(), [&]<class Size>() {
+        r.reduce(values.count() / N, down.largest,
+                 PoolCells<T, N, Max, Size>{pixel_rows(x), values.as_stored({-1}),
+                                            places.as_stored({-1}), down, across, rows_.back(),
+                                            columns_.back()},
+                 Adjacent::outputs);
+      });
     });
     PoolLevel<N, Max> kernel{values, places, r.top(0), Max ? r.scratch(0) : values, down, across};
     for (; kernel.level < levels_; ++kernel.level) {
@@ -273,19 +276,21 @@ class Pyramid : public Layer {
   void backward(Run& r) const override {
     const Tensor dx = r.bottom_diff(0);
     with_type_and_lanes(dx.type(), dx.dim(1), [&]<class T, int N>() {
-      SpreadCells<T, N> spread{r.top_diff(0),
-                               {},
-                               {},
-                               pixel_rows(dx),
-                               Cells::between(rows_, r),
-                               Cells::between(columns_, r),
-                               rows_.back(),
-                               columns_.back(),
-                               levels_,
-                               is_max_};
-      if (is_max_) spread.winners = r.scratch(0);
-      if (is_max_) spread.places = r.scratch(1);
-      r.for_each({dx.dim(0), spread.down.count, spread.across.count, dx.dim(1) / N}, spread);
+      with_size(dx.count(), [&]<class Size>() {
+        SpreadCells<T, N, Size> spread{r.top_diff(0),
+                                       {},
+                                       {},
+                                       pixel_rows(dx),
+                                       Cells::between(rows_, r),
+                                       Cells::between(columns_, r),
+                                       rows_.back(),
+                                       columns_.back(),
+                                       levels_,
+                                       is_max_};
+        if (is_max_) spread.winners = r.scratch(0);
+        if (is_max_) spread.places = r.scratch(1);
+        r.for_each({dx.dim(0), spread.down.count, spread.across.count, dx.dim(1) / N}, spread);
+      });
     });
   }
 
