@@ -36,6 +36,26 @@ void leave_special_points(Bench& bench) {
   }
 }
 
+std::optional<Gap> gap_to_twin(Bench& bench, Bench& twin) {
+  for (const Cell& cell : bench.cells()) {
+    if (!cell.result) continue;
+    const Tensor of_cpu = bench.live(cell);
+    bench.meter.device().copy(of_cpu.raw(), twin.find(*cell.slot)->reference.get(),
+                              cell.format.bytes());
+    const std::optional<Gap> gap = bench.gap(cell, of_cpu);
+    if (gap && bench.meter.compare(of_cpu, of_cpu).nans < cell.count()) return gap;  // if written
+  }
+  return std::nullopt;
+}
+
+[[noreturn]] void refuse_in_place(const Bench& bench, const Gap& gap, const std::string& help) {
+  throw Error(bench.blamed(
+      {.code = Code::not_replayable,
+       .message = both_values(gap, "when the layer runs alone", "in its place in the net"),
+       .help = help},
+      gap));
+}
+
 }  // namespace
 
 LayerAudit::LayerAudit(Subject subject) : subject_(std::move(subject)), cpu_(make_cpu_device()) {}
@@ -55,12 +75,14 @@ bool LayerAudit::run_alone(const Scope& options, std::vector<Report>& warnings) 
   try {
     check_repeats(bench);
     check_reads(bench);
+    check_replay(bench);
   } catch (const Error& error) {
-    if (error.code != Code::data_race) throw;
+    // A race may also end one way in every call, and another way in every replay.
+    if (error.code != Code::data_race && !(options.thorough && error.code == Code::not_replayable))
+      throw;
     bench.on_gpu() ? explain_on_cpu() : check_views(bench);
     throw;
   }
-  check_replay(bench);
   for (const Cell& cell : bench.cells()) {
     if (!cell.result) continue;
     const Tensor head =
@@ -80,7 +102,6 @@ bool LayerAudit::run_alone(const Scope& options, std::vector<Report>& warnings) 
     if (const auto warning = check_gradients(bench, options.gradient_tolerance))
       warnings.push_back(*warning);
   }
-  bench.spoil();
   return true;
 }
 
@@ -117,22 +138,19 @@ void LayerAudit::compare_devices() {
   leave_special_points(twin);
   if (!runs_on_cpu(twin)) return;
   bench.rounds_freely = true;
-  for (const Cell& cell : bench.cells()) {
-    if (!cell.result) continue;
-    const Tensor of_cpu = bench.live(cell);
-    subject_.device.copy(of_cpu.raw(), twin.find(*cell.slot)->reference.get(), cell.format.bytes());
-    const std::optional<Gap> gap = bench.gap(cell, of_cpu);
-    if (!gap || bench.meter.compare(of_cpu, of_cpu).nans == cell.count()) continue;  // not written
-    throw Error(bench.blamed(
-        {.code = Code::devices_differ,
-         .message = both_values(*gap, "on the GPU", "on the CPU"),
-         .help = "compare the two versions, and look for a missing __syncthreads(); if one is not "
-                 "meant to be used, declare runs_only_on() in setup()"},
-        *gap));
-  }
+  const std::optional<Gap> gap = gap_to_twin(bench, twin);
+  if (!gap) return;
+  confirm_reference(bench);
+  confirm(bench, *gap, [&] { return runs_on_cpu(twin) && gap_to_twin(bench, twin); });
+  throw Error(bench.blamed(
+      {.code = Code::devices_differ,
+       .message = both_values(*gap, "on the GPU", "on the CPU"),
+       .help = "compare the two versions, and look for a missing __syncthreads(); if one is not "
+               "meant to be used, declare runs_only_on() in setup()"},
+      *gap));
 }
 
-void LayerAudit::check_in_place(Bench& bench, const Cell& cell, const std::string& help) const {
+std::optional<Gap> LayerAudit::gap_in_place(Bench& bench, const Cell& cell) const {
   const Glimpse& alone = *std::ranges::find(glimpses_, *cell.slot, &Glimpse::slot);
   const std::vector<float> found =
       bench.meter.read(bench.meter.part(bench.live(cell), 0, std::ssize(alone.values)));
@@ -141,22 +159,35 @@ void LayerAudit::check_in_place(Bench& bench, const Cell& cell, const std::strin
     if (!alone.tolerance.holds(found[i], alone.values[i]))
       gaps.push_back({&cell, i, found[i], alone.values[i]});
   }
-  if (std::ssize(gaps) <= alone.flips) return;
-  throw Error(bench.blamed(
-      {.code = Code::not_replayable,
-       .message = both_values(gaps[0], "when the layer runs alone", "in its place in the net"),
-       .help = help},
-      gaps[0]));
+  return std::ssize(gaps) > alone.flips ? std::optional(gaps[0]) : std::nullopt;
 }
 
-void LayerAudit::check_forward_in_place() {
+void LayerAudit::check_forward_in_place(const std::function<void()>& run_in_net) {
   const std::unique_ptr<Bench> bench = std::move(bench_);
-  for (const Cell& cell : bench->cells()) {
-    if (!cell.is(Role::top)) continue;
-    subject_.device.copy(bench->live(cell).raw(), subject_.address(cell.buffer),
-                         std::min(cell.count(), kGlimpsed) * size_of(cell.format.type));
-    check_in_place(*bench, cell, "take each pointer from Run, in the call that uses it");
-  }
+  const auto trial = [&] {
+    bench->spoil();
+    run_in_net();
+    std::optional<Gap> gap;
+    for (const Cell& cell : bench->cells()) {
+      if (gap || !cell.is(Role::top)) continue;
+      subject_.device.copy(bench->live(cell).raw(), subject_.address(cell.buffer),
+                           std::min(cell.count(), kGlimpsed) * size_of(cell.format.type));
+      gap = gap_in_place(*bench, cell);
+    }
+    return gap;
+  };
+  const std::optional<Gap> gap = trial();
+  if (!gap) return;
+  confirm(*bench, *gap, [&] {
+    for (const Cell& cell : bench->cells()) {  // forward may have written over its inputs
+      if (cell.slot && cell.original && cell.first == 0)
+        subject_.device.copy(subject_.address(cell.buffer), cell.original.get(),
+                             cell.format.bytes());
+    }
+    bench->run({});
+    return trial().has_value();
+  });
+  refuse_in_place(*bench, *gap, "take each pointer from Run, in the call that uses it");
 }
 
 void LayerAudit::check_backward_in_place() {
@@ -164,12 +195,19 @@ void LayerAudit::check_backward_in_place() {
   backward.steps.erase(backward.steps.begin());
   if (backward.steps.empty()) return;
   Bench bench(backward, device());
-  bench.run({.on_result = [&](Cell& cell) {
-    check_in_place(
-        bench, cell,
-        "keep what forward leaves for backward in s.scratch(): all layers of a type share "
-        "a static or global buffer");
-  }});
+  const auto trial = [&] {
+    std::optional<Gap> gap;
+    bench.run({.on_result = [&](Cell& cell) {
+      if (!gap) gap = gap_in_place(bench, cell);
+    }});
+    return gap;
+  };
+  const std::optional<Gap> gap = trial();
+  if (!gap) return;
+  confirm(bench, *gap, [&] { return trial().has_value(); });
+  refuse_in_place(bench, *gap,
+                  "keep what forward leaves for backward in s.scratch(): all layers of a type "
+                  "share a static or global buffer");
 }
 
 }  // namespace mini::audit

@@ -21,7 +21,7 @@ class LayerAudit {
 
   // Before the layer's forward runs in the net. False if its inputs are already wrong.
   bool run_alone(const Scope& options, std::vector<Report>& warnings);
-  void check_forward_in_place();   // right after it
+  void check_forward_in_place(const std::function<void()>& run_in_net);  // which runs it there
   void check_backward_in_place();  // once the other layers have run forward
 
  private:
@@ -37,7 +37,7 @@ class LayerAudit {
   bool runs_on_cpu(Bench& twin);  // and leaves its results as its references
   void explain_on_cpu();
   void compare_devices();
-  void check_in_place(Bench& bench, const Cell& cell, const std::string& help) const;
+  std::optional<Gap> gap_in_place(Bench& bench, const Cell& cell) const;
 
   Subject subject_;
   std::unique_ptr<Device> cpu_;

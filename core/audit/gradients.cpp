@@ -207,7 +207,10 @@ std::optional<Report> check_gradients(Bench& bench, double tolerance) {
   for (size_t i = 0; i < bench.cells().size(); ++i) {
     const Cell& cell = bench.cells()[i];
     if (!cell.result || (!cell.is(Role::bottom_diff) && !cell.is(Role::param_diff))) continue;
-    if (auto warning = Differences(bench, cell, tolerance).check()) return warning;
+    if (auto warning = Differences(bench, cell, tolerance).check()) {
+      confirm_reference(bench);
+      return warning;
+    }
   }
   return std::nullopt;
 }

@@ -84,13 +84,11 @@ void check_reads(Bench& bench) {
     const std::optional<Gap> first = bench.compare({.fill = {byte}, .guarded = true}).gap;
     if (!first) continue;
     const Fill fill = least_fill(bench, {byte});
-    // A race that strikes now and then can look like the fill's doing, but not time after time.
-    constexpr int kConfirmations = 8;
     std::optional<Gap> again;
-    for (int round = 0; round < kConfirmations; ++round) {
+    confirm(bench, *first, [&] {
       again = bench.compare({.fill = fill}).gap;
-      if (!again || bench.compare().gap) throw Error(unsteady(bench, *first));
-    }
+      return again && !bench.compare().gap;
+    });
     throw Error(explain(bench, fill, *again));
   }
 }

@@ -14,6 +14,17 @@ constexpr int kRepeats = 4;
 // in a million that all replays agree while no call agrees with the one before.
 constexpr int kReplays = 12;
 constexpr int kDriftingCalls = 8;
+constexpr int kRecordings = 8;
+constexpr int kConfirmations = 8;
+
+Report unsteady(const Bench& bench, const Gap& gap) {
+  return bench.blamed(
+      {.code = Code::data_race,
+       .message = both_values(gap, "in one run", "in another on the same inputs"),
+       .help = "look for threads that write one element, and for a missing __syncthreads(); "
+               "r.reduce() and r.scatter_add() add up safely"},
+      gap);
+}
 
 [[noreturn]] void refuse_host_state(const Bench& bench, const Gap& gap) {
   throw Error(bench.blamed(
@@ -45,6 +56,20 @@ bool drifts(Bench& bench) {
   return true;
 }
 
+// A recording freezes the host's state, so if that changes the result, a later recording gives
+// another one in every replay.
+bool recordings_differ(Bench& bench) {
+  const auto replay = [&] { return bench.compare({.how = Trial::How::replayed}).gap; };
+  for (int i = 0; i < kRecordings; ++i) {
+    check_recording(bench);
+    if (const std::optional<Gap> gap = replay()) {
+      confirm(bench, *gap, [&] { return replay().has_value(); });
+      return true;
+    }
+  }
+  return false;
+}
+
 // A replay runs no host code, so whatever differs between two comes from the GPU.
 void check_against_replays(Bench& bench, const Outcome& calls) {
   bench.keep({.how = Trial::How::replayed});
@@ -54,19 +79,20 @@ void check_against_replays(Bench& bench, const Outcome& calls) {
     if (outcome.gap) throw Error(unsteady(bench, *outcome.gap));
     steady &= !outcome.unequal;
   }
-  if (calls.gap || (steady && drifts(bench)))
+  if (calls.gap ? recordings_differ(bench) : steady && drifts(bench))
     refuse_host_state(bench, calls.gap.value_or(*calls.unequal));
 }
 
 }  // namespace
 
-Report unsteady(const Bench& bench, const Gap& gap) {
-  return bench.blamed(
-      {.code = Code::data_race,
-       .message = both_values(gap, "in one run", "in another on the same inputs"),
-       .help = "look for threads that write one element, and for a missing __syncthreads(); "
-               "r.reduce() and r.scatter_add() add up safely"},
-      gap);
+void confirm(const Bench& bench, const Gap& gap, const std::function<bool()>& shows_again) {
+  for (int i = 0; i < kConfirmations; ++i) {
+    if (!shows_again()) throw Error(unsteady(bench, gap));
+  }
+}
+
+void confirm_reference(Bench& bench) {
+  if (const std::optional<Gap> gap = bench.compare().gap) throw Error(unsteady(bench, *gap));
 }
 
 // On other inputs than the replay will have, so that a value which the host has read is a wrong
@@ -83,12 +109,11 @@ void check_recording(Bench& bench) {
 
 void check_repeats(Bench& bench) {
   Outcome calls;
+  bench.rounds_freely = true;  // for as long as that is not known
   for (int i = 0; i < kRepeats && !calls.gap; ++i) {
-    const Outcome outcome = bench.compare();
-    if (!outcome.unequal) continue;
-    calls =
-        std::exchange(bench.rounds_freely, true) ? outcome : Outcome{.unequal = outcome.unequal};
+    if (const Outcome outcome = bench.compare(); outcome.unequal) calls = outcome;
   }
+  bench.rounds_freely = calls.unequal.has_value();
   if (!calls.unequal) return;
   bench.on_gpu() ? check_against_replays(bench, calls) : check_serial_calls(bench);
   if (calls.gap) throw Error(unsteady(bench, *calls.gap));
@@ -97,14 +122,16 @@ void check_repeats(Bench& bench) {
 
 void check_replay(Bench& bench) {
   if (!bench.on_gpu()) return;
-  const Outcome outcome = bench.compare({.how = Trial::How::replayed, .fill = {Fill::kNan}});
-  if (!outcome.gap) return;
+  const Trial replay{.how = Trial::How::replayed, .fill = {Fill::kNan}};
+  const std::optional<Gap> gap = bench.compare(replay).gap;
+  if (!gap) return;
+  confirm(bench, *gap, [&] { return !bench.compare().gap && bench.compare(replay).gap; });
   throw Error(bench.blamed(
       {.code = Code::not_replayable,
-       .message = both_values(*outcome.gap, "when the layer is called", "when it is replayed"),
+       .message = both_values(*gap, "when the layer is called", "when it is replayed"),
        .help = "a replay repeats only what was given to r.stream(), with the same arguments: use "
                "no other stream, read no tensor on the host, and send values with r.constant()"},
-      *outcome.gap));
+      *gap));
 }
 
 }  // namespace mini::audit

@@ -58,12 +58,19 @@ std::optional<Report> check_samples(Bench& bench) {
     };
     bench.run(trial);
     if (!gap) continue;
+    const Gap first = *gap;
+    confirm_reference(bench);
+    confirm(bench, first, [&] {
+      gap.reset();
+      bench.run(trial);
+      return gap.has_value();
+    });
     return bench.blamed(
         {.code = Code::samples_mixed,
-         .message = both_values(*gap, "on the batch", cat("once sample ", sample, " is changed")),
+         .message = both_values(first, "on the batch", cat("once sample ", sample, " is changed")),
          .help = "axis 0 counts the samples and varies slowest: check the kernel's indexing, or "
                  "declare mixes_samples() in setup()"},
-        *gap);
+        first);
   }
   return std::nullopt;
 }

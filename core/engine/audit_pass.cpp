@@ -61,9 +61,11 @@ std::optional<std::vector<Report>> audit_pass(Executor& executor, int64_t batch,
         audited = false;
       }
     }
-    executor.run_step(i);
-    executor.wait_for(i);
-    if (audited) audits.front().check_forward_in_place();
+    const auto run = [&] {
+      executor.run_step(i);
+      executor.wait_for(i);
+    };
+    audited ? audits.front().check_forward_in_place(run) : run();
   }
   for (audit::LayerAudit& one : audits) one.check_backward_in_place();
   return warnings;

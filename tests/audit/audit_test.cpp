@@ -119,7 +119,29 @@ TEST_P(Audit, NamesBothWorkItemsOfARace) {
               ContainsRegex("^error.data-race.: work item .0, [0-9]+. writes"));
 }
 
+TEST_P(Audit, ARareRaceIsNeverBlamedOnTheTrialThatItStrikes) {
+  for (const bool debug : {false, true}) {
+    int named = 0;
+    for (int run = 1; run <= 40; ++run) {
+      const std::string text =
+          said(AuditedJob{cat("kind: 'strikes_once' batch: ", run)}, settings(debug));
+      if (text.empty()) continue;  // nothing compares that run
+      EXPECT_THAT(plain(text),
+                  ContainsRegex("^error.data-race.: (top|bottom_diff).0..[0-9, ]+. is N in one "
+                                "run, and N in another on the same inputs\n"))
+          << run << ' ' << debug;
+      ++named;
+    }
+    EXPECT_GE(named, 18);  // both passes of the reference, four repeats, three fills and the net
+  }
+}
+
 TEST_P(Audit, ReleaseModeRefusesStateOnTheHost) {
+  for (const bool debug : {false, true}) {
+    EXPECT_THAT(plain(said("changes_every_third_call", settings(debug))),
+                StartsWith("error[not-replayable]: top(0)[0, 0] is N in one call, and N in a later "
+                           "one on the same inputs\n"));
+  }
   EXPECT_THAT(plain(said("counts_calls", settings())),
               StartsWith("error[not-replayable]: top(0)[0, 0] is N in one call, and N in a later "
                          "one on the same inputs\n"));

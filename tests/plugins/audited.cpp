@@ -90,6 +90,21 @@ struct SumRows {
   }
 };
 
+// Stands for a rare race. It counts its runs on the device, so that replays count too, and spoils
+// the result of one.
+struct StrikesOnce {
+  float* out;
+  int64_t count;
+  float run;
+  MINI_KERNEL void operator()(int64_t /*only*/) const {
+    static float awaited = 0;
+    static float runs = 0;
+    runs = awaited == run ? runs + 1 : 1;
+    awaited = run;
+    for (int64_t i = 0; runs == run && i < count; ++i) out[i] = 2 * out[i];
+  }
+};
+
 struct Nested {
   struct Inner {
     View<const float, 1> x[2];
@@ -219,6 +234,8 @@ class Audited : public mini::Layer {
     if (is("whole_batch_loss"))
       return r.reduce(1, shape_.count(), MeanSquare{r.bottom(0), r.top(0)});
     if (is("counts_calls")) return raw(r, Raw::scaled, y, x, nullptr, 1 + 1e-6F * ++calls_);
+    if (is("changes_every_third_call"))
+      return raw(r, Raw::scaled, y, x, nullptr, static_cast<int>(++calls_) % 3 == 0 ? 2 : 1);
     if (is("changes_constant")) r.constant({++calls_});
     if (is("keeps_pointer") && kept_ == nullptr) kept_ = x;
     if (is("keeps_pointer")) return raw(r, Raw::scaled, y, kept_);
@@ -232,6 +249,7 @@ class Audited : public mini::Layer {
       return raw(r, Raw::product, y, x, x);
     }
     raw(r, Raw::scaled, y, x);
+    if (is("strikes_once")) r.for_each({1}, StrikesOnce{y, shape_.count(), batch_});
     if (is("late_wild_write")) strike(r, y, int64_t{1} << 42);
     if (const char* place = std::getenv("AUDITED_PLACE"); place != nullptr && is("late_far_write"))
       strike(r, mini::bits_as<float*>(std::stoull(place)), 0);
@@ -257,6 +275,7 @@ class Audited : public mini::Layer {
       return raw(r, Raw::scaled, dx, dx, nullptr, 2);
     }
     raw(r, Raw::scaled, dx, dy, nullptr, is("reversed_sign") ? -1 : 1);
+    if (is("strikes_once")) r.for_each({1}, StrikesOnce{dx, shape_.count(), batch_});
     if (is("adds_to_param_diff"))
       r.for_each({shape_[1]}, Raw{Raw::added_to, at(r.param_diff(0)), dy});
     if (is("racing_sum")) {
