@@ -48,14 +48,6 @@ std::optional<Gap> gap_to_twin(Bench& bench, Bench& twin) {
   return std::nullopt;
 }
 
-[[noreturn]] void refuse_in_place(const Bench& bench, const Gap& gap, const std::string& help) {
-  throw Error(bench.blamed(
-      {.code = Code::not_replayable,
-       .message = both_values(gap, "when the layer runs alone", "in its place in the net"),
-       .help = help},
-      gap));
-}
-
 }  // namespace
 
 LayerAudit::LayerAudit(Subject subject) : subject_(std::move(subject)), cpu_(make_cpu_device()) {}
@@ -77,10 +69,7 @@ bool LayerAudit::run_alone(const Scope& options, std::vector<Report>& warnings) 
     check_reads(bench);
     check_replay(bench);
   } catch (const Error& error) {
-    // A race may also end one way in every call, and another way in every replay.
-    if (error.code != Code::data_race && !(options.thorough && error.code == Code::not_replayable))
-      throw;
-    bench.on_gpu() ? explain_on_cpu() : check_views(bench);
+    if (error.code == Code::data_race || error.code == Code::not_replayable) explain_on_cpu(bench);
     throw;
   }
   for (const Cell& cell : bench.cells()) {
@@ -122,10 +111,16 @@ bool LayerAudit::runs_on_cpu(Bench& twin) {
   return false;
 }
 
-// The CPU can name the work items of a race, and tell a race from state that the layer keeps.
-void LayerAudit::explain_on_cpu() {
+// The CPU can name the work items of a race, and tell a race from state that the layer keeps. No
+// repeat can do that for a race which ends one way in one buffer or graph, and another in the next.
+void LayerAudit::explain_on_cpu(Bench& bench) {
+  if (!bench.on_gpu()) return check_views(bench);
   if (subject_.node().only_on) return;
   Bench twin(subject_, *cpu_, true);
+  for (const Cell& cell : twin.cells()) {  // by now the net has reused what only forward reads
+    if (!bench_ && cell.original && cell.last == 0)
+      cpu_->set(cell.original.get(), 0, cell.format.bytes());
+  }
   if (!runs_on_cpu(twin)) return;
   twin.calibrate();
   check_repeats(twin);
@@ -160,6 +155,15 @@ std::optional<Gap> LayerAudit::gap_in_place(Bench& bench, const Cell& cell) cons
       gaps.push_back({&cell, i, found[i], alone.values[i]});
   }
   return std::ssize(gaps) > alone.flips ? std::optional(gaps[0]) : std::nullopt;
+}
+
+void LayerAudit::refuse_in_place(Bench& bench, const Gap& gap, const std::string& help) {
+  explain_on_cpu(bench);
+  throw Error(bench.blamed(
+      {.code = Code::not_replayable,
+       .message = both_values(gap, "when the layer runs alone", "in its place in the net"),
+       .help = help},
+      gap));
 }
 
 void LayerAudit::check_forward_in_place(const std::function<void()>& run_in_net) {

@@ -35,9 +35,10 @@ class LayerAudit {
 
   Device& device() const;
   bool runs_on_cpu(Bench& twin);  // and leaves its results as its references
-  void explain_on_cpu();
+  void explain_on_cpu(Bench& bench);
   void compare_devices();
   std::optional<Gap> gap_in_place(Bench& bench, const Cell& cell) const;
+  [[noreturn]] void refuse_in_place(Bench& bench, const Gap& gap, const std::string& help);
 
   Subject subject_;
   std::unique_ptr<Device> cpu_;

@@ -136,6 +136,13 @@ TEST_P(Audit, ARareRaceIsNeverBlamedOnTheTrialThatItStrikes) {
   }
 }
 
+TEST_P(Audit, ReleaseModeTellsASteadyRaceFromSharedState) {
+  // The layer does not clear its sum, and a GPU run's copy on the CPU starts from NaN.
+  EXPECT_THAT(plain(said("races_by_place", settings())),
+              StartsWith(cat("error[data-race]: work item [0, 0] writes ", on_gpu() ? "NaN" : "N",
+                             " to param_diff(0)[0], and work item [1, 0] reads it\n")));
+}
+
 TEST_P(Audit, ReleaseModeRefusesStateOnTheHost) {
   for (const bool debug : {false, true}) {
     EXPECT_THAT(plain(said("changes_every_third_call", settings(debug))),

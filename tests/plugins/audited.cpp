@@ -161,7 +161,7 @@ class Audited : public mini::Layer {
     batch_ = static_cast<float>(options.integer("batch"));
     shape_ = s.bottom(0).rank(2).shape();
     is("whole_batch_loss") ? s.loss() : s.top(0, shape_);
-    if (is("adds_to_param_diff") || is("racing_sum"))
+    if (is("adds_to_param_diff") || is("racing_sum") || is("races_by_place"))
       s.param({shape_[1]}, mini::Filler::constant(1));
     if (options.flag("declared")) {
       s.mixes_samples();
@@ -237,7 +237,7 @@ class Audited : public mini::Layer {
     if (is("changes_every_third_call"))
       return raw(r, Raw::scaled, y, x, nullptr, static_cast<int>(++calls_) % 3 == 0 ? 2 : 1);
     if (is("changes_constant")) r.constant({++calls_});
-    if (is("keeps_pointer") && kept_ == nullptr) kept_ = x;
+    if (is("races_by_place") || (is("keeps_pointer") && kept_ == nullptr)) kept_ = x;
     if (is("keeps_pointer")) return raw(r, Raw::scaled, y, kept_);
     if (is("small_temporary")) raw(r, Raw::scaled, at(r.temporary({shape_[0]})), x);
     if (is("nested_host_view")) {
@@ -281,6 +281,11 @@ class Audited : public mini::Layer {
     if (is("racing_sum")) {
       r.map(r.param_diff(0), Zero{});
       r.for_each(shape_, SumRows{r.top_diff(0), r.param_diff(0)});
+    }
+    if (is("races_by_place")) {  // its result is steady, but changes with the buffers
+      r.for_each(shape_, SumRows{r.top_diff(0), r.param_diff(0)});
+      r.for_each({shape_[1]},
+                 Raw{Raw::scaled, at(r.param_diff(0)), dy, nullptr, x == kept_ ? 1.0F : 2.0F});
     }
   }
 
